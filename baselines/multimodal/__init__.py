@@ -1,0 +1,1 @@
+"""Methods that classify image-text pairs."""

@@ -1,0 +1,1 @@
+"""Datasets, their splits, partitions over clients and gaps."""

@@ -1,0 +1,1 @@
+"""What a method reads: frozen towers, their cache, and batches."""

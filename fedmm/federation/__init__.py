@@ -1,0 +1,1 @@
+"""A client's round, the server's rules, and the loop over rounds."""

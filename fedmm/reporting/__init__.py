@@ -1,0 +1,1 @@
+"""What a run shows: terminal tables, plots and its page."""
