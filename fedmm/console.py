@@ -1,0 +1,35 @@
+"""Output for people. Only the main process of a launch speaks."""
+
+import os
+import sys
+from typing import Any
+
+from rich.console import Console, RenderableType
+
+
+def is_speaker() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def say(message: RenderableType = "") -> None:
+    if is_speaker():
+        # Labels and captions are the user's text: brackets in them are not markup.
+        console = Console(markup=False, highlight=False, emoji=False)
+        console.print(message, soft_wrap=isinstance(message, str))
+
+
+def progress(title: str, total: int, unit: str, *, keep: bool = True) -> Any:
+    """A bar to `update`. In a log file it is redrawn rarely, and a passing one only if it lasts."""
+    from tqdm import tqdm
+
+    pause = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=title,
+        total=total,
+        unit=unit,
+        leave=keep,
+        mininterval=pause,
+        maxinterval=60,
+        delay=0 if keep else pause,
+        disable=not is_speaker() or total == 0,
+    )

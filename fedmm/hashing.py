@@ -1,0 +1,35 @@
+"""Keys and seeds. Randomness derives from what it is for, never from the order of execution."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+def digest_bytes(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def digest(*parts: object) -> str:
+    """A key for JSON values. Stored fills and features are found by it, so it must never change."""
+    return digest_bytes(json.dumps(parts, sort_keys=True).encode())
+
+
+def derive_seed(*parts: object) -> int:
+    return int(digest(*parts)[:15], 16)
+
+
+def rng_for(*parts: object) -> np.random.Generator:
+    return np.random.default_rng(derive_seed(*parts))
+
+
+@contextmanager
+def torch_seeded(*parts: object) -> Iterator[None]:
+    """Seed what only draws from torch's global state (initialisers, dropout), then restore that state."""
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices):
+        torch.manual_seed(derive_seed(*parts))
+        yield

@@ -1,0 +1,97 @@
+"""Pretrained models, by hub id or folder, pinned to the revision that keys what they compute."""
+
+import gc
+import hashlib
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+
+from fedmm.errors import UserError, first_few
+from fedmm.hashing import digest, torch_seeded
+
+
+class Pretrained:
+    def __init__(self, name: str, setting: str, index_file: str = "config.json") -> None:
+        """`setting` is the config key that names the model, for messages."""
+        self.name, self.setting, self.index_file = name, setting, index_file
+        self.is_folder = Path(name).is_dir()
+
+    @cached_property
+    def revision(self) -> str:
+        """The hub commit, or a digest of the folder's files. No weights are downloaded for it."""
+        if self.is_folder:
+            return self._digest_folder()
+        try:
+            return Path(hf_hub_download(self.name, self.index_file)).parent.name
+        except (OSError, ValueError) as error:
+            raise self.refusal("it is not a folder, and the Hugging Face hub does not serve it") from error
+
+    def describe(self) -> dict[str, str]:
+        return {"name": self.name, "revision": self.revision}
+
+    def _digest_folder(self) -> str:
+        folder = Path(self.name)
+        if not (folder / self.index_file).is_file():
+            raise self.refusal(f"the folder has no {self.index_file}")
+        contents = {}
+        for path in folder.rglob("*"):
+            inside = path.relative_to(folder)
+            if path.is_file() and not any(part.startswith(".") for part in inside.parts):
+                with path.open("rb") as file:
+                    contents[inside.as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+        return digest(contents)
+
+    def load(self, loader: Any, **arguments: Any) -> Any:
+        """Call `loader.from_pretrained`: for a config, a processor, a tokenizer or a pipeline."""
+        revision = self.revision
+        pinned = {} if self.is_folder else {"revision": revision}
+        try:
+            with torch_seeded("load"):  # loading happens on demand, and must not shift anyone's draws
+                return loader.from_pretrained(self.name, **pinned, **arguments)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise self.refusal(str(error).strip().splitlines()[0].rstrip(".")) from error
+
+    def load_tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        tokenizer = self.load(AutoTokenizer)
+        # Given a folder with no vocabulary, transformers builds a tokenizer that knows no words.
+        if len(tokenizer) <= len(tokenizer.all_special_tokens) or tokenizer.pad_token is None:
+            raise self.refusal("it has no tokenizer with a vocabulary and a padding token")
+        return tokenizer
+
+    @property
+    def weights_policy(self) -> dict[str, bool]:
+        # A folder may have been sent to the user, so it is never unpickled.
+        return {"use_safetensors": True} if self.is_folder else {}
+
+    def load_frozen(
+        self, loader: Any, device: torch.device, optional: Collection[str] = ()
+    ) -> tuple[Any, set[str]]:
+        """A frozen transformers model, and which of its `optional` submodules came without weights."""
+        model, report = self.load(
+            loader, dtype=torch.float32, output_loading_info=True, **self.weights_policy
+        )
+        absent = sorted(report["missing_keys"])
+        if random := [key for key in absent if key.split(".")[0] not in optional]:
+            raise self.refusal(f"it has no weights for {first_few(random)}, which would be random")
+        return model.requires_grad_(False).eval().to(device), {key.split(".")[0] for key in absent}
+
+    def refusal(self, cause: str) -> UserError:
+        return UserError(
+            f"Cannot use the model '{self.name}': {cause}. "
+            f"Set {self.setting} to the hub id or the folder of a suitable model."
+        )
+
+
+def unload(owner: object, *attributes: str) -> None:
+    """Forget the models that `owner` keeps in cached properties, and give their memory back."""
+    if loaded := vars(owner).keys() & set(attributes):
+        for name in loaded:
+            delattr(owner, name)
+        gc.collect()
+        torch.cuda.empty_cache()

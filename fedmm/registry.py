@@ -1,0 +1,65 @@
+"""Every pluggable part by name. Nothing is imported until it is chosen, so listing them is instant."""
+
+from importlib import import_module
+from importlib.resources import files
+from typing import Any
+
+from fedmm.errors import suggestion
+
+# kind -> name -> (module:class, with a leading dot inside fedmm, summary)
+PARTS: dict[str, dict[str, tuple[str, str]]] = {
+    "method": {
+        "fedmvp": (".baselines.multimodal.fedmvp:FedMVP", "a joint encoder taught by frozen ViT and BERT"),
+    },
+    "dataset": {
+        "cub200": (".data.cub200:Cub200", "CUB-200-2011 birds, ten captions an image"),
+        "flowers102": (".data.flowers102:Flowers102", "Oxford Flowers-102, ten captions an image"),
+        "demo": (".data.demo:Demo", "synthetic shapes, drawn and described by code"),
+    },
+    "generator": {
+        "diffusion": (".generators.diffusion:Diffusion", "images: Stable Diffusion 1.5, or any pipeline"),
+        "sd_turbo": (".generators.diffusion:SdTurbo", "images: diffusion, set for few-step SD-Turbo"),
+        "sdxl": (".generators.diffusion:Sdxl", "images: diffusion, set for Stable Diffusion XL"),
+        "blip": (".generators.blip:Blip", "texts: BLIP's answers and caption"),
+        "retrieval": (
+            ".generators.retrieval:Retrieval",
+            "either: from the client's nearest row of the label",
+        ),
+        "placeholder": (".generators.placeholder:Placeholder", "either: masked noise or dummy sentence"),
+        "drop": (".generators.drop:Drop", "either: leave the training row out"),
+    },
+    "partition": {
+        "iid": (".data.partitions:Iid", "equal random shares"),
+        "dirichlet": (".data.partitions:Dirichlet", "label skew, stronger as alpha falls"),
+        "shards": (".data.partitions:Shards", "rows sorted by label, cut into shards and dealt out"),
+    },
+    "aggregator": {
+        "fedavg": (".federation.aggregator:FedAvg", "the mean, weighted by rows or equally"),
+        "cka": (".federation.cka:CkaGraph", "FedMVP's: weighted by similarity on a probe set"),
+    },
+    "schedule": {
+        "constant": (".federation.schedules:Constant", "one rate throughout"),
+        "cosine": (".federation.schedules:Cosine", "cosine decay over the rounds"),
+        "warmup_cosine": (".federation.schedules:WarmupCosine", "FedMVP's: warm up, hold, then cosine"),
+    },
+    "scenario": {
+        "global": (".evaluation.scenarios:Global", "the aggregate, scored on the shared test set"),
+    },
+}
+
+
+def find(kind: str, name: str) -> Any:
+    """The class registered under `name`."""
+    if name not in PARTS[kind]:
+        raise ValueError(f"unknown {kind} '{name}'. {suggestion(name, PARTS[kind])}")
+    module, attribute = PARTS[kind][name][0].split(":")
+    return getattr(import_module(module, "fedmm"), attribute)
+
+
+def presets() -> dict[str, str]:
+    """Each packaged preset's YAML text. Its first line is a comment that sums it up."""
+    return {
+        file.name.removesuffix(".yaml"): file.read_text(encoding="utf-8")
+        for file in sorted(files("fedmm.configs").iterdir(), key=lambda file: file.name)
+        if file.name.endswith(".yaml")
+    }
