@@ -1,0 +1,54 @@
+"""The rows of an experiment, by who holds them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedmm.data.gaps import Missing, open_gaps
+from fedmm.data.partitions import Partition
+from fedmm.data.rows import Row
+from fedmm.data.splits import Splits
+from fedmm.hashing import digest
+
+
+@dataclass(frozen=True)
+class FederatedData:
+    class_names: list[str]
+    clients: list[list[Row]]
+    validation: list[Row]
+    test: list[Row]
+
+    @property
+    def train(self) -> list[Row]:
+        return [row for rows in self.clients for row in rows]
+
+    def located_rows(self) -> Iterator[tuple[str, int | None, Row]]:
+        """Every row, with its split and its client."""
+        for client, rows in enumerate(self.clients):
+            yield from (("train", client, row) for row in rows)
+        yield from (("validation", None, row) for row in self.validation)
+        yield from (("test", None, row) for row in self.test)
+
+
+def distribute(
+    splits: Splits, missing: Missing, partition: Partition, clients: int, seed: int
+) -> FederatedData:
+    train = open_gaps(splits.train, missing.ratio, missing.image_share, seed)
+    shares = partition.split(np.array([row.label for row in train]), clients, seed)
+    return FederatedData(
+        splits.class_names,
+        clients=[[train[number] for number in share] for share in shares],
+        validation=open_gaps(splits.validation, missing.test_ratio, missing.image_share, seed),
+        test=open_gaps(splits.test, missing.test_ratio, missing.image_share, seed),
+    )
+
+
+def fingerprints(splits: Splits, data: FederatedData) -> dict[str, str]:
+    """Two runs with equal fingerprints saw the same rows, on the same clients, with the same gaps."""
+    parts = (splits.train, splits.validation, splits.test)
+    return {
+        "split": digest(splits.class_names, [[row.fingerprint for row in rows] for rows in parts]),
+        "partition": digest([[row.id for row in rows] for rows in data.clients]),
+        "gaps": digest({row.id: row.gap for *_, row in data.located_rows() if row.gap}),
+    }

@@ -1,0 +1,82 @@
+"""A row as the engine sees it."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from PIL import Image, ImageOps
+
+from fedmm.errors import UserError
+from fedmm.hashing import digest, digest_bytes
+
+Modality = Literal["image", "text"]
+MODALITIES: tuple[Modality, ...] = ("image", "text")
+OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
+NO_LABEL = -1
+
+
+class Picture:
+    """An image file's content, read and decoded only when asked for."""
+
+    def __init__(self, name: str, read: Callable[[], bytes]) -> None:
+        self.name, self.read = name, read
+
+    @classmethod
+    def from_file(cls, path: Path) -> "Picture":
+        return cls(str(path), path.read_bytes)
+
+    @classmethod
+    def from_image(cls, name: str, image: Image.Image) -> "Picture":
+        buffer = io.BytesIO()
+        image.save(buffer, "PNG")
+        return cls(name, buffer.getvalue)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_bytes(self.read())
+
+    def decode(self) -> Image.Image:
+        try:
+            return ImageOps.exif_transpose(Image.open(io.BytesIO(self.read()))).convert("RGB")
+        except (OSError, Image.DecompressionBombError) as error:
+            raise UserError(f"{self.name} does not open as an image. Replace the file.") from error
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """`gap` names the modality that is not the row's own: absent at first, then filled or masked."""
+
+    id: str
+    label: int
+    image: Picture | None
+    texts: tuple[str, ...]
+    gap: Modality | None = None
+    masked: bool = False
+
+    def owns(self, modality: Modality) -> bool:
+        return self.gap != modality
+
+    def shows(self, modality: Modality) -> bool:
+        """Whether a model should look at this modality: it is real or filled, not a placeholder."""
+        return self.owns(modality) or not self.masked
+
+    def without(self, modality: Modality) -> "Row":
+        if modality == "image":
+            return replace(self, image=None, gap="image", masked=False)
+        return replace(self, texts=(), gap="text", masked=False)
+
+    def unlabelled(self) -> "Row":
+        return replace(self, label=NO_LABEL)
+
+    @property
+    def picture(self) -> Picture:
+        """The image of a row that is known to have one."""
+        assert self.image is not None, f"{self.id} has no image"
+        return self.image
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.id, self.label, self.image and self.image.digest, self.texts, self.masked)
