@@ -1,0 +1,105 @@
+"""A frozen encoder as an input: it runs once for each item, ever, and is loaded only if it has to run."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from fedmm.console import progress
+from fedmm.data.transforms import View
+from fedmm.encoders.cache import FeatureCache
+from fedmm.encoders.inputs import Features, Input, Item
+from fedmm.hashing import digest
+from fedmm.pretrained import Pretrained, unload
+from fedmm.processes import Processes
+
+
+class FrozenEncoder(Input[Item, Features]):
+    batch_size: ClassVar[int]
+    BATCHES_PER_SHARD = 4
+
+    def __init__(self, source: Pretrained, cache_dir: Path, processes: Processes) -> None:
+        self.source, self.cache_dir, self.processes = source, cache_dir, processes
+        self.needed: set[str] = set()
+        self.encoded = 0
+
+    @abstractmethod
+    def recipe(self) -> Mapping[str, object]:
+        """What determines an item's features, besides the item and the model's revision."""
+
+    @abstractmethod
+    def encode(self, items: Sequence[Item]) -> list[Tensor]:
+        """For each item, `[1 + tokens, width]`: its summary, then its tokens."""
+
+    @cached_property
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        return self.source.load(AutoConfig)
+
+    @cached_property
+    def cache(self) -> FeatureCache:
+        return FeatureCache(self.cache_dir, {"revision": self.source.revision, **self.recipe()})
+
+    def prepare(self, items: Iterable[Item]) -> None:
+        by_key = {_key(item): item for item in items if _recurs(item)}
+        self.needed.update(by_key)
+        # One process decides what is missing, so batches (and so their rounding) are the same however
+        # many processes share them.
+        missing = self.processes.from_main(self.cache.find(by_key))
+        missing.sort(key=lambda key: _padded_length(by_key[key]))
+        shards = _chunks(missing, self.batch_size * self.BATCHES_PER_SHARD)
+        with progress(f"Encoding {self.modality}s", len(missing), self.modality) as bar:
+            for shard in self.processes.share_of(shards):
+                features: dict[str, Tensor] = {}
+                for keys in _chunks(shard, self.batch_size):
+                    features.update(zip(keys, self._encode([by_key[key] for key in keys]), strict=True))
+                    bar.update(min(len(keys) * self.processes.count, len(missing) - bar.n))
+                self.cache.add(features)
+            self.processes.wait()
+            bar.update(len(missing) - bar.n)
+        self.encoded += len(missing)
+        self.release()
+        self.processes.require_shared(self.cache.folder, seen=not self.cache.find(by_key))
+
+    def lookup(self, item: Item) -> Tensor:
+        return self.cache[_key(item)]
+
+    def collate(self, items: Sequence[Item]) -> Features:
+        live = [item for item in items if not _recurs(item)]
+        fresh = (values for chunk in _chunks(live, self.batch_size) for values in self._encode(chunk))
+        found = [self.lookup(item) if _recurs(item) else next(fresh) for item in items]
+        padded = pad_sequence(found, batch_first=True).to(self.processes.device)
+        lengths = torch.tensor([len(values) for values in found], device=padded.device)
+        positions = torch.arange(1, padded.shape[1], device=padded.device)
+        return Features(padded[:, 0], padded[:, 1:], positions < lengths[:, None])
+
+    def release(self) -> None:
+        """Free the model, which subclasses keep in a cached property of that name."""
+        unload(self, "model")
+
+    @torch.no_grad()
+    def _encode(self, items: Sequence[Item]) -> list[Tensor]:
+        return [values.cpu() for values in self.encode(items)]
+
+
+def _key(item: object) -> str:
+    return digest(item.picture.digest, item.number) if isinstance(item, View) else digest(item)
+
+
+def _recurs(item: object) -> bool:
+    return not isinstance(item, View) or item.recurs
+
+
+def _padded_length(item: object) -> int:
+    """Texts of like length share a batch, so little is spent on padding."""
+    return len(item) if isinstance(item, str) else 0
+
+
+def _chunks(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

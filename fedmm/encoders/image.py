@@ -1,0 +1,70 @@
+"""Images as a ViT's pixels, and as its frozen features."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
+
+from fedmm.data.transforms import View
+from fedmm.encoders.frozen import FrozenEncoder
+from fedmm.encoders.inputs import Input
+from fedmm.pretrained import Pretrained
+from fedmm.processes import Processes
+
+
+class Pixels(Input[View, Tensor]):
+    """`[B, 3, H, W]`, preprocessed as the model's own checkpoint prescribes."""
+
+    modality = "image"
+
+    def __init__(self, source: Pretrained, device: torch.device) -> None:
+        self.source, self.device = source, device
+
+    @cached_property
+    def processor(self) -> Any:
+        from transformers import AutoImageProcessor
+
+        return self.source.load(AutoImageProcessor)
+
+    def collate(self, items: Sequence[View]) -> Tensor:
+        images = [view.render() for view in items]
+        return self.processor(images=images, return_tensors="pt")["pixel_values"].to(self.device)
+
+
+class ImageFeatures(FrozenEncoder[View]):
+    """A ViT's class token, and its patch tokens averaged into a `grid` by `grid` map."""
+
+    modality = "image"
+    batch_size = 16
+
+    def __init__(self, source: Pretrained, cache_dir: Path, processes: Processes, grid: int) -> None:
+        super().__init__(source, cache_dir, processes)
+        self.grid = grid
+        self.pixels = Pixels(source, processes.device)
+
+    def recipe(self) -> Mapping[str, object]:
+        return {"encoder": "vit", "grid": self.grid}
+
+    @property
+    def patch_size(self) -> int:
+        if not hasattr(self.config, "patch_size") or not hasattr(self.config, "hidden_size"):
+            raise self.source.refusal(f"it is a {self.config.model_type} model, not a ViT")
+        return self.config.patch_size
+
+    @cached_property
+    def model(self) -> Any:
+        from transformers import AutoModel
+
+        return self.source.load_frozen(AutoModel, self.processes.device, optional=["pooler"])[0]
+
+    def encode(self, items: Sequence[View]) -> list[Tensor]:
+        pixels = self.pixels.collate(items)
+        rows, columns = (side // self.patch_size for side in pixels.shape[2:])
+        states = self.model(pixel_values=pixels).last_hidden_state.cpu()  # MPS cannot pool 14 cells into 4
+        patches = states[:, -rows * columns :].mT.unflatten(2, (rows, columns))
+        cells = adaptive_avg_pool2d(patches, self.grid).flatten(2).mT
+        return list(torch.cat([states[:, :1], cells], dim=1))
