@@ -1,0 +1,83 @@
+"""How well each fill agrees with the modality it was made for, by a CLIP or SigLIP model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+from torch.nn.functional import cosine_similarity
+
+from fedmm.completion.outcomes import FILLED, Completion
+from fedmm.data.rows import MODALITIES, Row
+from fedmm.data.transforms import View
+from fedmm.encoders.paired import ImageTower, TextTower
+from fedmm.hashing import derive_seed
+from fedmm.options import ModelName, Section
+from fedmm.pretrained import Pretrained
+from fedmm.processes import Processes
+
+REAL_PAIRS = 256
+
+
+class AgreementSettings(Section):
+    model: ModelName | None = Field(None, description="A CLIP or SigLIP model; if unset, nothing is scored.")
+    threshold: float | None = Field(None, ge=-1, le=1, description="Fills of a lower cosine are rejected.")
+
+    @model_validator(mode="after")
+    def _threshold_needs_a_model(self) -> Self:
+        if self.threshold is not None and self.model is None:
+            raise ValueError("a threshold needs a model to score with. Set completion.agreement.model.")
+        return self
+
+
+class Judge:
+    def __init__(self, model: str, threshold: float | None, cache_dir: Path, processes: Processes) -> None:
+        self.source, self.threshold = Pretrained(model, "completion.agreement.model"), threshold
+        self.images = ImageTower(self.source, cache_dir, processes)
+        self.texts = TextTower(self.source, cache_dir, processes)
+        self.images.check_kind()
+
+    def review(self, completion: Completion) -> Completion:
+        """Score the fills beside real training pairs, and reject those under the threshold.
+
+        Rejection leaves the store alone, so another threshold costs no generation.
+        """
+        outcomes = dict(completion.outcomes)
+        filled = [
+            row
+            for *_, row in completion.after.located_rows()
+            if row.id in outcomes and outcomes[row.id].status in FILLED
+        ]
+        complete = [row for row in completion.before.train if row.gap is None]
+        real = sorted(complete, key=lambda row: derive_seed("agreement", row.id))[:REAL_PAIRS]
+        scores = self.score([*filled, *real])
+        for row in filled:
+            if self.threshold is not None and scores[row.id] < self.threshold:
+                outcomes[row.id] = replace(outcomes[row.id], status="rejected")
+        groups = {"real": real} | {m: [row for row in filled if row.gap == m] for m in MODALITIES}
+        agreement = {
+            "model": self.source.name,
+            "threshold": self.threshold,
+            **{name: _spread([scores[row.id] for row in rows]) for name, rows in groups.items()},
+        }
+        return replace(completion, outcomes=outcomes, scores=scores, agreement=agreement)
+
+    def score(self, rows: Sequence[Row]) -> dict[str, float]:
+        """The cosine between each row's picture and its first text."""
+        self.images.prepare(View(row.picture) for row in rows)
+        self.texts.prepare(row.texts[0] for row in rows)
+        return {
+            row.id: cosine_similarity(
+                self.images.lookup(View(row.picture)), self.texts.lookup(row.texts[0])
+            ).item()
+            for row in rows
+        }
+
+
+def _spread(scores: Sequence[float]) -> dict[str, Any] | None:
+    if not scores:
+        return None
+    low, high = np.quantile(scores, [0.05, 0.95]).tolist()
+    return {"rows": len(scores), "mean": float(np.mean(scores)), "p05": low, "p95": high}

@@ -1,0 +1,91 @@
+"""The completed rows as a `datasets` folder that says which values are synthetic, and from what."""
+
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import datasets
+
+from fedmm.completion.outcomes import FILLED, Completion
+from fedmm.data.rows import MODALITIES, Row
+from fedmm.errors import UserError
+from fedmm.storage import write_json
+
+MARKER = "fedmm-export.json"
+
+
+def check_destination(folder: Path) -> None:
+    if folder.exists() and not (folder / MARKER).is_file() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder} exists and is not an earlier export. Give --export a new folder.")
+
+
+def export(completion: Completion, models: dict[str, Any], folder: Path) -> None:
+    """Write for `datasets.load_from_disk`. An earlier export is replaced only once the new one is whole."""
+    check_destination(folder)
+    features = datasets.Features(
+        id=datasets.Value("string"),
+        image=datasets.Image(),
+        texts=datasets.List(datasets.Value("string")),
+        label=datasets.ClassLabel(names=completion.after.class_names),
+        client=datasets.Value("int64"),
+        **{f"{modality}_synthetic": datasets.Value("bool") for modality in MODALITIES},
+        **{f"{m}_{column}": datasets.Value("string") for m in MODALITIES for column in ("origin", "source")},
+    )
+    by_split = defaultdict(list)
+    for split, client, row in completion.after.located_rows():
+        by_split[split].append((client, row))
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+
+        def records(split: str) -> Iterator[dict[str, Any]]:
+            return (_record(completion, client, row) for client, row in by_split[split])
+
+        tables = {
+            # Streamed through the disk, since the pictures may not fit in memory. The fingerprint is
+            # given so that `datasets` does not serialise every row to compute one.
+            split: datasets.Dataset.from_generator(
+                records,
+                features,
+                scratch,
+                gen_kwargs={"split": split},
+                writer_batch_size=64,
+                fingerprint=split,
+            )
+            for split in by_split
+        }
+        draft = Path(scratch, "export")
+        datasets.DatasetDict(tables).save_to_disk(draft)
+        write_json(draft / MARKER, {"completion": completion.summary(), "models": models})
+        folder.mkdir(exist_ok=True)
+        # Only what an export consists of is replaced: the user may have put notes beside it.
+        for split in ("train", "validation", "test"):
+            shutil.rmtree(folder / split, ignore_errors=True)
+        for part in sorted(draft.iterdir(), key=lambda part: part.name != MARKER):
+            part.replace(folder / part.name)
+
+
+def _record(completion: Completion, client: int | None, row: Row) -> dict[str, Any]:
+    record = {
+        "id": row.id,
+        "image": {"bytes": row.picture.read(), "path": None} if row.shows("image") else None,
+        "texts": list(row.texts) if row.shows("text") else None,
+        "label": row.label,
+        "client": client,
+    }
+    outcome = completion.outcomes.get(row.id)
+    for modality in MODALITIES:
+        synthetic, origin, source = False, "original", None
+        if not row.owns(modality):
+            synthetic = outcome is not None and outcome.status in FILLED
+            origin = completion.generators[modality] if synthetic else "missing"
+            source = outcome.fill.source if outcome and synthetic else None
+        record |= {
+            f"{modality}_synthetic": synthetic,
+            f"{modality}_origin": origin,
+            f"{modality}_source": source,
+        }
+    return record

@@ -1,0 +1,102 @@
+"""Filling an experiment's gaps: each row from what its own client holds, and no other."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import SerializeAsAny, model_validator
+
+from fedmm import registry
+from fedmm.completion.agreement import AgreementSettings
+from fedmm.completion.generator import Gap, Generator, Outcome, Status, Workshop
+from fedmm.completion.store import FillStore
+from fedmm.completion.work import make_missing
+from fedmm.data.federated import FederatedData
+from fedmm.data.rows import MODALITIES, Modality, Row
+from fedmm.data.source import Subject
+from fedmm.encoders.catalog import Encoders
+from fedmm.hashing import digest
+from fedmm.options import Choice, Section, build, one_of
+
+GeneratorChoice = Annotated[SerializeAsAny[Choice], one_of("generator", "placeholder")]
+
+
+class CompletionSettings(Section):
+    image: GeneratorChoice = Choice(name="placeholder")
+    text: GeneratorChoice = Choice(name="placeholder")
+    agreement: AgreementSettings = AgreementSettings()
+
+    @model_validator(mode="after")
+    def _generators_suit_their_modality(self) -> Self:
+        for modality in MODALITIES:
+            name = getattr(self, modality).name
+            if modality not in registry.find("generator", name).fills:
+                raise ValueError(
+                    f"{name} cannot make {modality}s. Choose another completion.{modality}.name."
+                )
+        return self
+
+
+def gaps_of(data: FederatedData) -> list[Gap]:
+    gaps = []
+    for rows in data.clients:
+        by_label = defaultdict(list)
+        for row in rows:
+            by_label[row.label].append(row.unlabelled())
+        gaps += [
+            Gap(row.unlabelled(), data.class_names[row.label], by_label[row.label]) for row in rows if row.gap
+        ]
+    return gaps + unowned_gaps([*data.validation, *data.test])
+
+
+def unowned_gaps(rows: Iterable[Row]) -> list[Gap]:
+    """Gaps in rows that belong to no client."""
+    return [Gap(row.unlabelled()) for row in rows if row.gap]
+
+
+class Filler:
+    def __init__(
+        self,
+        settings: CompletionSettings,
+        modalities: Sequence[Modality],
+        subject: Subject | None,
+        encoders: Encoders,
+        cache_dir: Path,
+    ) -> None:
+        """Only `modalities`, those that the method reads, are filled."""
+        self.store, self.processes = FillStore(cache_dir), encoders.processes
+        self.generators: dict[Modality, Generator] = {
+            modality: build("generator", getattr(settings, modality), Workshop(modality, subject, encoders))
+            for modality in modalities
+        }
+        self.at_work: set[Modality] = set()
+
+    def fill(self, gaps: Sequence[Gap]) -> dict[str, Outcome]:
+        """The outcome for each gap, by its row's id."""
+        # All is planned first: a wrong text model must not come to light after a night of images.
+        plans = {
+            modality: [(gap, generator.plan(gap)) for gap in gaps if gap.row.gap == modality]
+            for modality, generator in self.generators.items()
+        }
+        outcomes = {}
+        for modality, planned in plans.items():
+            outcomes |= {gap.row.id: plan for gap, plan in planned if isinstance(plan, Outcome)}
+            if recipes := [(gap, plan) for gap, plan in planned if not isinstance(plan, Outcome)]:
+                self.at_work.add(modality)
+                outcomes |= self._make(self.generators[modality], recipes)
+        return outcomes
+
+    def _make(
+        self, generator: Generator, recipes: Sequence[tuple[Gap, Mapping[str, Any]]]
+    ) -> dict[str, Outcome]:
+        keys = [digest(recipe) for _, recipe in recipes]
+        entries, made = make_missing(
+            generator, dict(zip(keys, recipes, strict=True)), self.store, self.processes
+        )
+        outcomes = {}
+        for key, (gap, _) in zip(keys, recipes, strict=True):
+            fill = entries[key].fill
+            status: Status = "failed" if fill.flaw else "generated" if key in made else "reused"
+            outcomes[gap.row.id] = Outcome(status, fill)
+        return outcomes

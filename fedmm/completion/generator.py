@@ -1,0 +1,93 @@
+"""The contract that a generator fulfils."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from fedmm.data.rows import MODALITIES, Modality, Picture, Row
+from fedmm.data.source import Subject
+from fedmm.encoders.catalog import Encoders
+from fedmm.options import Part
+from fedmm.pretrained import Pretrained
+
+Recipe = Mapping[str, Any]
+Status = Literal["generated", "reused", "placeholder", "dropped", "failed", "rejected"]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """All that a generator is told about a row. Only a training row comes with its label and with peers."""
+
+    row: Row  # without its label
+    label: str | None = None
+    peers: Sequence[Row] = ()  # the same client's rows of that label, with their own gaps still open
+
+    @property
+    def is_training(self) -> bool:
+        return self.label is not None
+
+
+@dataclass(frozen=True)
+class Fill:
+    """A value for a gap, or with `flaw` the reason why there is none."""
+
+    picture: Picture | None = None
+    texts: tuple[str, ...] = ()
+    source: str = ""  # what it was made from: a prompt, questions, or a donor row
+    cut: bool = False  # the model could not read all of the prompt
+    flaw: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    fill: Fill = Fill()
+
+
+@dataclass(frozen=True)
+class Job:
+    gap: Gap
+    recipe: Recipe
+    seed: int  # the row's own, and new for each attempt
+    attempt: int  # from 0
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What a generator is given to work with."""
+
+    modality: Modality
+    subject: Subject | None
+    encoders: Encoders
+
+    @property
+    def setting(self) -> str:
+        return f"completion.{self.modality}"
+
+
+class Generator(Part, ABC):
+    """It says what determines a fill, and makes it. Storing, sharing out and retrying are done for it."""
+
+    fills: ClassVar[tuple[Modality, ...]] = MODALITIES
+    batch_size = 1
+    retries = 0  # further attempts after a flawed fill
+    models: Sequence[Pretrained] = ()
+
+    def __init__(self, options: Any, workshop: Workshop) -> None:
+        super().__init__(options)
+        self.workshop = workshop
+
+    @abstractmethod
+    def plan(self, gap: Gap) -> Recipe | Outcome:
+        """JSON values for all that determines the fill: its key in the store. Or else the outcome at once."""
+
+    def prepare(self, gaps: Sequence[Gap]) -> None:
+        """Shared work for the gaps that the store lacks. Every process calls this, with the same gaps."""
+
+    def generate(self, jobs: Sequence[Job]) -> list[Fill]:
+        """A fill for each job, which must not depend on the others. Load models here, not earlier."""
+        raise NotImplementedError(f"{type(self).__name__} plans recipes, so it must define generate")
+
+    def release(self) -> None:
+        """Free the models."""

@@ -1,0 +1,63 @@
+"""Fills on disk, found by the digest of their recipe. Any number of runs may share them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from fedmm.completion.generator import Fill
+from fedmm.data.rows import Picture
+from fedmm.storage import FORMAT, read_json, replacing, write_json
+
+
+@dataclass(frozen=True)
+class Entry:
+    fill: Fill
+    attempts: int
+
+    def is_final(self, retries: int) -> bool:
+        return self.fill.flaw is None or self.attempts > retries
+
+
+class FillStore:
+    def __init__(self, cache_dir: Path) -> None:
+        self.folder = cache_dir / "fills" / f"v{FORMAT}"
+
+    def get(self, key: str) -> Entry | None:
+        """None if the entry is absent, or damaged and so to be made again."""
+        try:
+            record = read_json(self._path("entries", key, ".json"))
+            picture = record["picture"] and Picture.from_file(self._path("pictures", record["picture"]))
+            if picture and picture.digest != record["picture"]:
+                return None
+            fill = Fill(picture, tuple(record["texts"]), record["source"], record["cut"], record["flaw"])
+            return Entry(fill, record["attempts"])
+        except (FileNotFoundError, ValueError, KeyError):
+            return None
+
+    def put(self, key: str, entry: Entry) -> None:
+        fill = entry.fill
+        if fill.picture:  # first, so that no entry names a picture that is not there
+            with replacing(self._path("pictures", fill.picture.digest)) as draft:
+                draft.write_bytes(fill.picture.read())
+        record = {
+            "picture": fill.picture and fill.picture.digest,
+            "texts": fill.texts,
+            "source": fill.source,
+            "cut": fill.cut,
+            "flaw": fill.flaw,
+            "attempts": entry.attempts,
+        }
+        write_json(self._path("entries", key, ".json"), record)
+
+    def claim(self, key: str) -> BaseFileLock | None:
+        """The sole right to make this entry, unless another process has it. A kill gives it up."""
+        lock = FileLock(self.folder / "locks" / key)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return None
+        return lock
+
+    def _path(self, kind: str, name: str, suffix: str = "") -> Path:
+        return self.folder / kind / name[:2] / f"{name}{suffix}"

@@ -1,0 +1,84 @@
+"""Making the fills that the store lacks.
+
+Processes claim work through the store as they become free, whether they belong to one launch or to
+several. So nothing is made twice, and a slow or killed process holds up only the batch in its hands.
+"""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from fedmm.completion.generator import Gap, Generator, Job, Recipe
+from fedmm.completion.store import Entry, FillStore
+from fedmm.console import progress
+from fedmm.hashing import derive_seed
+from fedmm.processes import Processes
+
+Orders = Mapping[str, tuple[Gap, Recipe]]
+
+POLL_SECONDS = 0.2
+
+
+def make_missing(
+    generator: Generator, orders: Orders, store: FillStore, processes: Processes
+) -> tuple[dict[str, Entry], set[str]]:
+    """An entry for every order, and the keys of those that this launch made."""
+    entries = {
+        key: entry for key in orders if (entry := store.get(key)) and entry.is_final(generator.retries)
+    }
+    missing = processes.from_main([key for key in orders if key not in entries])
+    made: list[str] = []
+    if missing:
+        generator.prepare([orders[key][0] for key in missing])
+        try:
+            made = _work_through(deque(missing), generator, orders, store)
+        finally:
+            generator.release()
+    made = processes.gather(made)
+    processes.require_shared(store.folder, seen=len(set(made)) == len(made))
+    for key in orders.keys() - entries.keys():
+        entry = store.get(key)
+        processes.require_shared(store.folder, seen=entry is not None)
+        assert entry is not None
+        entries[key] = entry
+    return entries, set(made)
+
+
+def _work_through(queue: deque[str], generator: Generator, orders: Orders, store: FillStore) -> list[str]:
+    modality, total, made = generator.workshop.modality, len(queue), []
+    with progress(f"Filling {modality}s ({generator.options.name})", total, modality) as bar:
+        while queue:
+            with ExitStack() as claims:
+                jobs = _claim_batch(queue, generator, orders, store, claims)
+                fills = generator.generate(list(jobs.values())) if jobs else []
+                for (key, job), fill in zip(jobs.items(), fills, strict=True):
+                    entry = Entry(fill, job.attempt + 1)
+                    store.put(key, entry)
+                    (made if entry.is_final(generator.retries) else queue).append(key)
+            bar.update(total - len(queue) - bar.n)
+            if queue and not jobs:
+                time.sleep(POLL_SECONDS)  # all that is left is in other hands
+    return made
+
+
+def _claim_batch(
+    queue: deque[str], generator: Generator, orders: Orders, store: FillStore, claims: ExitStack
+) -> dict[str, Job]:
+    """Take keys from the queue: finished ones leave it, and those claimed by others go to its end."""
+    jobs: dict[str, Job] = {}
+    for _ in range(len(queue)):
+        key = queue.popleft()
+        if (claim := store.claim(key)) is None:
+            queue.append(key)
+            continue
+        entry = store.get(key)
+        if entry and entry.is_final(generator.retries):
+            claim.release()
+            continue
+        claims.callback(claim.release)
+        attempt = entry.attempts if entry else 0
+        jobs[key] = Job(*orders[key], derive_seed(key, attempt), attempt)
+        if len(jobs) == generator.batch_size:
+            break
+    return jobs

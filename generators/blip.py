@@ -1,0 +1,158 @@
+"""Image to text as in FedMVP: BLIP answers a few questions and continues "A photo of"."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from PIL import Image
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor
+
+from fedmm.completion.generator import Fill, Gap, Generator, Job, Recipe, Workshop
+from fedmm.completion.quality import text_flaw
+from fedmm.data.source import Subject
+from fedmm.errors import UserError
+from fedmm.hashing import torch_seeded
+from fedmm.options import ModelName, template_fields
+from fedmm.pretrained import Pretrained, unload
+
+CAPTION_START = "A photo of"
+ANSWER_TOKENS, CAPTION_TOKENS = 10, 30
+
+
+class Blip(Generator):
+    class Options(Generator.Options):
+        vqa_model: ModelName = "Salesforce/blip-vqa-base"
+        caption_model: ModelName | None = "Salesforce/blip-image-captioning-base"
+        questions: list[str] | None = Field(None, min_length=1, description="If unset, the dataset's.")
+        template: str | None = Field(None, description="With {answer1}, {answer2}, ... and {caption}.")
+        batch_size: PositiveInt = 4
+        retries: NonNegativeInt = 2
+
+        @model_validator(mode="after")
+        def _questions_need_a_template(self) -> Self:
+            if self.questions and not self.template:
+                raise ValueError("your own questions need a template too, such as '{answer1}, {answer2}.'")
+            return self
+
+    options: Options
+    fills = ("text",)
+
+    def __init__(self, options: Options, workshop: Workshop) -> None:
+        super().__init__(options, workshop)
+        self.batch_size, self.retries = options.batch_size, options.retries
+        self.device = workshop.encoders.processes.device
+        questions, template = interview(workshop.subject)
+        self.template = options.template or template + (" {caption}." if options.caption_model else "")
+        asked = {f"answer{n}": question for n, question in enumerate(options.questions or questions, 1)}
+        try:
+            used = template_fields(self.template, [*asked, *(["caption"] if options.caption_model else [])])
+        except ValueError as error:
+            raise UserError(f"{workshop.setting}.template: {error}") from error
+        if not used:
+            raise UserError(
+                f"{workshop.setting}.template would give every row one text. Use {{answer1}} in it."
+            )
+        self.questions = {field: question for field, question in asked.items() if field in used}
+        self.vqa = Pretrained(options.vqa_model, f"{workshop.setting}.vqa_model")
+        self.captioner = Pretrained(options.caption_model or "", f"{workshop.setting}.caption_model")
+        self.captions = "caption" in used
+        self.models = [self.vqa] * bool(self.questions) + [self.captioner] * self.captions
+
+    def plan(self, gap: Gap) -> Recipe:
+        return {
+            "generator": "blip",
+            "models": [model.revision for model in self.models],
+            "picture": gap.row.picture.digest,
+            "questions": self.questions,
+            "template": self.template,
+        }
+
+    def generate(self, jobs: Sequence[Job]) -> list[Fill]:
+        first = [job for job in jobs if job.attempt == 0]
+        greedy = iter(self.describe([job.gap.row.picture.decode() for job in first]) if first else [])
+        return [next(greedy) if job.attempt == 0 else self.retry(job) for job in jobs]
+
+    def retry(self, job: Job) -> Fill:
+        # Greedy decoding would repeat itself. Sampling shares one random stream, so each row goes alone.
+        with torch_seeded(job.seed):
+            return self.describe([job.gap.row.picture.decode()], sample=True)[0]
+
+    @torch.no_grad()
+    def describe(self, images: list[Image.Image], *, sample: bool = False) -> list[Fill]:
+        parts = self.answer(images, sample) if self.questions else {}
+        if self.captions:
+            parts["caption"] = self.caption(images, sample)
+        source = " ".join([*self.questions.values(), *[f"{CAPTION_START} ..."] * self.captions])
+        fills = []
+        for phrases in zip(*parts.values(), strict=True):
+            flaw = next(filter(None, map(text_flaw, phrases)), None)
+            text = self.template.format(**dict(zip(parts, phrases, strict=True)))
+            fills.append(Fill(source=source, flaw=flaw) if flaw else Fill(texts=(text,), source=source))
+        return fills
+
+    def answer(self, images: list[Image.Image], sample: bool) -> dict[str, list[str]]:
+        """What `generate` gives for each question, with the vision tower run once for all of them."""
+        model, processor = self.answerer
+        patches = model.vision_model(pixel_values=self.pixels(processor, images))[0]
+        start = torch.full((len(images), 1), model.decoder_start_token_id, device=self.device)
+        answers = {}
+        for field, question in self.questions.items():
+            # One question a batch: the decoder would attend to the padding of unequal ones.
+            ids = self.ids(processor, question, len(images))
+            asked = model.text_encoder(input_ids=ids, encoder_hidden_states=patches)[0]
+            tokens = model.text_decoder.generate(
+                input_ids=start,
+                encoder_hidden_states=asked,
+                eos_token_id=model.config.text_config.sep_token_id,
+                pad_token_id=model.config.text_config.pad_token_id,
+                max_new_tokens=ANSWER_TOKENS,
+                do_sample=sample,
+            )
+            answers[field] = _decode(processor, tokens[:, 1:])
+        return answers
+
+    def caption(self, images: list[Image.Image], sample: bool) -> list[str]:
+        model, processor = self.writer
+        start = self.ids(processor, CAPTION_START, len(images))
+        tokens = model.generate(
+            self.pixels(processor, images), start, max_new_tokens=CAPTION_TOKENS, do_sample=sample
+        )
+        return _decode(processor, tokens[:, start.shape[1] - 1 :])  # BLIP drops the prompt's closing [SEP]
+
+    def pixels(self, processor: Any, images: list[Image.Image]) -> Tensor:
+        return processor.image_processor(images, return_tensors="pt")["pixel_values"].to(self.device)
+
+    def ids(self, processor: Any, text: str, copies: int) -> Tensor:
+        return processor.tokenizer([text] * copies, return_tensors="pt")["input_ids"].to(self.device)
+
+    @cached_property
+    def answerer(self) -> tuple[Any, Any]:
+        from transformers import BlipForQuestionAnswering, BlipProcessor
+
+        return self.vqa.load_frozen(BlipForQuestionAnswering, self.device)[0], self.vqa.load(BlipProcessor)
+
+    @cached_property
+    def writer(self) -> tuple[Any, Any]:
+        from transformers import BlipForConditionalGeneration, BlipProcessor
+
+        model = self.captioner.load_frozen(BlipForConditionalGeneration, self.device)[0]
+        return model, self.captioner.load(BlipProcessor)
+
+    def release(self) -> None:
+        unload(self, "answerer", "writer")
+
+
+def interview(subject: Subject | None) -> tuple[list[str], str]:
+    """The supplement's questions and template, or generic ones for a dataset that names no parts."""
+    if subject is None:
+        questions = ["What is in the photo?", "What color is it?", "Where is it?"]
+        return questions, "A {answer2} {answer1}, {answer3}."
+    first, second = subject.parts
+    questions = ["What is in the photo?", *(f"What is the color of the {part}?" for part in subject.parts)]
+    return questions, f"A {{answer1}} with {{answer2}} {first} and {{answer3}} {second}."
+
+
+def _decode(processor: Any, tokens: Tensor) -> list[str]:
+    return [text.strip(" .") for text in processor.batch_decode(tokens, skip_special_tokens=True)]

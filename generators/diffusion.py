@@ -1,0 +1,150 @@
+"""Text to image through any diffusers pipeline, with FedMVP's coarse-to-fine prompt."""
+
+import inspect
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from fedmm.completion.generator import Fill, Gap, Generator, Job, Recipe, Workshop
+from fedmm.completion.quality import picture_flaw
+from fedmm.data.rows import Picture
+from fedmm.errors import UserError
+from fedmm.options import ModelName, template_fields
+from fedmm.pretrained import Pretrained, unload
+
+# For training rows, and for rows whose label must not be used.
+PROMPTS_WITH_KIND = ("A photo of {label}, a kind of {kind}, {text}.", "A photo of a {kind}, {text}.")
+GENERIC_PROMPTS = ("A photo of {label}, {text}.", "A photo of {text}.")
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Diffusion(Generator):
+    class Options(Generator.Options):
+        model: ModelName = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+        steps: PositiveInt = 25
+        size: int = Field(512, gt=0, le=4096, multiple_of=8)
+        guidance: float = Field(7.5, ge=0)
+        negative_prompt: str | None = None
+        prompt: str | None = Field(None, description="With {label}, {kind}, {text}; if unset, the dataset's.")
+        label_free_prompt: str | None = Field(None, description="For validation and test rows.")
+        kind: str | None = Field(None, description="The coarse kind, such as bird; if unset, the dataset's.")
+        seed: int = Field(0, description="Apart from the run's seed, so that runs share their pictures.")
+        dtype: Literal["auto", "fp32", "bf16", "fp16"] = Field("auto", description="auto: fp16 on CUDA.")
+        cpu_offload: bool = False
+        batch_size: PositiveInt = 4
+        retries: NonNegativeInt = 2
+
+        @field_validator("prompt")
+        @classmethod
+        def _known_fields(cls, template: str | None) -> str | None:
+            template_fields(template or "", ["label", "kind", "text"])
+            return template
+
+        @field_validator("label_free_prompt")
+        @classmethod
+        def _no_label(cls, template: str | None) -> str | None:
+            template_fields(template or "", ["kind", "text"])
+            return template
+
+        @model_validator(mode="after")
+        def _negative_prompt_needs_guidance(self) -> Self:
+            if self.negative_prompt and self.guidance <= 1:
+                raise ValueError("negative_prompt has no effect unless guidance is above 1")
+            return self
+
+    options: Options
+    fills = ("image",)
+
+    def __init__(self, options: Options, workshop: Workshop) -> None:
+        super().__init__(options, workshop)
+        self.batch_size, self.retries = options.batch_size, options.retries
+        self.source = Pretrained(options.model, f"{workshop.setting}.model", "model_index.json")
+        self.models = [self.source]
+        self.device = workshop.encoders.processes.device
+        self.kind = options.kind or (workshop.subject.kind if workshop.subject else None)
+        labelled, label_free = PROMPTS_WITH_KIND if self.kind else GENERIC_PROMPTS
+        self.labelled, self.label_free = options.prompt or labelled, options.label_free_prompt or label_free
+        if not self.kind and "{kind" in self.labelled + self.label_free:
+            raise UserError(
+                f"The prompt uses {{kind}}, and the dataset has none. Set {workshop.setting}.kind."
+            )
+
+    def plan(self, gap: Gap) -> Recipe:
+        template = self.labelled if gap.is_training else self.label_free
+        return {
+            "generator": "diffusion",
+            "model": self.source.revision,
+            "prompt": template.format(label=gap.label, kind=self.kind, text=gap.row.texts[0].rstrip(". ")),
+            "row": gap.row.id,  # rows with one prompt still get a picture each
+            **self.options.model_dump(
+                include={"steps", "size", "guidance", "negative_prompt", "seed", "dtype"}
+            ),
+        }
+
+    @cached_property
+    def pipeline(self) -> Any:
+        from diffusers import AutoPipelineForText2Image
+
+        on_cuda = self.device.type == "cuda"
+        if self.options.cpu_offload and not on_cuda:
+            raise UserError(f"cpu_offload needs a CUDA GPU. Set {self.workshop.setting}.cpu_offload=false.")
+        dtype = DTYPES.get(self.options.dtype, torch.float16 if on_cuda else torch.float32)
+        pipeline = self.source.load(AutoPipelineForText2Image, dtype=dtype, **self.source.weights_policy)
+        if self.options.negative_prompt and "negative_prompt" not in inspect.signature(pipeline).parameters:
+            raise self.source.refusal("its pipeline takes no negative_prompt")
+        pipeline.set_progress_bar_config(disable=True)
+        if self.options.cpu_offload:
+            pipeline.enable_model_cpu_offload(device=self.device)
+            return pipeline
+        return pipeline.to(self.device)
+
+    def generate(self, jobs: Sequence[Job]) -> list[Fill]:
+        options, prompts = self.options, [job.recipe["prompt"] for job in jobs]
+        negative = (
+            {"negative_prompt": [options.negative_prompt] * len(jobs)} if options.negative_prompt else {}
+        )
+        output = self.pipeline(
+            prompt=prompts,
+            num_inference_steps=options.steps,
+            guidance_scale=options.guidance,
+            height=options.size,
+            width=options.size,
+            # One CPU generator a row: its noise then depends on neither its batch nor the device.
+            generator=[torch.Generator().manual_seed(job.seed) for job in jobs],
+            output_type="np",  # as PIL images, NaN would already have turned to black
+            **negative,
+        )
+        flagged = getattr(output, "nsfw_content_detected", None) or [False] * len(jobs)
+        return [self.check(*each) for each in zip(prompts, output.images, flagged, strict=True)]
+
+    def check(self, prompt: str, pixels: Any, flagged: bool) -> Fill:
+        tokenizer = self.pipeline.tokenizer
+        cut = len(tokenizer(prompt, verbose=False)["input_ids"]) > tokenizer.model_max_length
+        if flaw := "the safety checker flagged the picture" if flagged else picture_flaw(pixels):
+            return Fill(source=prompt, cut=cut, flaw=flaw)
+        image = Image.fromarray(np.round(pixels * 255).astype(np.uint8))
+        return Fill(picture=Picture.from_image(prompt, image), source=prompt, cut=cut)
+
+    def release(self) -> None:
+        unload(self, "pipeline")
+
+
+class SdTurbo(Diffusion):
+    class Options(Diffusion.Options):
+        model: ModelName = "stabilityai/sd-turbo"
+        steps: PositiveInt = 1
+        guidance: float = Field(0.0, ge=0)
+        batch_size: PositiveInt = 8
+
+
+class Sdxl(Diffusion):
+    class Options(Diffusion.Options):
+        model: ModelName = "stabilityai/stable-diffusion-xl-base-1.0"
+        size: int = Field(1024, gt=0, le=4096, multiple_of=8)
+        guidance: float = Field(5.0, ge=0)
+        batch_size: PositiveInt = 1

@@ -1,0 +1,86 @@
+"""Borrow from the client's most similar row of the same label, judged by the modality that is present."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fedmm.completion.generator import Fill, Gap, Generator, Job, Outcome, Recipe, Workshop
+from fedmm.data.rows import Row
+from fedmm.data.transforms import View
+from fedmm.hashing import digest
+
+
+class Retrieval(Generator):
+    batch_size = 64
+
+    def __init__(self, options: Generator.Options, workshop: Workshop) -> None:
+        super().__init__(options, workshop)
+        self.compares_texts = workshop.modality == "image"
+        # Gaps of one client and label share their peers, so each such list is worked through once.
+        # They are keyed by the id of a row in the list, which is in no other.
+        self._pools: dict[str, tuple[list[Row], str]] = {}
+        self._embeddings: dict[str, Tensor] = {}
+
+    @property
+    def encoder(self) -> Any:
+        return self.workshop.encoders.text if self.compares_texts else self.workshop.encoders.image
+
+    def plan(self, gap: Gap) -> Recipe | Outcome:
+        if not gap.is_training:
+            return Outcome("placeholder")
+        donors, donors_digest = self.pool(gap)
+        if not donors:
+            return Outcome("failed", Fill(flaw="the client has no such row of this label to retrieve from"))
+        return {
+            "generator": "retrieval",
+            "modality": self.workshop.modality,
+            "row": gap.row.fingerprint,
+            "donors": donors_digest,
+            "encoder": self.encoder.source.revision,
+        }
+
+    def pool(self, gap: Gap) -> tuple[list[Row], str]:
+        """The complete peers, or failing those the ones that have what is missing; and their digest."""
+        name = gap.peers[0].id
+        if name not in self._pools:
+            able = [row for row in gap.peers if row.owns(self.workshop.modality)]
+            donors = sorted([row for row in able if row.gap is None] or able, key=lambda row: row.id)
+            self._pools[name] = donors, digest([row.fingerprint for row in donors])
+        return self._pools[name]
+
+    def prepare(self, gaps: Sequence[Gap]) -> None:
+        comparable = [gap for gap in gaps if self.pool(gap)[0][0].gap is None]
+        pools = {gap.peers[0].id: self.pool(gap)[0] for gap in comparable}
+        rows = [gap.row for gap in comparable] + [row for donors in pools.values() for row in donors]
+        self.encoder.prepare(item for row in rows for item in self.items(row))
+
+    def generate(self, jobs: Sequence[Job]) -> list[Fill]:
+        return [
+            Fill(picture=donor.image, source=f"row {donor.id}")
+            if self.compares_texts
+            else Fill(texts=donor.texts, source=f"row {donor.id}")
+            for donor in map(self.choose, jobs)
+        ]
+
+    def choose(self, job: Job) -> Row:
+        donors, name = self.pool(job.gap)
+        if donors[0].gap is not None:  # they lack the modality to compare by
+            return donors[job.seed % len(donors)]
+        if name not in self._embeddings:
+            self._embeddings[name] = torch.stack([self.embed(donor) for donor in donors])
+        return donors[int((self._embeddings[name] @ self.embed(job.gap.row)).argmax())]
+
+    def items(self, row: Row) -> Sequence[str | View]:
+        return row.texts if self.compares_texts else [View(row.picture)]
+
+    def embed(self, row: Row) -> Tensor:
+        """The mean token state of the row's texts, or its picture's class token; of unit length."""
+        features = [self.encoder.lookup(item) for item in self.items(row)]
+        vectors = [values[1:].mean(0) if self.compares_texts else values[0] for values in features]
+        return normalize(torch.stack(vectors).mean(0), dim=0)
+
+    def release(self) -> None:
+        self._embeddings.clear()
