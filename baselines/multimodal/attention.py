@@ -1,0 +1,54 @@
+"""Transformer pieces for joint encoders that are trained from scratch."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+
+def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
+    """The position code of Vaswani et al. (2017), `[length, width]`."""
+    rates = 10_000 ** (-torch.arange(0, width, 2, device=device) / width)
+    angles = torch.arange(length, device=device)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
+
+
+def masked_mean(tokens: Tensor, mask: Tensor) -> Tensor:
+    """The mean of each row's unmasked tokens, or zeros if it has none."""
+    return tokens.masked_fill(~mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        # A key bias cancels in the softmax. Its gradient is rounding noise, which Adam would follow.
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor, context: Tensor, mask: Tensor) -> Tensor:
+        """Attend to the context where `mask` is true. A row whose context is all masked gets zeros."""
+        query, key, value = (
+            projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for projected in (self.query(tokens), self.key(context), self.value(context))
+        )
+        empty = ~mask.any(1, keepdim=True)
+        mixed = scaled_dot_product_attention(query, key, value, (mask | empty)[:, None, None])
+        return self.out(mixed.transpose(1, 2).flatten(2)).masked_fill(empty[..., None], 0)
+
+
+class Block(nn.Module):
+    """Pre-norm attention, then a ReLU feed-forward layer, each with a residual."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.attention = Attention(width, heads)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, tokens: Tensor, context: Tensor, mask: Tensor) -> Tensor:
+        tokens = tokens + self.attention(self.norm(tokens), self.norm(context), mask)
+        return tokens + self.feed_forward(tokens)

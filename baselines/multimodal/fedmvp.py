@@ -1,0 +1,134 @@
+"""FedMVP (Che et al., arXiv 2406.11048): a small joint encoder, taught by a frozen ViT and BERT."""
+
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
+from fedmm.encoders.inputs import Batch
+from fedmm.method import Losses, Method, Task
+
+HEADS = 4
+
+
+class FedMVP(Method):
+    class Options(Method.Options):
+        joint_input: Literal["tokens", "pixels"] = Field("tokens", description="`pixels` is the paper's.")
+        mcm_weight: float = Field(0.01, ge=0, description="Multimodal contrastive matching; 0 is off.")
+        ram_weight: float = Field(0.5, ge=0, description="Representation aligned margin; 0 is off.")
+        temperature: float = Field(0.1, gt=0, description="Of the contrastive loss.")
+        common_width: int = Field(256, gt=0, multiple_of=HEADS, description="Of the joint encoder.")
+        latent_width: int = Field(512, gt=0, description="Of the space where the encoders meet.")
+
+    options: Options
+    optim_defaults: ClassVar[dict[str, Any]] = {
+        "optimizer": "adamw",
+        "lr": 2e-4,
+        "batch_size": 64,
+        "weight_decay": 0.01,
+        "schedule": "warmup_cosine",
+    }
+
+    def __init__(self, options: Options, task: Task) -> None:
+        super().__init__(options, task)
+        self.vit, self.bert = task.encoders.image, task.encoders.text
+        common, latent = options.common_width, options.latent_width
+        vit_width, bert_width = self.vit.config.hidden_size, self.bert.config.hidden_size
+
+        self.inputs = [self.vit, self.bert]
+        if options.joint_input == "pixels":
+            self.inputs.append(self.vit.pixels)
+            self.embed_image: nn.Module = nn.Conv2d(3, common, self.vit.patch_size, self.vit.patch_size)
+        else:
+            self.embed_image = nn.Linear(vit_width, common)
+        self.embed_text = nn.Linear(bert_width, common)
+        self.image_self, self.image_from_text, self.text_from_image = (Block(common, HEADS) for _ in range(3))
+        self.joint_norm = nn.LayerNorm(2 * common)
+
+        self.image_head, self.text_head = nn.Linear(vit_width, 2 * common), nn.Linear(bert_width, 2 * common)
+        self.projector = nn.Linear(2 * common, latent)
+        self.refine = nn.Sequential(
+            nn.Linear(latent, latent), nn.ReLU(), nn.Dropout(0.1), nn.Linear(latent, latent)
+        )
+        self.classifier = nn.Linear(latent, len(task.class_names))
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.classify(self.representation(batch))
+
+    def classify(self, joint: Tensor) -> Tensor:
+        return self.classifier(joint + self.refine(joint))
+
+    def project(self, features: Tensor) -> Tensor:
+        return normalize(self.projector(features).float(), dim=-1)
+
+    def representation(self, batch: Batch) -> Tensor:
+        image = with_positions(self.image_tokens(batch))
+        text = with_positions(self.embed_text(batch[self.bert].tokens))
+        image_mask = batch.has_image[:, None].expand(image.shape[:2])
+        text_mask = batch.has_text[:, None] & batch[self.bert].mask
+
+        image = self.image_self(image, image, image_mask)
+        streams = [
+            masked_mean(self.image_from_text(image, text, text_mask), image_mask),
+            masked_mean(self.text_from_image(text, image, image_mask), text_mask),
+        ]
+        return self.project(self.joint_norm(torch.cat(streams, dim=-1)))
+
+    def image_tokens(self, batch: Batch) -> Tensor:
+        if self.options.joint_input == "pixels":
+            return self.embed_image(batch[self.vit.pixels]).flatten(2).mT
+        class_token, cells, _ = batch[self.vit]
+        return self.embed_image(torch.cat([class_token[:, None], cells], dim=1))
+
+    def loss(self, batch: Batch) -> Losses:
+        joint = self.representation(batch)
+        errors = cross_entropy(self.classify(joint), batch.labels, reduction="none")
+        losses = {"cross_entropy": errors.mean()}
+        # A placeholder teaches nothing, so each teacher sees only the rows that have its modality.
+        teachers = [
+            (self.project(self.image_head(batch[self.vit].summary)), batch.has_image),
+            (self.project(self.text_head(batch[self.bert].summary)), batch.has_text),
+        ]
+        if self.options.mcm_weight:
+            terms = [matching(joint, single, rows, self.options.temperature) for single, rows in teachers]
+            losses["mcm"] = self.options.mcm_weight * torch.stack(terms).sum()
+        if self.options.ram_weight:
+            terms = [
+                margin(
+                    joint,
+                    single,
+                    rows,
+                    errors,
+                    cross_entropy(self.classifier(single), batch.labels, reduction="none"),
+                )
+                for single, rows in teachers
+            ]
+            losses["ram"] = self.options.ram_weight * torch.stack(terms).sum()
+        return losses
+
+
+def with_positions(tokens: Tensor) -> Tensor:
+    _, length, width = tokens.shape
+    return tokens / width**0.5 + sinusoids(length, width, tokens.device)
+
+
+def matching(joint: Tensor, single: Tensor, rows: Tensor, temperature: float) -> Tensor:
+    """MCM: among both views of the chosen rows, each should pick out its own row's other view."""
+    views, chosen = torch.cat([joint, single]), rows.repeat(2)
+    own = torch.arange(len(views), device=views.device)
+    scores = (views @ views.T).float() / temperature
+    scores = scores.masked_fill((own[:, None] == own) | ~chosen, torch.finfo(scores.dtype).min)
+    errors = cross_entropy(scores, own.roll(len(joint)), reduction="none")
+    return errors.where(chosen, 0).sum() / chosen.sum().clamp(min=1)
+
+
+def margin(
+    joint: Tensor, single: Tensor, rows: Tensor, joint_errors: Tensor, single_errors: Tensor
+) -> Tensor:
+    """RAM: if one modality classifies the chosen rows better than the joint view, draw the two together."""
+    is_better = (single_errors - joint_errors).where(rows, 0).sum() < 0
+    distance = torch.linalg.vector_norm((joint - single).where(rows[:, None], 0))  # its gradient at 0 is 0
+    return is_better * distance / len(joint)

@@ -1,0 +1,71 @@
+"""A client's optimiser and arithmetic."""
+
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
+
+from fedmm.encoders.inputs import Batch
+from fedmm.method import Losses, Method
+from fedmm.options import Choice, Section, one_of
+
+Precision = Literal["fp32", "bf16", "fp16"]
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Optim(Section):
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    lr: float = Field(1e-3, gt=0)
+    batch_size: PositiveInt = 64
+    weight_decay: float = Field(0.0, ge=0)
+    momentum: float = Field(0.0, ge=0, lt=1)
+    schedule: Annotated[SerializeAsAny[Choice], one_of("schedule", "constant")] = Choice(name="constant")
+
+    @model_validator(mode="after")
+    def _momentum_needs_sgd(self) -> Self:
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError(f"momentum has no effect on {self.optimizer}. Set optimizer=sgd or momentum=0.")
+        return self
+
+
+def autocast(precision: Precision, device: torch.device) -> torch.autocast:
+    dtype = None if precision == "fp32" else DTYPES[precision]
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+class Stepper:
+    """A new one serves each client in each round, so no momentum or loss scale passes between them."""
+
+    def __init__(
+        self, method: Method, optim: Optim, lr: float, precision: Precision, device: torch.device
+    ) -> None:
+        self.method, self.precision, self.device = method, precision, device
+        parameters = list(method.trained().values())
+        self.optimizer = (
+            torch.optim.AdamW(parameters, lr, weight_decay=optim.weight_decay, fused=True)
+            if optim.optimizer == "adamw"
+            else torch.optim.SGD(parameters, lr, momentum=optim.momentum, weight_decay=optim.weight_decay)
+        )
+        self.parameters = parameters
+        self.loss_scale = 2.0**14 if precision == "fp16" else 1.0
+
+    def step(self, batch: Batch) -> Losses:
+        losses = self._differentiate(batch)
+        # GradScaler would skip an overflowing step, but that may be a client's only one: take it again.
+        while self.loss_scale > 1 and not self._unscale():
+            self.loss_scale /= 2
+            losses = self._differentiate(batch)
+        self.optimizer.step()
+        return {name: loss.detach().float() for name, loss in losses.items()}
+
+    def _differentiate(self, batch: Batch) -> Losses:
+        self.optimizer.zero_grad()
+        with autocast(self.precision, self.device):
+            losses = self.method.loss(batch)
+        self.method.backward({name: loss.float() * self.loss_scale for name, loss in losses.items()})
+        return losses
+
+    def _unscale(self) -> bool:
+        """Bring the gradients back to their true size, and say whether they are finite."""
+        gradients = [value.grad.div_(self.loss_scale) for value in self.parameters if value.grad is not None]
+        return bool(torch.stack([gradient.isfinite().all() for gradient in gradients]).all())
