@@ -1,0 +1,3 @@
+from fedmm.cli import app
+
+app(prog_name="fedmm")

@@ -1,0 +1,110 @@
+"""The `fedmm` command. Heavy modules are imported inside the commands, so that help and lists are instant."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedmm import registry
+from fedmm.console import is_speaker
+from fedmm.errors import UserError
+
+if TYPE_CHECKING:
+    from fedmm.config import Config
+
+app = typer.Typer(
+    help="Federated learning on image-text data with missing modalities.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[CONFIG] [key=value ...]",
+        help="A YAML file or a preset's name (the demo if there is none), then overrides.",
+        show_default=False,
+    ),
+]
+DEFERENCE_SECONDS = 10
+
+
+@contextmanager
+def _session(words: list[str] | None) -> Iterator["Config"]:
+    """The config, with the user's mistakes turned into one message."""
+    for library in ("TRANSFORMERS", "DIFFUSERS"):  # what their warnings say is checked, and said, here
+        os.environ.setdefault(f"{library}_VERBOSITY", "error")
+    import torch.distributed
+
+    from fedmm.config_files import load_config
+
+    try:
+        yield load_config(words or [])
+    except (UserError, OSError) as error:
+        if not is_speaker():
+            # If the main process has met the same mistake, it speaks, and the launcher then ends this one.
+            time.sleep(DEFERENCE_SECONDS)
+        remedy = (
+            "" if isinstance(error, UserError) else ". Check the path, its permissions and the free space."
+        )
+        print(f"Error: {error}{remedy}", file=sys.stderr)
+        raise typer.Exit(1) from error
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+@app.command()
+def train(words: Words = None) -> None:
+    """Run one experiment, or resume it."""
+    with _session(words) as config:
+        from fedmm import experiment
+
+        experiment.train(config)
+
+
+@app.command()
+def complete(
+    words: Words = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Also write the rows as a `datasets` folder.")
+    ] = None,
+) -> None:
+    """Only fill the gaps, for later runs to reuse."""
+    with _session(words) as config:
+        from fedmm import experiment
+
+        experiment.complete(config, export)
+
+
+@app.command()
+def inspect(words: Words = None) -> None:
+    """Show the clients, labels and gaps. Loads no model."""
+    with _session(words) as config:
+        from fedmm import experiment
+
+        experiment.inspect(config)
+
+
+@app.command("list")
+def list_parts() -> None:
+    """List methods, datasets, generators and presets."""
+    sections = {
+        kind: {name: about for name, (_, about) in parts.items()} for kind, parts in registry.PARTS.items()
+    }
+    sections["preset"] = {
+        name: text.splitlines()[0].lstrip("# ") for name, text in registry.presets().items()
+    }
+    width = max(len(name) for entries in sections.values() for name in entries)
+    for kind, entries in sections.items():
+        print(
+            f"{kind.capitalize()}s",
+            *(f"  {name:{width}}  {about}" for name, about in entries.items()),
+            sep="\n",
+        )

@@ -1,0 +1,84 @@
+"""An experiment's settings. Each part owns its section; this puts them together."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import SerializeAsAny, model_validator
+
+from fedmm import registry
+from fedmm.completion.fill import CompletionSettings
+from fedmm.data.gaps import Missing
+from fedmm.encoders.catalog import EncoderSettings
+from fedmm.federation.optim import Optim, Precision
+from fedmm.federation.rounds import FederationSettings
+from fedmm.options import Choice, Location, Section, as_section, one_of
+
+Chosen = SerializeAsAny[Choice]
+DEFAULT_METHOD = "fedmvp"
+# Where files and logs go has no bearing on the result.
+PLACES = {"output", "cache_dir", "trackers"}
+
+
+class Config(Section):
+    format: Literal[1] = 1
+    seed: int = 0
+    output: Location = Path("runs/fedmm")
+    cache_dir: Location = Path("~/.cache/fedmm")
+    data: Annotated[Chosen, one_of("dataset", "demo")] = Choice(name="demo")
+    missing: Missing = Missing()
+    completion: CompletionSettings = CompletionSettings()
+    encoders: EncoderSettings = EncoderSettings()
+    partition: Annotated[Chosen, one_of("partition", "iid")] = Choice(name="iid")
+    federation: FederationSettings = FederationSettings()
+    aggregator: Annotated[Chosen, one_of("aggregator", "fedavg")] = Choice(name="fedavg")
+    scenario: Annotated[Chosen, one_of("scenario", "global")] = Choice(name="global")
+    method: Annotated[Chosen, one_of("method", DEFAULT_METHOD)] = Choice(name=DEFAULT_METHOD)
+    optim: Optim = Optim()
+    precision: Precision = "fp32"
+    trackers: tuple[str, ...] = ("tensorboard",)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_the_methods_optimiser(cls, given: Any) -> Any:
+        method = as_section(given.get("method") or {})
+        name = method.get("name", DEFAULT_METHOD) if isinstance(method, dict) else None
+        if str(name) not in registry.PARTS["method"]:
+            return given  # the method's own field will say what is wrong
+        defaults = registry.find("method", str(name)).optim_defaults
+        return {**given, "optim": overlay(defaults, given.get("optim") or {})}
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def differences_from(self, earlier: "Config") -> list[str]:
+        now, then = (dict(flatten(each.model_dump(mode="json", exclude=PLACES))) for each in (self, earlier))
+        return [
+            f"{key} was {then[key]} and is now {now[key]}"
+            for key in now
+            if then.get(key, now[key]) != now[key]
+        ]
+
+
+def overlay(base: Any, top: Any, tell: Callable[[str], None] = lambda _: None, path: str = "") -> Any:
+    """`top` laid over `base`. A section whose name changes drops the old part's options, and tells of it."""
+    if isinstance(base, dict) or isinstance(top, dict):
+        base, top = as_section(base), as_section(top)
+    if not isinstance(base, dict) or not isinstance(top, dict):
+        return top
+    if "name" in base and top.get("name", base["name"]) != base["name"]:
+        if dropped := sorted(base.keys() - top.keys()):
+            tell(f"{path}name is now {top['name']}, which resets its options: {', '.join(dropped)}.")
+        return top
+    return base | {
+        key: overlay(base[key], value, tell, f"{path}{key}.") if key in base else value
+        for key, value in top.items()
+    }
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

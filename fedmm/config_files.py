@@ -1,0 +1,107 @@
+"""From what the user typed, `[CONFIG] [key=value ...]`, to a Config."""
+
+import io
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+
+from fedmm import registry
+from fedmm.config import Config, overlay
+from fedmm.console import say
+from fedmm.errors import UserError, suggestion
+
+# A list, a quoted text or a section. A template such as "{label}, {text}" is none of these.
+STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}|["']?\w+["']?\s*:)""")
+
+
+def load_config(arguments: Sequence[str]) -> Config:
+    words = list(arguments)
+    name = words.pop(0) if words and ("=" not in words[0] or os.path.isfile(words[0])) else "demo"  # noqa: PTH113
+    settings = {"output": f"runs/{Path(name).stem}"} | _read_settings(name)
+    settings = overlay(settings, _read_overrides(words), tell=say)
+    return validate(_with_launchers_precision(settings))
+
+
+def validate(settings: dict[str, Any]) -> Config:
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
+        raise UserError(f"The settings are not valid:{problems}") from error
+
+
+def _read_settings(name: str) -> dict[str, Any]:
+    path, presets = Path(name).expanduser(), registry.presets()
+    if not path.is_file() and name not in presets:
+        raise UserError(f"'{name}' is neither a file nor a preset. {suggestion(name, presets)}")
+    settings = _parse(path.read_bytes() if path.is_file() else presets[name].encode(), name)
+    if not isinstance(settings, dict):
+        raise UserError(f"{name} must hold 'key: value' lines, such as 'seed: 0'.")
+    return settings
+
+
+def _parse(content: bytes, origin: str) -> Any:
+    try:
+        # OmegaConf's reader, unlike PyYAML's, refuses a key given twice.
+        return OmegaConf.to_container(OmegaConf.load(io.BytesIO(content)))
+    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
+        cause = " ".join(str(error).replace('in "<file>", ', "at ").split())
+        raise UserError(f"{origin} is not valid YAML in UTF-8, indented with spaces: {cause}") from error
+
+
+def _read_overrides(words: Sequence[str]) -> dict[str, Any]:
+    values: dict[str, str] = {}
+    for word in words:
+        key, equals, text = (part.strip() for part in word.partition("="))
+        if not equals or not all(key.split(".")):
+            raise UserError(f"'{word}' is not an override. Write key=value, such as federation.rounds=10.")
+        if values.get(key, text) != text:
+            say(f"{key} is given twice; the last, {text}, holds.")
+        values[key] = text
+    overrides: dict[str, Any] = {}
+    for key, text in values.items():
+        nested = _read_value(key, text)
+        for part in reversed(key.split(".")):
+            nested = {part: nested}
+        overrides = overlay(overrides, nested, tell=say)
+    return overrides
+
+
+def _read_value(key: str, text: str) -> Any:
+    """Plain values stay text until the setting's own type reads them, so `output=007` keeps its zeros."""
+    if text.lower() in ("", "null", "none"):
+        return None
+    return _parse(f"value: {text}".encode(), key)["value"] if STRUCTURED.match(text) else text
+
+
+def _with_launchers_precision(settings: dict[str, Any]) -> dict[str, Any]:
+    launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    if launched == "no":
+        return settings
+    if settings.get("precision", launched) != launched:
+        raise UserError(
+            f"precision is {settings['precision']}, but accelerate was launched with {launched}. "
+            "Make them agree, or launch with --mixed_precision no."
+        )
+    return settings | {"precision": launched}
+
+
+def _describe(problem: Any) -> str:
+    key = ".".join(str(part) for part in problem["loc"])
+    if problem["type"] == "value_error":
+        message = str(problem["ctx"]["error"])
+    else:
+        wanted = {
+            "model_type": "Input should be a section of 'key: value' lines",
+            "path_type": "Input should be a path",
+            "tuple_type": "Input should be a list, such as [a, b] or []",
+        }.get(problem["type"], problem["msg"])
+        message = f"{wanted}, not {problem['input']!r}"
+    return f"{key}: {message}" if key else message

@@ -1,0 +1,140 @@
+"""An experiment from top to bottom: data -> completion -> features -> rounds -> results."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedmm.completion.export import check_destination, export
+from fedmm.config import Config
+from fedmm.console import progress, say
+from fedmm.data.federated import fingerprints
+from fedmm.encoders.catalog import Encoders
+from fedmm.encoders.feed import Feed
+from fedmm.errors import UserError
+from fedmm.federation.client import LocalTraining
+from fedmm.federation.rounds import Federation
+from fedmm.federation.state import State
+from fedmm.hashing import digest, torch_seeded
+from fedmm.method import Method, Task
+from fedmm.options import build
+from fedmm.preparation import Completed, complete_data, load_data
+from fedmm.processes import Processes
+from fedmm.reporting import terminal
+from fedmm.reporting.page import render_page
+from fedmm.reporting.tracking import Tracking
+from fedmm.results import summarise
+from fedmm.run_folder import Record, RunFolder
+
+
+def train(config: Config) -> Record:
+    processes = Processes()
+    folder = RunFolder(config, processes)
+    if results := folder.finished_results():
+        say(f"The run in {folder.path} has already finished. Give another output to repeat it.")
+        terminal.show_results(results, folder.path)
+        return results
+    tracking = Tracking(config)
+
+    terminal.show_machine(processes, config.precision)
+    loaded = load_data(config)
+    terminal.show_data(config, loaded)
+    encoders = Encoders(config.encoders, config.cache_dir, processes)
+    with torch_seeded(config.seed, "model"):
+        method: Method = build("method", config.method, Task(loaded.data.class_names, encoders))
+
+    with folder.claimed():
+        completed = complete_data(config, loaded, encoders)
+        terminal.show_completion(completed)
+        federation = _assemble(config, method, completed, processes)
+        terminal.show_features(encoders.counts())
+
+        prints = fingerprints(loaded.splits, loaded.data) | _fingerprint_fills(completed)
+        models = encoders.models() | completed.models
+        origin = prints | {setting: model["revision"] for setting, model in models.items()}
+        state, history = folder.resume(origin)
+        state = state or State(federation.initial_shared)
+        folder.write_setup(completed.completion.summary())
+        if history:
+            say(f"Resuming after round {state.round}.")
+
+        with tracking, progress("Training", config.federation.rounds - state.round, "round") as bar:
+            for record in federation.run(state):
+                history.append(record)
+                folder.save_round(record, state, origin)
+                tracking.log(record)
+                bar.set_postfix_str(terminal.round_status(record), refresh=False)
+                bar.update()
+
+        results = summarise(
+            config,
+            completed.completion,
+            history,
+            synthetic_data=loaded.source.synthetic,
+            trained_values=sum(value.numel() for value in method.trained().values()),
+            features=encoders.counts(),
+            probe=completed.describe_probe(),
+            fingerprints=prints,
+            models=models,
+            machine=processes.describe(),
+        )
+        if processes.is_main:
+            folder.write_page(render_page(config, loaded, completed.completion, history, results))
+            folder.finish(state, results)
+        processes.wait()
+    terminal.show_results(results, folder.path)
+    return results
+
+
+def _assemble(config: Config, method: Method, completed: Completed, processes: Processes) -> Federation:
+    """Encode what the rounds will read, and put their parts together."""
+    data = completed.completion.after
+    if not data.train:
+        raise UserError("Every training row was dropped. Lower missing.ratio, or fill the gaps instead.")
+    scenario = build("scenario", config.scenario, data, method.modalities)
+    feed = Feed(method.inputs, config.encoders.views, config.seed, processes.device)
+    feed.prepare(training=data.train, fixed=[*scenario.rows(), *completed.probe])
+    epochs = config.federation.local_epochs
+    local = LocalTraining(method.to(processes.device), feed, config.optim, epochs, config.precision)
+    aggregator = build("aggregator", config.aggregator)
+    return Federation(
+        config.federation, config.seed, data.clients, local, aggregator, completed.probe, scenario, processes
+    )
+
+
+def _fingerprint_fills(completed: Completed) -> dict[str, str]:
+    filled = [row.fingerprint for *_, row in completed.completion.after.located_rows() if row.gap]
+    # A probe row's id holds a file name and a line number, which do not affect the result.
+    probe = [replace(row, id="").fingerprint for row in completed.probe]
+    return {"fills": digest(filled), "probe": digest(probe)}
+
+
+def complete(config: Config, export_to: Path | None = None) -> dict[str, Any]:
+    """Fill the gaps into the cache, for later runs to reuse."""
+    processes = Processes()
+    folder = RunFolder(config, processes)
+    if export_to:
+        check_destination(export_to)
+    finished = folder.finished_results() is not None
+    loaded = load_data(config)
+    terminal.show_data(config, loaded)
+
+    completed = complete_data(config, loaded, Encoders(config.encoders, config.cache_dir, processes))
+    terminal.show_completion(completed)
+    summary = completed.completion.summary()
+    if export_to:
+        processes.on_main(lambda: export(completed.completion, completed.models, export_to))
+        say(f"Dataset: {export_to}")
+    if finished:
+        say(f"The finished run in {folder.path} is left as it is.")
+        return summary
+    with folder.claimed():
+        folder.write_setup(summary)
+        processes.on_main(lambda: folder.write_page(render_page(config, loaded, completed.completion)))
+    say(f"Gallery: {folder.page}")
+    return summary
+
+
+def inspect(config: Config) -> None:
+    loaded = load_data(config)
+    terminal.show_data(config, loaded)
+    terminal.show_clients(loaded.data)

@@ -1,0 +1,78 @@
+"""A sample of the filled gaps: what was present, what was made, and what had been hidden."""
+
+import base64
+import io
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
+
+from fedmm.completion.generator import Outcome
+from fedmm.completion.outcomes import FILLED, Completion
+from fedmm.data.rows import Picture, Row
+from fedmm.data.splits import Splits
+from fedmm.hashing import derive_seed
+
+SAMPLES = {"filled": 12, "rejected": 6, "failed": 6}  # for each modality
+THUMBNAIL = (192, 192)
+
+
+@dataclass(frozen=True)
+class Cell:
+    picture: str | None = None  # a data URL
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Card:
+    label: str
+    place: str
+    present: Cell
+    made: Cell
+    original: Cell
+    outcome: Outcome
+    score: float | None
+
+
+def sample_cards(splits: Splits, completion: Completion) -> dict[str, list[Card]]:
+    """Cards under their headings. They are drawn at random, not picked, from each split in turn."""
+    originals = {row.id: row for row in (*splits.train, *splits.validation, *splits.test)}
+    groups: dict[tuple[str, str], dict[str, list[tuple[Row, str]]]] = defaultdict(lambda: defaultdict(list))
+    located = (each for each in completion.before.located_rows() if each[2].id in completion.outcomes)
+    for split, client, row in sorted(located, key=lambda each: derive_seed("gallery", each[2].id)):
+        status = completion.outcomes[row.id].status
+        place = f"{split} row" if client is None else f"client {client}"
+        groups["filled" if status in FILLED else status, str(row.gap)][split].append((row, place))
+
+    def card(row: Row, place: str) -> Card:
+        outcome, original = completion.outcomes[row.id], originals[row.id]
+        return Card(
+            label=splits.class_names[row.label],
+            place=place,
+            present=_cell(row.image, row.texts),
+            made=_cell(outcome.fill.picture, outcome.fill.texts),
+            original=_cell(original.image, ()) if row.gap == "image" else _cell(None, original.texts),
+            outcome=outcome,
+            score=completion.scores.get(row.id),
+        )
+
+    return {
+        f"{kind.capitalize()} {modality}s": [
+            card(*each) for each in islice(filter(None, chain(*zip_longest(*by_split.values()))), count)
+        ]
+        for kind, count in SAMPLES.items()
+        for modality in completion.generators
+        if (by_split := groups.get((kind, modality)))
+    }
+
+
+def _cell(picture: Picture | None, texts: tuple[str, ...]) -> Cell:
+    if picture is None:
+        return Cell(text=texts[0] if texts else None)
+    image, buffer = picture.decode(), io.BytesIO()
+    image.thumbnail(THUMBNAIL)
+    image.save(buffer, "JPEG", quality=80)
+    return Cell(picture=data_url(buffer.getvalue(), "image/jpeg"))
+
+
+def data_url(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

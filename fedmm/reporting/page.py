@@ -1,0 +1,46 @@
+"""A run's self-contained report.html."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import yaml
+
+from fedmm.completion.outcomes import Completion
+from fedmm.config import Config
+from fedmm.preparation import Loaded
+from fedmm.reporting import plots, wording
+from fedmm.reporting.gallery import data_url, sample_cards
+
+
+def render_page(
+    config: Config,
+    loaded: Loaded,
+    completion: Completion,
+    history: Sequence[dict[str, Any]] = (),
+    results: dict[str, Any] | None = None,
+) -> str:
+    """Without results, the page shows the data and its fills alone."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("fedmm.reporting", ""), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["svg"] = _svg
+    return templates.get_template("report.html.jinja").render(
+        config=config,
+        settings=yaml.safe_dump(config.as_json(), sort_keys=False, allow_unicode=True),
+        loaded=loaded,
+        summary=completion.summary(),
+        has_gaps=bool(completion.outcomes),
+        gallery=sample_cards(loaded.splits, completion),
+        history=history,
+        results=results,
+        plots=plots,
+        wording=wording,
+    )
+
+
+def _svg(figure: Any) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", dpi=150)
+    return data_url(buffer.getvalue(), "image/svg+xml")

@@ -1,0 +1,87 @@
+"""A run's plots."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from fedmm.data.federated import FederatedData
+from fedmm.data.gaps import count_gaps
+from fedmm.reporting.wording import shown_cases
+
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#555555")  # told apart by colour-blind readers
+MAX_NAMED_CLASSES = 25
+
+
+def accuracy_by_round(history: Sequence[dict[str, Any]]) -> Figure:
+    figure, axes = _canvas("Round", "Accuracy")
+    scored = [record for record in history if record["metrics"]]
+    curves = {
+        case: [record["metrics"][f"{prefix}accuracy"] for record in scored]
+        for prefix, case in shown_cases(scored[-1]["metrics"]).items()
+    }
+    if scored[-1]["validation"]:
+        curves["Validation"] = [record["validation"]["accuracy"] for record in scored]
+    _draw_curves(figure, axes, [record["round"] for record in scored], curves)
+    axes.set_ylim(0, 1.02)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def loss_by_round(history: Sequence[dict[str, Any]]) -> Figure:
+    figure, axes = _canvas("Round", "Training loss")
+    terms = dict.fromkeys(term for record in history for term in record["losses"])
+    curves = {term: [record["losses"].get(term, np.nan) for record in history] for term in terms}
+    _draw_curves(figure, axes, [record["round"] for record in history], curves)
+    axes.set_ylim(bottom=0)
+    return figure
+
+
+def labels_by_client(data: FederatedData) -> Figure:
+    classes = len(data.class_names)
+    counts = np.array([np.bincount([row.label for row in rows], minlength=classes) for rows in data.clients])
+    figure, axes = _canvas("Client", "Label")
+    image = axes.imshow(counts.T, aspect="auto", cmap="Blues", vmin=0, interpolation="nearest")
+    figure.colorbar(image, label="Rows", ticks=MaxNLocator(integer=True))
+    if classes <= MAX_NAMED_CLASSES:
+        axes.set_yticks(
+            range(classes), [name[:28] for name in data.class_names], fontsize=7, parse_math=False
+        )
+        axes.set_ylabel("")
+    return figure
+
+
+def gaps_by_client(data: FederatedData) -> Figure:
+    figure, axes = _canvas("Client", "Rows")
+    counts = np.array([list(count_gaps(rows).values()) for rows in data.clients]).T
+    edges = np.arange(len(data.clients) + 1) - 0.5
+    for name, count, top, colour in zip(
+        ("Complete", "No image", "No text"), counts, counts.cumsum(0), COLOURS, strict=False
+    ):
+        axes.stairs(top, edges, baseline=top - count, fill=True, color=colour, label=name)
+    if len(data.clients) <= 100:
+        axes.vlines(edges, 0, counts.sum(0).max(), color="white")
+    axes.set(xlim=edges[[0, -1]], ylim=(0, None))
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def _canvas(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(5.2, 3.4), layout="constrained")
+    axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure, axes
+
+
+def _draw_curves(figure: Figure, axes: Axes, rounds: list[int], curves: dict[str, list[float]]) -> None:
+    axes.set_prop_cycle(color=COLOURS)
+    for name, values in curves.items():
+        axes.plot(rounds, values, label=name, marker="." if len(rounds) <= 30 else None)
+    axes.grid(axis="y", alpha=0.3)
+    if curves:
+        figure.legend(loc="outside upper center", ncols=3, frameon=False)

@@ -1,0 +1,84 @@
+"""What a run prints."""
+
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from fedmm.config import Config
+from fedmm.console import say
+from fedmm.data.federated import FederatedData
+from fedmm.data.gaps import count_gaps
+from fedmm.preparation import Completed, Loaded
+from fedmm.processes import Processes
+from fedmm.reporting import wording
+
+MAX_CLIENT_LINES = 50
+
+
+def show_machine(processes: Processes, precision: str) -> None:
+    say(
+        "Machine: {device}, {processes} process(es), {threads} thread(s) each, ".format(
+            **processes.describe()
+        )
+        + f"{precision}."
+    )
+
+
+def show_data(config: Config, loaded: Loaded) -> None:
+    say("\n".join(wording.describe_data(config, loaded)))
+
+
+def show_clients(data: FederatedData) -> None:
+    table = [["Client", "Rows", "Labels", "Complete", "No image", "No text"]]
+    for client, rows in enumerate(data.clients[:MAX_CLIENT_LINES]):
+        figures = [client, len(rows), len({row.label for row in rows}), *count_gaps(rows).values()]
+        table.append([f"{figure:,}" for figure in figures])
+    _show_table(table)
+    if len(data.clients) > MAX_CLIENT_LINES:
+        say(f"... and {len(data.clients) - MAX_CLIENT_LINES:,} more clients.")
+
+
+def show_completion(completed: Completed) -> None:
+    summary = completed.completion.summary()
+    if completed.completion.outcomes:
+        _show_table(wording.completion_table(summary))
+    if summary["agreement"]:
+        _show_table(wording.agreement_table(summary["agreement"]))
+    for note in wording.completion_notes(summary):
+        say(note)
+    if probe := completed.describe_probe():
+        masked = probe["rows"] - probe["with_image"]
+        advice = (
+            f"; {masked} have a masked image (generate images, or set aggregator.probe)" if masked else ""
+        )
+        say(f"Probe set: {probe['rows']} rows{advice}.")
+
+
+def show_features(counts: dict[str, dict[str, int]]) -> None:
+    for name, count in counts.items():
+        cut = f", {count['at_token_limit']:,} cut at the token limit" if count.get("at_token_limit") else ""
+        say(f"Features ({name}): {count['encoded']:,} encoded, {count['reused']:,} from the cache{cut}.")
+
+
+def round_status(record: dict[str, Any]) -> str:
+    figures = [] if record["loss"] is None else [f"loss {record['loss']:.3f}"]
+    if record["metrics"]:
+        figures.append(f"accuracy {wording.percent(record['metrics']['accuracy'])}")
+    return ", ".join(figures)
+
+
+def show_results(results: dict[str, Any], folder: Path) -> None:
+    say(f"\n{wording.title(results)}")
+    _show_table(wording.score_table(results))
+    say("\n".join([*wording.result_notes(results), f"Report: {folder / 'report.html'}"]))
+
+
+def _show_table(rows: wording.Table) -> None:
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    for heading, *cells in zip(*rows, strict=True):
+        table.add_column(heading, justify="right" if cells and cells[0][-1] in "0123456789%" else "left")
+    for row in rows[1:]:
+        table.add_row(*row)
+    say(table)

@@ -1,0 +1,108 @@
+"""The sentences and tables that the terminal and the page have in common."""
+
+from typing import Any
+
+from fedmm.config import Config
+from fedmm.data.gaps import count_gaps
+from fedmm.data.rows import MODALITIES, Row
+from fedmm.preparation import Loaded
+
+Table = list[list[str]]  # its first row is the header
+
+CASES = {
+    "": "All rows",
+    "complete_": "Complete pairs",
+    "image_only_": "Image only",
+    "text_only_": "Text only",
+}
+STATUSES = ("generated", "reused", "placeholder", "dropped", "failed", "rejected")
+
+
+def percent(fraction: float | None) -> str:
+    return "n/a" if fraction is None else f"{fraction:.1%}"
+
+
+def describe_data(config: Config, loaded: Loaded) -> list[str]:
+    data, sizes = loaded.data, [len(rows) for rows in loaded.data.clients]
+    name = config.data.name + (" (synthetic: drawn by code)" if loaded.source.synthetic else "")
+    lines = [
+        f"Data: {name}, {len(data.class_names)} classes; {sum(sizes):,} training, "
+        f"{len(data.validation):,} validation and {len(data.test):,} test rows.",
+        f"Clients: {len(sizes):,} ({config.partition.name}), of {min(sizes):,} to {max(sizes):,} rows each.",
+        _describe_gaps("Training", data.train),
+    ]
+    held_out = {"Validation": data.validation, "Test": data.test}
+    return lines + [
+        _describe_gaps(split, rows) for split, rows in held_out.items() if any(r.gap for r in rows)
+    ]
+
+
+def _describe_gaps(split: str, rows: list[Row]) -> str:
+    complete, no_image, no_text = count_gaps(rows).values()
+    return f"{split} rows: {complete:,} complete, {no_image:,} with no image, {no_text:,} with no text."
+
+
+def completion_table(summary: dict[str, Any]) -> Table:
+    table = [["Gap", "Filled by", *(status.capitalize() for status in STATUSES)]]
+    for modality, generator in summary["generators"].items():
+        failed = sum(failure["rows"] for failure in summary["failures"] if failure["modality"] == modality)
+        counts = [failed if status == "failed" else summary[status][modality] for status in STATUSES]
+        table.append([modality, generator, *(f"{count:,}" for count in counts)])
+    return table
+
+
+def completion_notes(summary: dict[str, Any]) -> list[str]:
+    notes = [
+        f"{failure['rows']:,} {failure['modality']} gap(s) got a masked placeholder: {failure['cause']}."
+        for failure in summary["failures"]
+    ]
+    if summary["cut_prompts"]:
+        notes.append(f"{summary['cut_prompts']:,} prompt(s) were longer than the model reads, and were cut.")
+    if (agreement := summary["agreement"]) and agreement["threshold"] is not None:
+        notes.append(f"Fills with an agreement under {agreement['threshold']} were rejected and masked.")
+    return notes
+
+
+def agreement_table(agreement: dict[str, Any]) -> Table:
+    titles = {"real": "Real pairs"} | {modality: f"Filled {modality}s" for modality in MODALITIES}
+    return [["Agreement (cosine)", "Rows", "Mean", "5th percentile", "95th percentile"]] + [
+        [title, f"{spread['rows']:,}", *(f"{spread[figure]:.3f}" for figure in ("mean", "p05", "p95"))]
+        for group, title in titles.items()
+        if (spread := agreement[group])
+    ]
+
+
+def title(results: dict[str, Any]) -> str:
+    variant = ", ".join(value for value in results["method_options"].values() if isinstance(value, str))
+    data = results["config"]["data"]["name"] + (" (synthetic)" if results["synthetic_data"] else "")
+    return f"{results['method']}{f' ({variant})' if variant else ''} on {data}"
+
+
+def shown_cases(metrics: dict[str, Any]) -> dict[str, str]:
+    """With no test gaps, the complete pairs are all the rows, and are not shown twice."""
+    repeated = "complete_" if metrics["complete_rows"] == metrics["rows"] else None
+    return {prefix: case for prefix, case in CASES.items() if prefix != repeated and metrics[f"{prefix}rows"]}
+
+
+def score_table(results: dict[str, Any]) -> Table:
+    metrics = results["metrics"]
+    return [[f"Test, round {results['rounds']}", "Rows", "Accuracy", "Macro-F1"]] + [
+        [case, f"{metrics[f'{p}rows']:,}", percent(metrics[f"{p}accuracy"]), percent(metrics[f"{p}macro_f1"])]
+        for p, case in shown_cases(metrics).items()
+    ]
+
+
+def result_notes(results: dict[str, Any]) -> list[str]:
+    picks = {"validation_selected": "Selected on validation", "best_on_test": "Best on test (optimistic)"}
+    notes = [
+        f"{name}: {percent(pick['metrics']['accuracy'])}, in round {pick['round']}."
+        for key, name in picks.items()
+        if (pick := results[key])
+    ]
+    notes.append(
+        f"{results['trained_values']:,} values trained and {results['communicated_values']:,} communicated; "
+        f"the rounds took {results['seconds']:,.0f} s."
+    )
+    if results["diverged_updates"]:
+        notes.append(f"{results['diverged_updates']:,} update(s) were not finite, and were left out.")
+    return notes
