@@ -4,6 +4,6 @@ missing: {ratio: 0.5}
 completion:
   image: {name: retrieval}
   text: {name: blip, caption_model: null}
-federation: {clients: 5, rounds: 20, local_epochs: 2}
+federation: {clients: 5, rounds: 10, local_epochs: 2}
 method: {name: fedmvp}
 optim: {batch_size: 16}

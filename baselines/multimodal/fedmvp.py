@@ -65,8 +65,8 @@ class FedMVP(Method):
         return normalize(self.projector(features).float(), dim=-1)
 
     def representation(self, batch: Batch) -> Tensor:
-        image = with_positions(self.image_tokens(batch))
-        text = with_positions(self.embed_text(batch[self.bert].tokens))
+        image = self.with_positions(self.image_tokens(batch))
+        text = self.with_positions(self.embed_text(batch[self.bert].tokens))
         image_mask = batch.has_image[:, None].expand(image.shape[:2])
         text_mask = batch.has_text[:, None] & batch[self.bert].mask
 
@@ -82,6 +82,12 @@ class FedMVP(Method):
             return self.embed_image(batch[self.vit.pixels]).flatten(2).mT
         class_token, cells, _ = batch[self.vit]
         return self.embed_image(torch.cat([class_token[:, None], cells], dim=1))
+
+    def with_positions(self, tokens: Tensor) -> Tensor:
+        _, length, width = tokens.shape
+        # The paper's model shrinks the content far below the position code, and so starts slowly.
+        scale = width**-0.5 if self.options.joint_input == "pixels" else 1
+        return tokens * scale + sinusoids(length, width, tokens.device)
 
     def loss(self, batch: Batch) -> Losses:
         joint = self.representation(batch)
@@ -108,11 +114,6 @@ class FedMVP(Method):
             ]
             losses["ram"] = self.options.ram_weight * torch.stack(terms).sum()
         return losses
-
-
-def with_positions(tokens: Tensor) -> Tensor:
-    _, length, width = tokens.shape
-    return tokens / width**0.5 + sinusoids(length, width, tokens.device)
 
 
 def matching(joint: Tensor, single: Tensor, rows: Tensor, temperature: float) -> Tensor:
