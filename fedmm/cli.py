@@ -41,9 +41,8 @@ def _session(words: list[str] | None) -> Iterator["Config"]:
     """The config, with the user's mistakes turned into one message."""
     for library in ("TRANSFORMERS", "DIFFUSERS"):  # what their warnings say is checked, and said, here
         os.environ.setdefault(f"{library}_VERBOSITY", "error")
-    import torch.distributed
-
     from fedmm.config_files import load_config
+    from fedmm.processes import disband
 
     try:
         yield load_config(words or [])
@@ -56,8 +55,7 @@ def _session(words: list[str] | None) -> Iterator["Config"]:
         )
         print(f"Error: {error}{remedy}", file=sys.stderr)
         raise typer.Exit(1) from error
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+    disband()
 
 
 @app.command()

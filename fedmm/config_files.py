@@ -57,16 +57,15 @@ def _parse(content: bytes, origin: str) -> Any:
 
 
 def _read_overrides(words: Sequence[str]) -> dict[str, Any]:
-    values: dict[str, str] = {}
+    overrides: dict[str, Any] = {}
+    typed: dict[str, str] = {}
     for word in words:
         key, equals, text = (part.strip() for part in word.partition("="))
         if not equals or not all(key.split(".")):
             raise UserError(f"'{word}' is not an override. Write key=value, such as federation.rounds=10.")
-        if values.get(key, text) != text:
-            say(f"{key} is given twice; the last, {text}, holds.")
-        values[key] = text
-    overrides: dict[str, Any] = {}
-    for key, text in values.items():
+        if typed.get(key, text) != text:
+            say(f"{key} is given twice; where they differ, the last ({text}) holds.")
+        typed[key] = text
         nested = _read_value(key, text)
         for part in reversed(key.split(".")):
             nested = {part: nested}

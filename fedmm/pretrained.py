@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
 
 from fedmm.errors import UserError, first_few
 from fedmm.hashing import digest, torch_seeded
@@ -52,7 +53,7 @@ class Pretrained:
         try:
             with torch_seeded("load"):  # loading happens on demand, and must not shift anyone's draws
                 return loader.from_pretrained(self.name, **pinned, **arguments)
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             raise self.refusal(str(error).strip().splitlines()[0].rstrip(".")) from error
 
     def load_tokenizer(self) -> Any:

@@ -73,3 +73,10 @@ class Processes:
                 f"Process {self.rank} cannot see what was written to {folder}. Put cache_dir and output "
                 "on a disk that all processes share, and delete nothing there during a run."
             )
+
+
+def disband() -> None:
+    """End a launch that went well. Left standing, the group's threads can abort the interpreter's exit."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()

@@ -79,7 +79,7 @@ class Filler:
             modality: [(gap, generator.plan(gap)) for gap in gaps if gap.row.gap == modality]
             for modality, generator in self.generators.items()
         }
-        outcomes = {}
+        outcomes: dict[str, Outcome] = {}
         for modality, planned in plans.items():
             outcomes |= {gap.row.id: plan for gap, plan in planned if isinstance(plan, Outcome)}
             if recipes := [(gap, plan) for gap, plan in planned if not isinstance(plan, Outcome)]:

@@ -52,7 +52,7 @@ class Completion:
         gaps = [
             (row, self.outcomes[row.id]) for *_, row in self.before.located_rows() if row.id in self.outcomes
         ]
-        counts = Counter((outcome.status, row.gap) for row, outcome in gaps)
+        counts: Counter[tuple[str, str | None]] = Counter((outcome.status, row.gap) for row, outcome in gaps)
         failures = Counter(
             (row.gap, outcome.fill.flaw) for row, outcome in gaps if outcome.status == "failed"
         )

@@ -46,7 +46,8 @@ def make_missing(
 
 
 def _work_through(queue: deque[str], generator: Generator, orders: Orders, store: FillStore) -> list[str]:
-    modality, total, made = generator.workshop.modality, len(queue), []
+    modality, total = generator.workshop.modality, len(queue)
+    made: list[str] = []
     with progress(f"Filling {modality}s ({generator.options.name})", total, modality) as bar:
         while queue:
             with ExitStack() as claims:

@@ -60,7 +60,7 @@ def describe(class_names: Sequence[str], kind: str | None) -> list[Row]:
     """Rows with a text and no image. Every class comes up once before any comes up again."""
     rng, phrases = rng_for("probe"), list(product(LOOKS, SETTINGS))
     wordings = {name: rng.permutation(len(phrases)) for name in class_names}
-    rows = []
+    rows: list[Row] = []
     for turn, label in product(range(len(phrases)), rng.permutation(len(class_names))):
         name = class_names[label]
         look, setting = phrases[wordings[name][turn]]

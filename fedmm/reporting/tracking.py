@@ -19,7 +19,9 @@ class Tracking:
             )
         self.config = config
         self.accelerator = Accelerator(
-            mixed_precision="no", log_with=list(config.trackers), project_dir=str(config.output / "logs")
+            mixed_precision="no",
+            log_with=list(config.trackers) or None,
+            project_dir=str(config.output / "logs"),
         )
 
     def __enter__(self) -> None:
