@@ -1,0 +1,55 @@
+import gc
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    # The hub's client reads this when it is imported, so nothing above may import it.
+    if "not real_weights" in config.option.markexpr:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+        os.environ["OMP_NUM_THREADS"] = "1"  # tiny models lose more to threads than they gain
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every freed model would walk all the imported libraries
+
+
+def pytest_runtest_setup(item):
+    import torch
+
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    from tiny_models import TinyModels
+
+    return TinyModels(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def sample_data():
+    folder = os.environ.get("FEDMM_SAMPLE_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("FEDMM_SAMPLE_DATA does not name a folder with cub200/ and flowers102/")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def lab(tiny, tmp_path):
+    from lab import Lab
+
+    return Lab(tiny, tmp_path)
+
+
+@pytest.fixture
+def no_pages(monkeypatch):
+    """Drawing the plots takes longer than a tiny run; test_report.py covers them."""
+    monkeypatch.setattr("fedmm.experiment.render_page", lambda *_: "")

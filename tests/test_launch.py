@@ -1,0 +1,80 @@
+"""Real launches, in other processes."""
+
+import signal
+
+import pytest
+import torch
+from lab import REPOSITORY, Run, fills_of, run, two_processes
+from toys import scribe_log
+
+ON_CPU = {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+def test_two_processes_give_what_one_does(lab):
+    gaps = ["missing={ratio: 0.4, test_ratio: 0.1}", "data={rows_per_class: 55, test_fraction: 0.8}"]
+    experiments = {
+        # 132 test rows make three batches, the last short: the case in which a sharded loader repeats rows.
+        "filled": [*gaps, "completion.image=retrieval", *lab.blip(), "partition={name: dirichlet, alpha: 1}"],
+        "cka": ["aggregator={name: cka, probe_size: 8}", "method.joint_input=pixels", "encoders.views=live"],
+        "private": [
+            "method={name: linear, private_bias: true}",
+            "aggregator=momentum",
+            "federation.rounds=4",
+        ],
+        "idle_process": ["federation.participation=0.1"],
+    }
+    diffused = ["missing={ratio: 0.25, image_share: 1}", *lab.diffusion(), "completion.image.batch_size=1"]
+    scribed = ["missing={ratio: 1, image_share: 0}", *lab.scribe()]
+
+    def jobs(count):
+        cache = f"cache_dir={lab.folder / f'cache{count}'}"
+        trainings = [
+            ["train", *lab.words(*words, cache, output=f"{name}{count}")]
+            for name, words in experiments.items()
+        ]
+        return [*trainings, ["complete", *lab.words(*diffused, cache, output=f"diffused{count}")]]
+
+    shared = ["complete", *lab.words(*scribed, "completion.text.wait_for_company=true", output="scribed")]
+    for launch in (lab.drive(jobs(1), **ON_CPU), lab.drive([*jobs(2), shared], two_processes(), **ON_CPU)):
+        assert launch.returncode == 0, launch.stderr
+
+    for name in experiments:
+        one, two = Run(lab.folder / f"{name}1"), Run(lab.folder / f"{name}2")
+        assert (one.results["machine"]["processes"], two.results["machine"]["processes"]) == (1, 2)
+        torch.testing.assert_close(two.weights, one.weights, rtol=1e-4, atol=1e-7)
+        assert (two.column("clients"), two.completion) == (one.column("clients"), one.completion)
+        for key in ("metrics", "missing", "communicated_values", "fingerprints", "features"):
+            assert two.results[key] == one.results[key]
+        assert two.results["metrics"]["rows"] == two.results["rows"]["test"]
+
+    one, two = (lab.complete(*diffused, f"cache_dir={lab.folder / cache}") for cache in ("cache1", "cache2"))
+    assert two.summary()["reused"]["image"] == 6
+    assert fills_of(two) == fills_of(one)
+    log = scribe_log(lab.folder / "scribe.log")
+    assert (len(log), len({process for process, _, _ in log})) == (24, 2)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with GPUs these processes would form a group")
+def test_processes_that_form_no_group_stop_before_writing(lab):
+    launch = run(
+        [*two_processes(), str(REPOSITORY / "fedmm/train.py"), *lab.words()], GLOO_SOCKET_IFNAME="lo"
+    )
+    assert launch.returncode != 0
+    assert "did not form one group" in launch.stderr
+    assert [path.name for path in lab.folder.iterdir()] == ["tiny.yaml"]
+
+
+def test_a_killed_completion_goes_on_where_it_stopped(lab):
+    settings = ["missing.ratio=1", *lab.diffusion()]
+    killed = lab.drive([["complete", *lab.words(*settings, *lab.scribe(), "completion.text.die_after=4")]])
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    restarted = lab.complete(*settings, *lab.scribe())
+    assert restarted.summary()["reused"] == {"image": 12, "text": 4}
+    assert len(scribe_log(lab.folder / "scribe.log")) == 12
+
+    unbroken = lab.complete(*settings, *lab.scribe("other.log"), f"cache_dir={lab.folder / 'other'}")
+    for again, first in zip(restarted.after.train, unbroken.after.train, strict=True):
+        assert again.texts == first.texts
+        # The other process may have had other threads, and so other rounding.
+        pixels = [torch.tensor(list(row.picture.decode().tobytes())) for row in (again, first)]
+        torch.testing.assert_close(*pixels, atol=1, rtol=0)

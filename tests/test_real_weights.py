@@ -1,0 +1,101 @@
+"""Pretrained models from the hub. Run with `make test-real`."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers as hf
+from lab import REPOSITORY, Run, run
+
+from fedmm import experiment
+from fedmm.completion.agreement import Judge
+from fedmm.config_files import load_config
+from fedmm.encoders.catalog import Encoders
+from fedmm.errors import UserError
+from fedmm.generators.blip import interview
+from fedmm.preparation import complete_data, load_data
+from fedmm.pretrained import Pretrained
+from fedmm.processes import Processes
+
+pytestmark = pytest.mark.real_weights
+
+
+def need(model, index_file="config.json"):
+    try:
+        _ = Pretrained(model, "", index_file).revision
+    except UserError:
+        pytest.skip(f"{model} cannot be downloaded here")
+    return model
+
+
+def completed(tmp_path, *words):
+    config = load_config([*words, f"cache_dir={tmp_path}"])
+    loaded = load_data(config)
+    return loaded, complete_data(config, loaded, Encoders(config.encoders, tmp_path, Processes())).completion
+
+
+def test_the_demo_as_the_readme_launches_it(tmp_path):
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes", "1"]
+    words = [str(REPOSITORY / "fedmm/train.py"), "cache_dir=cache"]
+    demo = run([*launch, *words], cwd=tmp_path, timeout=900, OMP_NUM_THREADS=str(torch.get_num_threads()))
+    assert demo.returncode == 0, demo.stderr
+    finished = Run(tmp_path / "runs/demo")
+    assert finished.results["metrics"]["accuracy"] > 0.9
+    assert finished.completion["generated"] == {"image": 21, "text": 22}
+
+
+def test_fedmvp_learns_real_birds_and_a_second_run_does_no_work(sample_data, tmp_path):
+    words = ["cub200-small", f"data.root={sample_data / 'cub200'}", "data.classes=4", f"cache_dir={tmp_path}"]
+    for output in ("first", "second"):
+        experiment.train(load_config([*words, "federation.clients=2", f"output={tmp_path / output}"]))
+    first, second = Run(tmp_path / "first"), Run(tmp_path / "second")
+    assert first.results["metrics"]["accuracy"] >= 0.9
+    assert (first.completion["generated"]["text"], second.completion["generated"]["text"]) == (14, 0)
+    assert [counts["encoded"] for counts in second.results["features"].values()] == [0, 0]
+
+
+@pytest.mark.parametrize("dataset", ["cub200", "flowers102"])
+def test_blip_answers_equal_plain_generate_calls(sample_data, tmp_path, dataset):
+    data = f"data={{name: {dataset}, root: {sample_data / dataset}, classes: 2, shots: 1}}"
+    loaded, completion = completed(
+        tmp_path, data, "missing={ratio: 1, image_share: 0}", "federation.clients=1"
+    )
+    model = hf.BlipForQuestionAnswering.from_pretrained("Salesforce/blip-vqa-base")
+    processor = hf.BlipProcessor.from_pretrained("Salesforce/blip-vqa-base")
+    questions, template = interview(loaded.source.subject)
+    assert len(completion.after.train) == 2
+    for row in completion.after.train:
+        asked = (model.generate(**processor(row.picture.decode(), q, return_tensors="pt")) for q in questions)
+        answers = {
+            f"answer{n}": processor.decode(each[0], skip_special_tokens=True)
+            for n, each in enumerate(asked, 1)
+        }
+        assert row.texts == (template.format(**answers),)
+
+
+def test_siglip_agrees_more_with_true_pairs_than_with_swapped_ones(sample_data, tmp_path):
+    config = load_config([f"data={{name: cub200, root: {sample_data / 'cub200'}, classes: 6, shots: 1}}"])
+    rows = load_data(config).splits.train
+    swapped = [replace(row, texts=rows[number - 1].texts) for number, row in enumerate(rows)]
+    judge = Judge(need("google/siglip-base-patch16-224"), None, tmp_path, Processes())
+    true, false = judge.score(rows), judge.score(swapped)
+    assert sum(true[row.id] > false[row.id] for row in rows) >= 5
+
+
+ONE_SHAPE_EACH = ["data={classes: 2, shots: 1}", "federation.clients=1", "missing.ratio=1"]
+
+
+def test_the_captioner_continues_the_answers(tmp_path):
+    captioner = f"completion.text.caption_model={need('Salesforce/blip-image-captioning-base')}"
+    _, completion = completed(tmp_path, *ONE_SHAPE_EACH, "missing.image_share=0", captioner)
+    assert completion.summary()["generated"]["text"] == 2
+    assert all(len(row.texts[0].partition("background. ")[2].split()) > 1 for row in completion.after.train)
+
+
+def test_stable_diffusion_draws(tmp_path):
+    model = need("stable-diffusion-v1-5/stable-diffusion-v1-5", "model_index.json")
+    generator = f"completion.image={{name: diffusion, model: {model}, steps: 6, size: 256}}"
+    _, completion = completed(tmp_path, *ONE_SHAPE_EACH, "missing.image_share=1", generator)
+    assert completion.summary()["generated"]["image"] == 2
+    assert [row.picture.decode().size for row in completion.after.train] == [(256, 256)] * 2

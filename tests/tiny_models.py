@@ -1,0 +1,158 @@
+"""Folders of the real architectures with a few random weights, for the real loading code to read."""
+
+import string
+
+import torch
+import transformers as hf
+
+WORDS = """
+a an and arms at background blue blunt brown cell color corners edge eight equal five four green has
+honeycomb in is its lies no of on orange outline photo pink pointed points purple red right rim
+round shape sharp sides silver six something teeth the this three what white with yellow bird wings
+belly ? . ,
+"""
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[DEC]", *WORDS.split()]
+SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+VISION = {**SMALL, "image_size": 32, "patch_size": 8}
+PIXELS = {"size": {"height": 32, "width": 32}}
+
+
+def bert_tokenizer():
+    return hf.BertTokenizer(vocab={word: number for number, word in enumerate(VOCABULARY)})
+
+
+def clip_tokenizer():
+    letters = list(string.ascii_lowercase + ".,")
+    tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    return hf.CLIPTokenizer(
+        vocab={t: number for number, t in enumerate(tokens)}, merges=[], model_max_length=77
+    )
+
+
+def clip_text_config():
+    size = len(clip_tokenizer())
+    return {**SMALL, "vocab_size": size, "bos_token_id": size - 2, "eos_token_id": size - 1}
+
+
+def vit():
+    # With a classifier and no pooler, like google/vit-base-patch16-224.
+    return hf.ViTForImageClassification(hf.ViTConfig(**VISION, initializer_range=0.2)), hf.ViTImageProcessor(
+        **PIXELS
+    )
+
+
+def bert():
+    return hf.BertModel(
+        hf.BertConfig(**SMALL, vocab_size=len(VOCABULARY), initializer_range=0.2)
+    ), bert_tokenizer()
+
+
+def blip(architecture):
+    text = {**SMALL, "encoder_hidden_size": 16, "vocab_size": len(VOCABULARY), "initializer_range": 1.0}
+    config = hf.BlipConfig(
+        text_config={**text, "bos_token_id": 5, "sep_token_id": 3, "pad_token_id": 0},
+        vision_config={**VISION, "initializer_range": 1.0},
+        initializer_range=1.0,
+    )
+    return architecture(config), hf.BlipProcessor(hf.BlipImageProcessor(**PIXELS), bert_tokenizer())
+
+
+def clip():
+    config = hf.CLIPConfig(text_config=clip_text_config(), vision_config=VISION, projection_dim=8)
+    images = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    return hf.CLIPModel(config), images, clip_tokenizer()
+
+
+def diffusion_parts(**unet_extras):
+    import diffusers
+
+    unet = diffusers.UNet2DConditionModel(
+        block_out_channels=(8, 8),
+        layers_per_block=1,
+        sample_size=8,
+        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
+        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+        attention_head_dim=2,
+        norm_num_groups=4,
+        **{"cross_attention_dim": 16, **unet_extras},
+    )
+    vae = diffusers.AutoencoderKL(
+        block_out_channels=(8, 8),
+        down_block_types=("DownEncoderBlock2D",) * 2,
+        up_block_types=("UpDecoderBlock2D",) * 2,
+        norm_num_groups=4,
+    )
+    return {
+        "unet": unet,
+        "vae": vae,
+        "text_encoder": hf.CLIPTextModel(hf.CLIPTextConfig(**clip_text_config())),
+        "tokenizer": clip_tokenizer(),
+        # An ancestral scheduler draws noise at every step, which is the harder case for seeding.
+        "scheduler": diffusers.EulerAncestralDiscreteScheduler(steps_offset=1),
+    }
+
+
+def stable_diffusion(*, flag_everything=False):
+    from diffusers import StableDiffusionPipeline
+    from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
+
+    checker = extractor = None
+    if flag_everything:
+        _, extractor, _ = clip()
+        checker = StableDiffusionSafetyChecker(hf.CLIPConfig(vision_config=VISION, projection_dim=8))
+        checker.concept_embeds_weights.fill_(-2)  # the cosine above which a picture is flagged
+    return (
+        StableDiffusionPipeline(
+            **diffusion_parts(),
+            safety_checker=checker,
+            feature_extractor=extractor,
+            requires_safety_checker=False,
+        ),
+    )
+
+
+def stable_diffusion_with_nan():
+    (pipeline,) = stable_diffusion()
+    pipeline.vae.decoder.conv_out.bias.data.fill_(torch.nan)
+    return (pipeline,)
+
+
+def sdxl():
+    from diffusers import StableDiffusionXLPipeline
+
+    parts = diffusion_parts(
+        cross_attention_dim=32,
+        addition_embed_type="text_time",
+        addition_time_embed_dim=2,
+        projection_class_embeddings_input_dim=6 * 2 + 8,
+    )
+    second = hf.CLIPTextModelWithProjection(hf.CLIPTextConfig(**clip_text_config(), projection_dim=8))
+    return (StableDiffusionXLPipeline(**parts, text_encoder_2=second, tokenizer_2=clip_tokenizer()),)
+
+
+BUILDERS = {
+    "vit": vit,
+    "bert": bert,
+    "clip": clip,
+    "vqa": lambda: blip(hf.BlipForQuestionAnswering),
+    "captioner": lambda: blip(hf.BlipForConditionalGeneration),
+    "sd": stable_diffusion,
+    "sd_flagging": lambda: stable_diffusion(flag_everything=True),
+    "sd_nan": stable_diffusion_with_nan,
+    "sdxl": sdxl,
+}
+
+
+class TinyModels(dict):
+    """Maps a name to its folder, which is built when first asked for."""
+
+    def __init__(self, root):
+        self.root = root
+
+    def __missing__(self, name):
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            for part in BUILDERS[name]():
+                part.save_pretrained(self.root / name)
+        self[name] = str(self.root / name)
+        return self[name]
