@@ -25,10 +25,11 @@ def percent(fraction: float | None) -> str:
 def describe_data(config: Config, loaded: Loaded) -> list[str]:
     data, sizes = loaded.data, [len(rows) for rows in loaded.data.clients]
     name = config.data.name + (" (synthetic: drawn by code)" if loaded.source.synthetic else "")
+    span = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
     lines = [
         f"Data: {name}, {len(data.class_names)} classes; {sum(sizes):,} training, "
         f"{len(data.validation):,} validation and {len(data.test):,} test rows.",
-        f"Clients: {len(sizes):,} ({config.partition.name}), of {min(sizes):,} to {max(sizes):,} rows each.",
+        f"Clients: {len(sizes):,} ({config.partition.name}), with {span} rows each.",
         _describe_gaps("Training", data.train),
     ]
     held_out = {"Validation": data.validation, "Test": data.test}
