@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import os
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +13,15 @@ from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 
 from fedmm.errors import UserError, first_few
-from fedmm.hashing import digest, torch_seeded
+from fedmm.hashing import digest
 
 
 class Pretrained:
     def __init__(self, name: str, setting: str, index_file: str = "config.json") -> None:
-        """`setting` is the config key that names the model, for messages."""
+        """`name` is a folder, a hub id, or `id@commit`. `setting` is its config key, for messages."""
         self.name, self.setting, self.index_file = name, setting, index_file
         self.is_folder = Path(name).is_dir()
+        self.location, _, self.wanted = (name, "", "") if self.is_folder else name.partition("@")
 
     @cached_property
     def revision(self) -> str:
@@ -27,7 +29,9 @@ class Pretrained:
         if self.is_folder:
             return self._digest_folder()
         try:
-            return Path(hf_hub_download(self.name, self.index_file)).parent.name
+            return Path(
+                hf_hub_download(self.location, self.index_file, revision=self.wanted or None)
+            ).parent.name
         except (OSError, ValueError) as error:
             raise self.refusal("it is not a folder, and the Hugging Face hub does not serve it") from error
 
@@ -39,11 +43,13 @@ class Pretrained:
         if not (folder / self.index_file).is_file():
             raise self.refusal(f"the folder has no {self.index_file}")
         contents = {}
-        for path in folder.rglob("*"):
-            inside = path.relative_to(folder)
-            if path.is_file() and not any(part.startswith(".") for part in inside.parts):
+        for parent, subfolders, names in os.walk(folder, followlinks=True):  # a pipeline's parts may be links
+            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+            for path in (Path(parent, name) for name in names if not name.startswith(".")):
                 with path.open("rb") as file:
-                    contents[inside.as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+                    contents[path.relative_to(folder).as_posix()] = hashlib.file_digest(
+                        file, "sha256"
+                    ).hexdigest()
         return digest(contents)
 
     def load(self, loader: Any, **arguments: Any) -> Any:
@@ -51,10 +57,16 @@ class Pretrained:
         revision = self.revision
         pinned = {} if self.is_folder else {"revision": revision}
         try:
-            with torch_seeded("load"):  # loading happens on demand, and must not shift anyone's draws
-                return loader.from_pretrained(self.name, **pinned, **arguments)
+            with torch.random.fork_rng([]):  # loading happens on demand, and must not shift anyone's draws
+                return loader.from_pretrained(self.location, **pinned, **arguments)
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             raise self.refusal(str(error).strip().splitlines()[0].rstrip(".")) from error
+
+    @cached_property
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        return self.load(AutoConfig)
 
     def load_tokenizer(self) -> Any:
         from transformers import AutoTokenizer
@@ -74,9 +86,16 @@ class Pretrained:
         self, loader: Any, device: torch.device, optional: Collection[str] = ()
     ) -> tuple[Any, set[str]]:
         """A frozen transformers model, and which of its `optional` submodules came without weights."""
-        model, report = self.load(
-            loader, dtype=torch.float32, output_loading_info=True, **self.weights_policy
-        )
+        from transformers import logging
+
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()  # what its load report would say is checked below
+        try:
+            model, report = self.load(
+                loader, dtype=torch.float32, output_loading_info=True, **self.weights_policy
+            )
+        finally:
+            logging.set_verbosity(verbosity)
         absent = sorted(report["missing_keys"])
         if random := [key for key in absent if key.split(".")[0] not in optional]:
             raise self.refusal(f"it has no weights for {first_few(random)}, which would be random")

@@ -63,11 +63,20 @@ class Blip(Generator):
     def plan(self, gap: Gap) -> Recipe:
         return {
             "generator": "blip",
-            "models": [model.revision for model in self.models],
+            "models": self.revisions,
             "picture": gap.row.picture.digest,
             "questions": self.questions,
             "template": self.template,
         }
+
+    @cached_property
+    def revisions(self) -> list[str]:
+        for model in self.models:
+            # The captioner's class would load the VQA model's weights without complaint.
+            kind = "BlipForQuestionAnswering" if model is self.vqa else "BlipForConditionalGeneration"
+            if kind not in (model.config.architectures or [kind]):
+                raise model.refusal(f"it is a {model.config.architectures[0]}, not a {kind}")
+        return [model.revision for model in self.models]
 
     def generate(self, jobs: Sequence[Job]) -> list[Fill]:
         first = [job for job in jobs if job.attempt == 0]

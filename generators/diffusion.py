@@ -14,13 +14,13 @@ from fedmm.completion.generator import Fill, Gap, Generator, Job, Recipe, Worksh
 from fedmm.completion.quality import picture_flaw
 from fedmm.data.rows import Picture
 from fedmm.errors import UserError
+from fedmm.federation.optim import DTYPES
 from fedmm.options import ModelName, template_fields
 from fedmm.pretrained import Pretrained, unload
 
 # For training rows, and for rows whose label must not be used.
 PROMPTS_WITH_KIND = ("A photo of {label}, a kind of {kind}, {text}.", "A photo of a {kind}, {text}.")
 GENERIC_PROMPTS = ("A photo of {label}, {text}.", "A photo of {text}.")
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Diffusion(Generator):
@@ -35,6 +35,7 @@ class Diffusion(Generator):
         kind: str | None = Field(None, description="The coarse kind, such as bird; if unset, the dataset's.")
         seed: int = Field(0, description="Apart from the run's seed, so that runs share their pictures.")
         dtype: Literal["auto", "fp32", "bf16", "fp16"] = Field("auto", description="auto: fp16 on CUDA.")
+        variant: str | None = Field(None, description="Which of the model's weight files, such as fp16.")
         cpu_offload: bool = False
         batch_size: PositiveInt = 4
         retries: NonNegativeInt = 2
@@ -82,7 +83,7 @@ class Diffusion(Generator):
             "prompt": template.format(label=gap.label, kind=self.kind, text=gap.row.texts[0].rstrip(". ")),
             "row": gap.row.id,  # rows with one prompt still get a picture each
             **self.options.model_dump(
-                include={"steps", "size", "guidance", "negative_prompt", "seed", "dtype"}
+                include={"steps", "size", "guidance", "negative_prompt", "seed", "dtype", "variant"}
             ),
         }
 
@@ -94,36 +95,41 @@ class Diffusion(Generator):
         if self.options.cpu_offload and not on_cuda:
             raise UserError(f"cpu_offload needs a CUDA GPU. Set {self.workshop.setting}.cpu_offload=false.")
         dtype = DTYPES.get(self.options.dtype, torch.float16 if on_cuda else torch.float32)
-        pipeline = self.source.load(AutoPipelineForText2Image, dtype=dtype, **self.source.weights_policy)
-        if self.options.negative_prompt and "negative_prompt" not in inspect.signature(pipeline).parameters:
-            raise self.source.refusal("its pipeline takes no negative_prompt")
+        pipeline = self.source.load(
+            AutoPipelineForText2Image, dtype=dtype, variant=self.options.variant, **self.source.weights_policy
+        )
+        if unknown := self.arguments(1).keys() - inspect.signature(pipeline).parameters.keys():
+            raise self.source.refusal(f"its pipeline takes no {', '.join(sorted(unknown))}")
         pipeline.set_progress_bar_config(disable=True)
         if self.options.cpu_offload:
             pipeline.enable_model_cpu_offload(device=self.device)
             return pipeline
         return pipeline.to(self.device)
 
+    def arguments(self, pictures: int) -> dict[str, Any]:
+        options = self.options
+        return {
+            "num_inference_steps": options.steps,
+            "guidance_scale": options.guidance,
+            "height": options.size,
+            "width": options.size,
+            **({"negative_prompt": [options.negative_prompt] * pictures} if options.negative_prompt else {}),
+        }
+
     def generate(self, jobs: Sequence[Job]) -> list[Fill]:
-        options, prompts = self.options, [job.recipe["prompt"] for job in jobs]
-        negative = (
-            {"negative_prompt": [options.negative_prompt] * len(jobs)} if options.negative_prompt else {}
-        )
+        prompts = [job.recipe["prompt"] for job in jobs]
         output = self.pipeline(
             prompt=prompts,
-            num_inference_steps=options.steps,
-            guidance_scale=options.guidance,
-            height=options.size,
-            width=options.size,
             # One CPU generator a row: its noise then depends on neither its batch nor the device.
             generator=[torch.Generator().manual_seed(job.seed) for job in jobs],
             output_type="np",  # as PIL images, NaN would already have turned to black
-            **negative,
+            **self.arguments(len(jobs)),
         )
         flagged = getattr(output, "nsfw_content_detected", None) or [False] * len(jobs)
         return [self.check(*each) for each in zip(prompts, output.images, flagged, strict=True)]
 
     def check(self, prompt: str, pixels: Any, flagged: bool) -> Fill:
-        tokenizer = self.pipeline.tokenizer
+        tokenizer = getattr(self.pipeline, "tokenizer", None) or self.pipeline.prior_tokenizer  # Kandinsky's
         cut = len(tokenizer(prompt, verbose=False)["input_ids"]) > tokenizer.model_max_length
         if flaw := "the safety checker flagged the picture" if flagged else picture_flaw(pixels):
             return Fill(source=prompt, cut=cut, flaw=flaw)

@@ -70,6 +70,9 @@ def test_a_flawed_fill_is_retried_with_new_seeds_then_masked_and_not_tried_again
 
     assert lab.complete(*settings, "completion.text.retries=5").summary()["generated"]["text"] == 12
     assert len(scribe_log(lab.folder / "scribe.log")) == 36
+    assert (
+        lab.complete(*settings, "completion.text.retries=1").summary()["failed"] == 12
+    )  # as on a cold cache
 
 
 def test_concurrent_runs_make_each_fill_once(lab):
@@ -128,6 +131,8 @@ def test_permuting_the_test_labels_changes_no_filled_test_value(lab, monkeypatch
         ("black and white", None),
         ("a very very small bird", None),
         ("a red wing and a red tail and a red crown", None),
+        ("a banana in mississippi, 100000000 of them", None),
+        ("a delphinphinphinphin", "the text loops"),
         (" . ", "the text is empty"),
         ("a bird bird bird bird", "the text loops"),
         ("on a branch, on a branch, On a branch", "the text loops"),

@@ -111,7 +111,8 @@ def test_models_load_only_for_missing_fills_and_are_freed(lab, monkeypatch):
 
     def spy(self, *arguments, **keywords):
         result = load(self, *arguments, **keywords)
-        loaded.append(weakref.ref(result[0] if isinstance(result, tuple) else result))
+        if not isinstance(result, hf.PreTrainedConfig):
+            loaded.append(weakref.ref(result[0] if isinstance(result, tuple) else result))
         return result
 
     monkeypatch.setattr(Pretrained, "load", spy)
@@ -123,12 +124,26 @@ def test_models_load_only_for_missing_fills_and_are_freed(lab, monkeypatch):
     assert len(loaded) == 5
 
 
-def test_a_wrong_text_model_stops_the_run_before_any_image_is_made(lab):
-    with pytest.raises(UserError, match=r"completion\.text\.caption_model"):
-        lab.complete(
-            "missing.ratio=0.5", *lab.diffusion(), *lab.blip(), "completion.text.caption_model=absent"
-        )
+@pytest.mark.parametrize(("option", "model"), [("caption", None), ("caption", "vqa"), ("vqa", "captioner")])
+def test_a_wrong_text_model_stops_the_run_before_any_image_is_made(lab, option, model):
+    wrong = f"completion.text.{option}_model={lab.tiny[model] if model else 'absent'}"
+    with pytest.raises(UserError, match=f"completion.text.{option}_model"):
+        lab.complete("missing.ratio=0.5", *lab.diffusion(), *lab.blip(), wrong)
     assert not (lab.folder / "cache").exists()
+
+
+def test_a_pipeline_folder_with_variant_weights_and_a_linked_part(lab, tmp_path):
+    folder = tmp_path / "pipeline"
+    AutoPipelineForText2Image.from_pretrained(lab.tiny["sd"]).save_pretrained(folder, variant="fp16")
+    settings = [NO_IMAGES, *lab.diffusion(), f"completion.image={{model: {folder}, variant: fp16}}"]
+    assert lab.complete(*settings).summary()["generated"]["image"] == 6
+    shutil.rmtree(folder / "vae")
+    revisions = set()
+    for model in ("sd", "sd_nan"):
+        (folder / "vae").symlink_to(f"{lab.tiny[model]}/vae")
+        revisions.add(Pretrained(str(folder), "", "model_index.json").revision)
+        (folder / "vae").unlink()
+    assert len(revisions) == 2
 
 
 def test_the_supplements_questions_and_template():

@@ -99,3 +99,11 @@ def test_stable_diffusion_draws(tmp_path):
     _, completion = completed(tmp_path, *ONE_SHAPE_EACH, "missing.image_share=1", generator)
     assert completion.summary()["generated"]["image"] == 2
     assert [row.picture.decode().size for row in completion.after.train] == [(256, 256)] * 2
+
+
+def test_a_hub_model_can_be_pinned():
+    latest = Pretrained("google-bert/bert-base-uncased", "")
+    pinned = Pretrained(f"{latest.name}@{latest.revision}", "")
+    assert (pinned.revision, pinned.config.hidden_size) == (latest.revision, 768)
+    with pytest.raises(UserError, match="does not serve it"):
+        _ = Pretrained(f"{latest.name}@{'0' * 40}", "").revision

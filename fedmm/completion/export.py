@@ -18,7 +18,7 @@ MARKER = "fedmm-export.json"
 
 
 def check_destination(folder: Path) -> None:
-    if folder.exists() and not (folder / MARKER).is_file() and (folder.is_file() or any(folder.iterdir())):
+    if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / MARKER).is_file()):
         raise UserError(f"{folder} exists and is not an earlier export. Give --export a new folder.")
 
 
@@ -38,8 +38,8 @@ def export(completion: Completion, models: dict[str, Any], folder: Path) -> None
     for split, client, row in completion.after.located_rows():
         by_split[split].append((client, row))
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".draft") as scratch:  # on the destination's disk
 
         def records(split: str) -> Iterator[dict[str, Any]]:
             return (_record(completion, client, row) for client, row in by_split[split])
@@ -60,7 +60,6 @@ def export(completion: Completion, models: dict[str, Any], folder: Path) -> None
         draft = Path(scratch, "export")
         datasets.DatasetDict(tables).save_to_disk(draft)
         write_json(draft / MARKER, {"completion": completion.summary(), "models": models})
-        folder.mkdir(exist_ok=True)
         # Only what an export consists of is replaced: the user may have put notes beside it.
         for split in ("train", "validation", "test"):
             shutil.rmtree(folder / split, ignore_errors=True)

@@ -96,7 +96,7 @@ class Filler:
         )
         outcomes = {}
         for key, (gap, _) in zip(keys, recipes, strict=True):
-            fill = entries[key].fill
+            fill = entries[key].within(generator.retries)
             status: Status = "failed" if fill.flaw else "generated" if key in made else "reused"
             outcomes[gap.row.id] = Outcome(status, fill)
         return outcomes

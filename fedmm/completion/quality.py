@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 BLACK = 2 / 255
-# One word four times running, or a phrase of two to eight words three times.
-LOOP = re.compile(r"(?<!\S)(?:(\S+ )\1{3}|((?:\S+ ){2,8})\2{2})")
+# A word four times running, a phrase of two to eight words three times, or a word piece four times.
+LOOP = re.compile(r"(?<!\S)(?:(\S+ )\1{3}|((?:\S+ ){2,8})\2{2})|([^\W\d]{2,12})\3{3}")
 
 
 def picture_flaw(pixels: NDArray[np.floating]) -> str | None:

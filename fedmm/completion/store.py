@@ -18,6 +18,12 @@ class Entry:
     def is_final(self, retries: int) -> bool:
         return self.fill.flaw is None or self.attempts > retries
 
+    def within(self, retries: int) -> Fill:
+        """The fill as a run with this limit would have found it, whatever other runs have stored."""
+        if self.fill.flaw is None and self.attempts > retries + 1:
+            return Fill(source=self.fill.source, cut=self.fill.cut, flaw="it needs more retries")
+        return self.fill
+
 
 class FillStore:
     def __init__(self, cache_dir: Path) -> None:

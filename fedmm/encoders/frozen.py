@@ -36,11 +36,9 @@ class FrozenEncoder(Input[Item, Features]):
     def encode(self, items: Sequence[Item]) -> list[Tensor]:
         """For each item, `[1 + tokens, width]`: its summary, then its tokens."""
 
-    @cached_property
+    @property
     def config(self) -> Any:
-        from transformers import AutoConfig
-
-        return self.source.load(AutoConfig)
+        return self.source.config
 
     @cached_property
     def cache(self) -> FeatureCache:
