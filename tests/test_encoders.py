@@ -178,3 +178,12 @@ def test_a_scoring_batch_has_no_labels_and_no_augmentation(rows):
     assert batch.labels.tolist() == [NO_LABEL] * 2
     assert [view.number for view in batch[images]] == [0, 0]
     assert (batch.has_image.tolist(), batch.has_text.tolist()) == ([True, True], [True, False])
+
+
+def test_a_live_view_is_rendered_once_a_step_and_then_forgotten(lab, rows, monkeypatch):
+    renders, render = [], View.render
+    monkeypatch.setattr(View, "render", lambda view: renders.append(1) or render(view))
+    vit = lab.encoders().image
+    feed = Feed([vit, vit.pixels], "live", 0, vit.processes.device)
+    assert len(list(feed.epoch(rows, 4, np.random.default_rng(0)))) == 2
+    assert (len(renders), len(vit.pixels._live)) == (6, 0)

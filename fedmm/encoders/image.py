@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -23,6 +24,8 @@ class Pixels(Input[View, Tensor]):
 
     def __init__(self, source: Pretrained, device: torch.device) -> None:
         self.source, self.device = source, device
+        # A batch's live views are read twice, as pixels and by the ViT. They are kept while it is made.
+        self._live: WeakKeyDictionary[View, Tensor] = WeakKeyDictionary()
 
     @cached_property
     def processor(self) -> Any:
@@ -31,8 +34,15 @@ class Pixels(Input[View, Tensor]):
         return self.source.load(AutoImageProcessor)
 
     def collate(self, items: Sequence[View]) -> Tensor:
-        images = [view.render() for view in items]
-        return self.processor(images=images, return_tensors="pt")["pixel_values"].to(self.device)
+        return torch.stack([self._preprocess(view) for view in items]).to(self.device)
+
+    def _preprocess(self, view: View) -> Tensor:
+        if view in self._live:
+            return self._live[view]
+        pixels = self.processor(images=view.render(), return_tensors="pt")["pixel_values"][0]
+        if not view.recurs:
+            self._live[view] = pixels
+        return pixels
 
 
 class ImageFeatures(FrozenEncoder[View]):
