@@ -1,12 +1,11 @@
 """The `fedmm` command. Heavy modules are imported inside the commands, so that help and lists are instant."""
 
-import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -39,23 +38,31 @@ DEFERENCE_SECONDS = 10
 @contextmanager
 def _session(words: list[str] | None) -> Iterator["Config"]:
     """The config, with the user's mistakes turned into one message."""
-    for library in ("TRANSFORMERS", "DIFFUSERS"):  # what their warnings say is checked, and said, here
-        os.environ.setdefault(f"{library}_VERBOSITY", "error")
+    from torch import OutOfMemoryError
+
     from fedmm.config_files import load_config
     from fedmm.processes import disband
 
     try:
         yield load_config(words or [])
-    except (UserError, OSError) as error:
-        if not is_speaker():
-            # If the main process has met the same mistake, it speaks, and the launcher then ends this one.
-            time.sleep(DEFERENCE_SECONDS)
-        remedy = (
-            "" if isinstance(error, UserError) else ". Check the path, its permissions and the free space."
+    except UserError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error}. Check the path, its permissions and the free space.")
+    except OutOfMemoryError:
+        _fail(
+            "The GPU ran out of memory. Lower the batch_size of the step that was running "
+            "(completion.image, completion.text or optim), or set completion.image.cpu_offload=true."
         )
-        print(f"Error: {error}{remedy}", file=sys.stderr)
-        raise typer.Exit(1) from error
     disband()
+
+
+def _fail(message: str) -> NoReturn:
+    if not is_speaker():
+        # If the main process has met the same mistake, it speaks, and the launcher then ends this one.
+        time.sleep(DEFERENCE_SECONDS)
+    print(f"Error: {message}", file=sys.stderr)
+    raise typer.Exit(1)
 
 
 @app.command()

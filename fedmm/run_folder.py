@@ -102,10 +102,13 @@ class RunFolder:
             self.rounds.unlink(missing_ok=True)
             return []
         record = self._read_checkpoint()[1]
-        if changed := [name for name, value in record["origin"].items() if origin.get(name) != value]:
+        if changed := [
+            f"{name} (was {was})" for name, was in record["origin"].items() if origin.get(name) != was
+        ]:
             raise UserError(
                 f"Cannot resume the run in {self.path}, as these have changed since it began: "
-                f"{', '.join(changed)}. Restore the data and models, or choose another output."
+                f"{', '.join(changed)}. Restore the data and models (a hub model as id@commit), "
+                "or choose another output."
             )
         # A round is logged before it is checkpointed, so a kill can leave a line too many, never too few.
         lines = (

@@ -38,7 +38,9 @@ def to_json(record: Mapping[str, Any], indent: int | None = None) -> str:
 
 
 def from_json(text: str, origin: Path) -> dict[str, Any]:
-    record: dict[str, Any] = json.loads(text)
+    record = json.loads(text)
+    if not isinstance(record, dict):
+        raise ValueError(f"{origin} does not hold a JSON object")
     if (version := record.pop("format", None)) != FORMAT:
         raise UserError(
             f"{origin} has format {version}, and this fedmm reads format {FORMAT}. "

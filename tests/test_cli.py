@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+import torch
 from lab import run
 from typer.testing import CliRunner
 
@@ -51,6 +52,15 @@ def test_a_mistake_ends_in_one_message_and_leaves_nothing(fedmm, tmp_path, words
 def test_a_folder_that_cannot_be_written_ends_in_one_message(fedmm, lab):
     result = fedmm("train", *lab.words(output="tiny.yaml/run"))
     assert result.exit_code == 1 and "Check the path" in result.stderr
+
+
+def test_running_out_of_gpu_memory_ends_in_one_message(fedmm, monkeypatch):
+    def exhaust(_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("fedmm.experiment.train", exhaust)
+    result = fedmm("train")
+    assert result.exit_code == 1 and "batch_size" in result.stderr
 
 
 def test_inspect_shows_the_realised_gaps_and_loads_no_model(fedmm):

@@ -65,6 +65,12 @@ def test_pictures_are_decoded_only_when_used(cub):
         (lambda root: shutil.rmtree(root / "text_c10"), r"text_c10/ .*github.com/reedscot"),
         (lambda root: (root / "text_c10/010.Wren/c.txt").unlink(), r"lacks files.*c\.txt"),
         (lambda root: (root / "text_c10/010.Wren/c.txt").write_text("\n"), "holds no caption"),
+        (
+            lambda root: (root / "CUB_200_2011/images.txt").write_text(
+                "20 010.Wren/c.jpg\n21 010.Wren/c.jpg"
+            ),
+            "Several rows are named c",
+        ),
         (lambda root: (root / "CUB_200_2011/train_test_split.txt").write_text("5 1"), "do not agree"),
     ],
 )

@@ -244,3 +244,8 @@ def test_the_papers_recipe_on_a_gpu(lab, precision):
     run = lab.train(*generators, "aggregator=cka", "method.joint_input=pixels", f"precision={precision}")
     assert run.results["machine"]["device"] != "cpu"
     assert run.results["diverged_updates"] == 0
+
+
+def test_a_model_that_has_blown_up_is_not_scored(lab):
+    with pytest.raises(UserError, match="output is not finite"):
+        lab.train("optim={lr: 1e20, batch_size: 99}", "federation.rounds=1")

@@ -1,6 +1,6 @@
 """From a dataset's table to its training, validation and test rows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,6 +28,10 @@ def load_splits(source: Source, seed: int) -> Splits:
             f"data.classes is {options.classes}, but the dataset has {len(class_names)}. Lower it."
         )
     class_names = class_names[: options.classes]
+
+    # Gaps, fills and random draws all go by id, so twins would get each other's.
+    if twins := [row_id for row_id, count in Counter(table["id"][:]).items() if count > 1]:
+        raise UserError(f"Several rows are named {first_few(twins)}. Give every picture its own file name.")
 
     listed: dict[str | None, list[Row]] = defaultdict(list)
     for row, split in zip(rows_of(table), table["split"][:], strict=True):

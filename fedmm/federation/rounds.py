@@ -128,7 +128,12 @@ class Federation:
             torch_seeded(self.seed, "inference"),
             autocast(self.local.precision, batch.labels.device),
         ):
-            return function(batch).float()
+            output = function(batch).float()
+        if not output.isfinite().all():
+            raise UserError(
+                "The model has diverged: its output is not finite. Lower optim.lr, in a new output."
+            )
+        return output
 
 
 def _mean_losses(reports: Sequence[_Report], sizes: dict[int, int]) -> dict[str, float]:
