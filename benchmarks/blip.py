@@ -25,7 +25,9 @@ def plain_texts(blip: Blip, images: list[Image.Image]) -> list[str]:
     answers = {}
     for field, question in blip.questions.items():
         inputs = processor(images, [question] * len(images), return_tensors="pt").to(blip.device)
-        answers[field] = processor.batch_decode(model.generate(**inputs), skip_special_tokens=True)
+        answers[field] = processor.batch_decode(
+            model.generate(**inputs, max_new_tokens=20), skip_special_tokens=True
+        )
     return [
         blip.template.format(**{field: answers[field][n] for field in answers}) for n in range(len(images))
     ]

@@ -102,15 +102,13 @@ class Blip(Generator):
         return fills
 
     def answer(self, images: list[Image.Image], sample: bool) -> dict[str, list[str]]:
-        """What `generate` gives for each question, with the vision tower run once for all of them."""
+        """What `generate` gives for each question, from one look at each picture."""
         model, processor = self.answerer
         patches = model.vision_model(pixel_values=self.pixels(processor, images))[0]
         start = torch.full((len(images), 1), model.decoder_start_token_id, device=self.device)
         answers = {}
-        for field, question in self.questions.items():
-            # One question a batch: the decoder would attend to the padding of unequal ones.
-            ids = self.ids(processor, question, len(images))
-            asked = model.text_encoder(input_ids=ids, encoder_hidden_states=patches)[0]
+        # One question a batch: the decoder would attend to the padding of unequal ones.
+        for field, asked in zip(self.questions, self.read_questions(patches), strict=True):
             tokens = model.text_decoder.generate(
                 input_ids=start,
                 encoder_hidden_states=asked,
@@ -121,6 +119,24 @@ class Blip(Generator):
             )
             answers[field] = _decode(processor, tokens[:, 1:])
         return answers
+
+    def read_questions(self, patches: Tensor) -> Sequence[Tensor]:
+        """Each question's states, given the pictures.
+
+        The questions are packed into one sequence, blind to each other, so that the patches are projected
+        for cross-attention once and not once a question.
+        """
+        model, processor = self.answerer
+        ids = [self.ids(processor, question, len(patches)) for question in self.questions.values()]
+        lengths = [each.shape[1] for each in ids]
+        together = torch.block_diag(*(patches.new_ones(length, length) for length in lengths))
+        states = model.text_encoder(
+            input_ids=torch.cat(ids, dim=1),
+            position_ids=torch.cat([torch.arange(length, device=self.device) for length in lengths])[None],
+            attention_mask=together.log().expand(len(patches), 1, -1, -1),  # additive: 0 or -inf
+            encoder_hidden_states=patches,
+        )[0]
+        return states.split(lengths, dim=1)
 
     def caption(self, images: list[Image.Image], sample: bool) -> list[str]:
         model, processor = self.writer

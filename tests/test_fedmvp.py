@@ -162,3 +162,14 @@ def test_with_pixels_the_vit_acts_only_through_the_losses(lab):
     assert torch.equal(model(without_vit), model(batch))
     sum(model.loss(batch).values()).backward()
     assert all(value.grad.any() for value in model.parameters())
+
+
+def test_the_pixel_path_alone_can_fit_its_pictures(lab):
+    model, batch_of, rows = model_and_batcher(lab, "method.joint_input=pixels")
+    batch = batch_of([with_placeholder(row, "text") for row in rows])
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(150):
+        optimizer.zero_grad()
+        model.loss(batch)["cross_entropy"].backward()
+        optimizer.step()
+    assert torch.equal(model(batch).argmax(1), batch.labels)

@@ -52,6 +52,7 @@ def export(completion: Completion, models: dict[str, Any], folder: Path) -> None
                 features,
                 scratch,
                 gen_kwargs={"split": split},
+                split=split,
                 writer_batch_size=64,
                 fingerprint=split,
             )
