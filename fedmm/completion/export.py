@@ -11,6 +11,7 @@ import datasets
 
 from fedmm.completion.outcomes import FILLED, Completion
 from fedmm.data.rows import MODALITIES, Row
+from fedmm.data.source import row_features
 from fedmm.errors import UserError
 from fedmm.storage import write_json
 
@@ -26,10 +27,7 @@ def export(completion: Completion, models: dict[str, Any], folder: Path) -> None
     """Write for `datasets.load_from_disk`. An earlier export is replaced only once the new one is whole."""
     check_destination(folder)
     features = datasets.Features(
-        id=datasets.Value("string"),
-        image=datasets.Image(),
-        texts=datasets.List(datasets.Value("string")),
-        label=datasets.ClassLabel(names=completion.after.class_names),
+        **row_features(completion.after.class_names),
         client=datasets.Value("int64"),
         **{f"{modality}_synthetic": datasets.Value("bool") for modality in MODALITIES},
         **{f"{m}_{column}": datasets.Value("string") for m in MODALITIES for column in ("origin", "source")},

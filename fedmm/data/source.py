@@ -46,14 +46,18 @@ class Source(Part, ABC):
         """A table made by `make_table`. Its `split` is null where the split is to be drawn."""
 
 
+def row_features(class_names: Sequence[str]) -> dict[str, Any]:
+    """The columns that a row has in any table, read or exported."""
+    return {
+        "id": datasets.Value("string"),
+        "image": datasets.Image(),
+        "texts": datasets.List(datasets.Value("string")),
+        "label": datasets.ClassLabel(names=list(class_names)),
+    }
+
+
 def make_table(records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> datasets.Dataset:
-    features = datasets.Features(
-        id=datasets.Value("string"),
-        image=datasets.Image(),
-        texts=datasets.List(datasets.Value("string")),
-        label=datasets.ClassLabel(names=list(class_names)),
-        split=datasets.Value("string"),
-    )
+    features = datasets.Features(**row_features(class_names), split=datasets.Value("string"))
     return datasets.Dataset.from_list(list(records), features=features)
 
 
