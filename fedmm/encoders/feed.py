@@ -9,7 +9,7 @@ import torch
 from fedmm.data.rows import Row
 from fedmm.data.transforms import View
 from fedmm.encoders.catalog import Views
-from fedmm.encoders.inputs import Batch, Input
+from fedmm.encoders.inputs import Batch, Input, chunks
 from fedmm.hashing import derive_seed
 
 
@@ -31,10 +31,9 @@ class Feed:
 
     def epoch(self, rows: Sequence[Row], batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
         """Shuffled batches, with a caption and a view drawn for each row. The short last one is kept."""
-        order = rng.permutation(len(rows))
+        order = rng.permutation(len(rows)).tolist()
         caption_draws, view_draws = rng.integers(1, 2**62, (2, len(rows))).tolist()
-        for start in range(0, len(rows), batch_size):
-            numbers = order[start : start + batch_size]
+        for numbers in chunks(order, batch_size):
             yield self._batch(
                 [rows[n] for n in numbers],
                 [self._view(rows[n], view_draws[n]) for n in numbers],

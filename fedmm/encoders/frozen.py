@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from fedmm.console import progress
 from fedmm.data.transforms import View
 from fedmm.encoders.cache import FeatureCache
-from fedmm.encoders.inputs import Features, Input, Item
+from fedmm.encoders.inputs import Features, Input, Item, chunks
 from fedmm.hashing import digest
 from fedmm.pretrained import Pretrained, unload
 from fedmm.processes import Processes
@@ -51,11 +51,11 @@ class FrozenEncoder(Input[Item, Features]):
         # many processes share them.
         missing = self.processes.from_main(self.cache.find(by_key))
         missing.sort(key=lambda key: _padded_length(by_key[key]))
-        shards = _chunks(missing, self.batch_size * self.BATCHES_PER_SHARD)
+        shards = chunks(missing, self.batch_size * self.BATCHES_PER_SHARD)
         with progress(f"Encoding {self.modality}s", len(missing), self.modality) as bar:
             for shard in self.processes.share_of(shards):
                 features: dict[str, Tensor] = {}
-                for keys in _chunks(shard, self.batch_size):
+                for keys in chunks(shard, self.batch_size):
                     features.update(zip(keys, self._encode([by_key[key] for key in keys]), strict=True))
                     bar.update(min(len(keys) * self.processes.count, len(missing) - bar.n))
                 self.cache.add(features)
@@ -70,7 +70,7 @@ class FrozenEncoder(Input[Item, Features]):
 
     def collate(self, items: Sequence[Item]) -> Features:
         live = [item for item in items if not _recurs(item)]
-        fresh = (values for chunk in _chunks(live, self.batch_size) for values in self._encode(chunk))
+        fresh = (values for chunk in chunks(live, self.batch_size) for values in self._encode(chunk))
         found = [self.lookup(item) if _recurs(item) else next(fresh) for item in items]
         padded = pad_sequence(found, batch_first=True).to(self.processes.device)
         lengths = torch.tensor([len(values) for values in found], device=padded.device)
@@ -97,7 +97,3 @@ def _recurs(item: object) -> bool:
 def _padded_length(item: object) -> int:
     """Texts of like length share a batch, so little is spent on padding."""
     return len(item) if isinstance(item, str) else 0
-
-
-def _chunks(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -41,3 +41,7 @@ class Batch:
 
     def __getitem__(self, source: Input[Any, Collated]) -> Collated:
         return self.inputs[source]
+
+
+def chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

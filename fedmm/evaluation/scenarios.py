@@ -7,6 +7,7 @@ from typing import Any
 from fedmm.data.federated import FederatedData
 from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import OTHER, Modality, Row
+from fedmm.encoders.inputs import chunks
 from fedmm.options import Part
 from fedmm.processes import Processes
 
@@ -58,8 +59,8 @@ class Global(Scenario):
 
 def predict_all(rows: Sequence[Row], predict: Predict, processes: Processes) -> list[int]:
     """One prediction a row. Whole batches are dealt to the processes, so none is padded with repeats."""
-    starts = processes.share_of(range(0, len(rows), BATCH_SIZE))
-    batches = processes.gather([(start, predict(rows[start : start + BATCH_SIZE])) for start in starts])
+    mine = processes.share_of(list(enumerate(chunks(rows, BATCH_SIZE))))
+    batches = processes.gather([(number, predict(batch)) for number, batch in mine])
     return [prediction for _, predictions in sorted(batches) for prediction in predictions]
 
 

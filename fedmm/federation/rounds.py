@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fedmm.console import progress
 from fedmm.data.rows import Row
+from fedmm.encoders.inputs import chunks
 from fedmm.errors import UserError
 from fedmm.evaluation.scenarios import Scenario
 from fedmm.federation.aggregator import Aggregator, Server, Update
@@ -117,8 +118,7 @@ class Federation:
 
     def _represent_probe(self, shared: Tensors) -> Tensor:
         self._load_for_inference(shared)
-        size = self.local.optim.batch_size
-        batches = (self.probe[start : start + size] for start in range(0, len(self.probe), size))
+        batches = chunks(self.probe, self.local.optim.batch_size)
         return torch.cat([self._infer(self.local.method.representation, rows) for rows in batches])
 
     def _infer(self, function: Any, rows: Sequence[Row]) -> Tensor:
