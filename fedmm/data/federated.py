@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedmm.data.gaps import Missing, open_gaps
+from fedmm.data.gaps import Missing, open_client_gaps, open_gaps
 from fedmm.data.partitions import Partition
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
@@ -34,11 +34,10 @@ class FederatedData:
 def distribute(
     splits: Splits, missing: Missing, partition: Partition, clients: int, seed: int
 ) -> FederatedData:
-    train = open_gaps(splits.train, missing.ratio, missing.image_share, seed)
-    shares = partition.split(np.array([row.label for row in train]), clients, seed)
+    shares = partition.split(np.array([row.label for row in splits.train]), clients, seed)
     return FederatedData(
         splits.class_names,
-        clients=[[train[number] for number in share] for share in shares],
+        clients=open_client_gaps([[splits.train[n] for n in share] for share in shares], missing, seed),
         validation=open_gaps(splits.validation, missing.test_ratio, missing.image_share, seed),
         test=open_gaps(splits.test, missing.test_ratio, missing.image_share, seed),
     )

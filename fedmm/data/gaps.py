@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from math import floor
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, model_validator
 
 from fedmm.data.rows import Modality, Row
-from fedmm.hashing import derive_seed
+from fedmm.errors import UserError
+from fedmm.hashing import derive_seed, rng_for
 from fedmm.options import Section, Share
 
 
@@ -15,6 +17,42 @@ class Missing(Section):
     ratio: Share = Field(0.0, description="Share of training rows that lose one modality.")
     image_share: Share = Field(0.5, description="Share of those that lose the image, not the text.")
     test_ratio: Share = Field(0.0, description="As `ratio`, for validation and test rows.")
+    client_ratios: tuple[Share, ...] = Field((), description="In place of `ratio`; dealt to clients in turn.")
+    image_only_clients: NonNegativeInt = Field(0, description="How many clients lose every text.")
+    text_only_clients: NonNegativeInt = Field(0, description="How many clients lose every image.")
+
+    @model_validator(mode="after")
+    def _one_kind_of_ratio(self) -> Self:
+        if self.ratio and self.client_ratios:
+            raise ValueError("client_ratios takes the place of ratio. Set missing.ratio=0, or leave it out.")
+        return self
+
+
+def open_client_gaps(clients: Sequence[Sequence[Row]], missing: Missing, seed: int) -> list[list[Row]]:
+    """Each client's rows with their gaps. `ratio` is drawn over all rows, so it ignores the partition."""
+    single, ratios = missing.image_only_clients + missing.text_only_clients, missing.client_ratios
+    if max(single, len(ratios)) > len(clients):
+        setting = "client_ratios" if len(ratios) > single else "image_only_clients and text_only_clients"
+        raise UserError(
+            f"missing.{setting} describe {max(single, len(ratios))} clients, but there are {len(clients)}. "
+            "Describe fewer, or raise federation.clients."
+        )
+    rules = {
+        number: (ratios[number % len(ratios)], missing.image_share)
+        for number in range(len(clients))
+        if ratios
+    }
+    # One kind is taken from each end of the line, so that neither count moves the other kind's clients.
+    line = rng_for(seed, "single-modality clients").permutation(len(clients)).tolist()
+    rules |= dict.fromkeys(line[: missing.image_only_clients], (1.0, 0.0))
+    rules |= dict.fromkeys(line[::-1][: missing.text_only_clients], (1.0, 1.0))
+
+    pooled = open_gaps([row for rows in clients for row in rows], missing.ratio, missing.image_share, seed)
+    by_id = {row.id: row for row in pooled}
+    return [
+        open_gaps(rows, *rules[number], seed) if number in rules else [by_id[row.id] for row in rows]
+        for number, rows in enumerate(clients)
+    ]
 
 
 def open_gaps(rows: Sequence[Row], ratio: float, image_share: float, seed: int) -> list[Row]:
