@@ -4,6 +4,7 @@ from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
+from fedmm.data.index import DATASETS, PARTITIONS
 from fedmm.errors import suggestion
 
 # kind -> name -> (module:class, with a leading dot inside fedmm, summary)
@@ -11,11 +12,7 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
     "method": {
         "fedmvp": (".baselines.multimodal.fedmvp:FedMVP", "a joint encoder taught by frozen ViT and BERT"),
     },
-    "dataset": {
-        "cub200": (".data.cub200:Cub200", "CUB-200-2011 birds, ten captions an image"),
-        "flowers102": (".data.flowers102:Flowers102", "Oxford Flowers-102, ten captions an image"),
-        "demo": (".data.demo:Demo", "synthetic shapes, drawn and described by code"),
-    },
+    "dataset": DATASETS,
     "generator": {
         "diffusion": (".generators.diffusion:Diffusion", "images: Stable Diffusion 1.5, or any pipeline"),
         "sd_turbo": (".generators.diffusion:SdTurbo", "images: diffusion, set for few-step SD-Turbo"),
@@ -28,11 +25,7 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "placeholder": (".generators.placeholder:Placeholder", "either: masked noise or dummy sentence"),
         "drop": (".generators.drop:Drop", "either: leave the training row out"),
     },
-    "partition": {
-        "iid": (".data.partitions:Iid", "equal random shares"),
-        "dirichlet": (".data.partitions:Dirichlet", "label skew, stronger as alpha falls"),
-        "shards": (".data.partitions:Shards", "rows sorted by label, cut into shards and dealt out"),
-    },
+    "partition": PARTITIONS,
     "aggregator": {
         "fedavg": (".federation.aggregator:FedAvg", "the mean, weighted by rows or equally"),
         "cka": (".federation.cka:CkaGraph", "FedMVP's: weighted by similarity on a probe set"),
