@@ -52,7 +52,8 @@ def _session(words: list[str] | None) -> Iterator["Config"]:
     except OutOfMemoryError:
         _fail(
             "The GPU ran out of memory. Lower the batch_size of the step that was running "
-            "(completion.image, completion.text or optim), or set completion.image.cpu_offload=true."
+            "(completion.image, completion.text or optim). completion.image.cpu_offload, "
+            "optim.accumulation and method.gradient_checkpointing also save memory."
         )
     disband()
 

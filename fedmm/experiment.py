@@ -1,5 +1,6 @@
 """An experiment from top to bottom: data -> completion -> features -> rounds -> results."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,11 @@ from fedmm.data.federated import fingerprints
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
 from fedmm.errors import UserError
+from fedmm.evaluation.scenarios import Stage
 from fedmm.federation.client import LocalTraining
 from fedmm.federation.rounds import Federation
-from fedmm.federation.state import State
-from fedmm.hashing import digest, torch_seeded
-from fedmm.method import Method, Task
+from fedmm.hashing import digest
+from fedmm.method import Method
 from fedmm.options import build
 from fedmm.preparation import Completed, complete_data, load_data
 from fedmm.processes import Processes
@@ -24,6 +25,7 @@ from fedmm.reporting.page import render_page
 from fedmm.reporting.tracking import Tracking
 from fedmm.results import summarise
 from fedmm.run_folder import Record, RunFolder
+from fedmm.saved_run import build_method
 
 
 def train(config: Config) -> Record:
@@ -39,20 +41,19 @@ def train(config: Config) -> Record:
     loaded = load_data(config)
     terminal.show_data(config, loaded)
     encoders = Encoders(config.encoders, config.cache_dir, processes)
-    with torch_seeded(config.seed, "model"):
-        method: Method = build("method", config.method, Task(loaded.data.class_names, encoders))
+    method = build_method(config, loaded.data.class_names, encoders)
 
     with folder.claimed():
         completed = complete_data(config, loaded, encoders)
         terminal.show_completion(completed)
-        federation = _assemble(config, method, completed, processes)
-        terminal.show_features(encoders.counts())
+        federation = assemble(config, method, completed, processes)
+        terminal.show_features(encoders.counts(), encoders.cut_texts())
 
         prints = fingerprints(loaded.splits, loaded.data) | _fingerprint_fills(completed)
         models = encoders.models() | completed.models
         origin = prints | {setting: model["revision"] for setting, model in models.items()}
         state, history = folder.resume(origin)
-        state = state or State(federation.initial_shared)
+        state = state or federation.initial_state()
         folder.write_setup(completed.completion.summary())
         if history:
             say(f"Resuming after round {state.round}.")
@@ -71,7 +72,9 @@ def train(config: Config) -> Record:
             history,
             synthetic_data=loaded.source.synthetic,
             trained_values=sum(value.numel() for value in method.trained().values()),
+            personal_model=federation.personal_model,
             features=encoders.counts(),
+            cut_texts=encoders.cut_texts(),
             probe=completed.describe_probe(),
             fingerprints=prints,
             models=models,
@@ -85,17 +88,22 @@ def train(config: Config) -> Record:
     return results
 
 
-def _assemble(config: Config, method: Method, completed: Completed, processes: Processes) -> Federation:
+def assemble(config: Config, method: Method, completed: Completed, processes: Processes) -> Federation:
     """Encode what the rounds will read, and put their parts together."""
     data = completed.completion.after
     if not data.train:
-        raise UserError("Every training row was dropped. Lower missing.ratio, or fill the gaps instead.")
-    scenario = build("scenario", config.scenario, data, method.modalities)
+        raise UserError(
+            f"Every training row was dropped, or lacks what {config.method.name} reads. "
+            "Open fewer gaps under `missing`, or fill them under `completion`."
+        )
+    held = [Counter(row.label for row in rows) for rows in completed.completion.before.clients]
+    scenario = build("scenario", config.scenario, Stage(data, held, method.modalities, config.seed))
     feed = Feed(method.inputs, config.encoders.views, config.seed, processes.device)
     feed.prepare(training=data.train, fixed=[*scenario.rows(), *completed.probe])
     epochs = config.federation.local_epochs
-    local = LocalTraining(method.to(processes.device), feed, config.optim, epochs, config.precision)
     aggregator = build("aggregator", config.aggregator)
+    method.to(processes.device)
+    local = LocalTraining(method, feed, config.optim, epochs, config.precision, aggregator.regularise)
     return Federation(
         config.federation, config.seed, data.clients, local, aggregator, completed.probe, scenario, processes
     )

@@ -1,14 +1,15 @@
 """The contract that a method fulfils. The engine never asks which method it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from fedmm.data.rows import MODALITIES, Modality
+from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch, Input
 from fedmm.options import Choice
@@ -37,6 +38,7 @@ class Method(nn.Module, ABC):
     modalities: ClassVar[tuple[Modality, ...]] = MODALITIES  # only these are filled
     optim_defaults: ClassVar[dict[str, Any]] = {}  # the paper's values for the `optim` section
     inputs: Sequence[Input[Any, Any]] = ()  # what batches hold
+    adapts = False  # whether `adapt` does anything
 
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__()
@@ -51,8 +53,10 @@ class Method(nn.Module, ABC):
         return {"cross_entropy": cross_entropy(self(batch), batch.labels)}
 
     def backward(self, losses: Losses) -> None:
-        """Leave the step's gradient in `.grad`. Under fp16, all the losses arrive scaled alike."""
-        sum(losses.values(), start=next(iter(losses.values())).new_zeros(())).backward()
+        """Add the batch's gradient to `.grad`. The losses may arrive scaled, all alike."""
+        total = torch.stack(list(losses.values())).sum()
+        if total.requires_grad:  # a batch may hold no row that the loss can use
+            total.backward()
 
     def representation(self, batch: Batch) -> Tensor:
         """The `[B, width]` features by which clients' models are compared."""
@@ -61,6 +65,13 @@ class Method(nn.Module, ABC):
     def is_private(self, name: str) -> bool:
         """Whether this trained parameter stays on its client, from round to round."""
         return False
+
+    def shares(self, rows: Sequence[Row]) -> dict[str, float]:
+        """For parameters that only some rows train, the share of these that do: it scales their weight."""
+        return {}
+
+    def adapt(self, batches: Iterator[Batch]) -> None:
+        """Fit the aggregate to one client's training batches, before a personalised score."""
 
     def begin_round(self, number: int, rounds: int) -> None:
         """Called before round `number` (from 1), for methods that train in stages."""

@@ -59,8 +59,10 @@ def complete_data(config: Config, loaded: Loaded, encoders: Encoders) -> Complet
     probe = aggregator.probe(loaded.data.class_names, subject.kind if subject else None)
     _refuse_private_pictures(probe, loaded.splits)
 
-    names = {modality: getattr(config.completion, modality).name for modality in modalities}
-    completion = Completion(loaded.data, filler.fill(gaps_of(loaded.data)), names)
+    names: dict[str, str] = {
+        modality: getattr(config.completion, modality).name for modality in filler.generators
+    }
+    completion = Completion(loaded.data, filler.fill(gaps_of(loaded.data)), names, modalities)
     probe = apply(probe, filler.fill(unowned_gaps(probe)))
     sources = [model for modality in sorted(filler.at_work) for model in filler.generators[modality].models]
     if judge:

@@ -11,6 +11,24 @@ from fedmm.errors import suggestion
 PARTS: dict[str, dict[str, tuple[str, str]]] = {
     "method": {
         "fedmvp": (".baselines.multimodal.fedmvp:FedMVP", "a joint encoder taught by frozen ViT and BERT"),
+        "fedvit": (".baselines.multimodal.fedvit:FedViT", "a fine-tuned ViT, on the images alone"),
+        "fedbert": (".baselines.multimodal.fedbert:FedBERT", "a fine-tuned BERT, on the texts alone"),
+        "fedclip": (".baselines.multimodal.fedclip:FedCLIP", "ViT and BERT, aligned and then fine-tuned"),
+        "fedvilt": (".baselines.multimodal.fedvilt:FedViLT", "ViLT, fine-tuned on each modality and on both"),
+        "mmfed": (".baselines.multimodal.mmfed:MMFed", "co-attention, meta-learned for personalisation"),
+        "missing_prompts": (
+            ".baselines.multimodal.missing_prompts:MissingPrompts",
+            "a frozen ViLT with a prompt for each kind of gap",
+        ),
+        "prompt_tuning": (
+            ".baselines.multimodal.prompt_tuning:PromptTuning",
+            "learned input tokens for a frozen ViT and BERT",
+        ),
+        "prefix_tuning": (
+            ".baselines.multimodal.prefix_tuning:PrefixTuning",
+            "learned keys and values for a frozen ViT and BERT",
+        ),
+        "lora": (".baselines.multimodal.lora:Lora", "low-rank adapters on a frozen ViT and BERT, or ViLT"),
     },
     "dataset": DATASETS,
     "generator": {
@@ -28,15 +46,23 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
     "partition": PARTITIONS,
     "aggregator": {
         "fedavg": (".federation.aggregator:FedAvg", "the mean, weighted by rows or equally"),
+        "fedprox": (".federation.fedprox:FedProx", "FedAvg, with clients pulled towards the broadcast model"),
+        "fedavgm": (".federation.server_optimisers:FedAvgM", "FedAvg with momentum on the server"),
+        "fedadam": (".federation.server_optimisers:FedAdam", "Adam on the server"),
+        "fedyogi": (".federation.server_optimisers:FedYogi", "Yogi on the server"),
         "cka": (".federation.cka:CkaGraph", "FedMVP's: weighted by similarity on a probe set"),
+        "local": (".federation.references:LocalOnly", "a reference: every client trains alone"),
+        "centralised": (".federation.references:Centralised", "a reference: all rows in one place"),
     },
     "schedule": {
         "constant": (".federation.schedules:Constant", "one rate throughout"),
         "cosine": (".federation.schedules:Cosine", "cosine decay over the rounds"),
         "warmup_cosine": (".federation.schedules:WarmupCosine", "FedMVP's: warm up, hold, then cosine"),
+        "warmup_linear": (".federation.schedules:WarmupLinear", "warm up, then linear decay"),
     },
     "scenario": {
         "global": (".evaluation.scenarios:Global", "the aggregate, scored on the shared test set"),
+        "personalised": (".evaluation.scenarios:Personalised", "each client's model, on labels like its own"),
     },
 }
 

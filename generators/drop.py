@@ -4,6 +4,8 @@ from fedmm.completion.generator import Gap, Generator, Outcome
 
 
 class Drop(Generator):
+    drops = True
+
     def plan(self, gap: Gap) -> Outcome:
         # Dropping test rows would score each completion choice on a different test set.
         return Outcome("dropped" if gap.is_training else "placeholder")

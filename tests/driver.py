@@ -12,6 +12,7 @@ from fedmm.config_files import load_config
 from fedmm.processes import disband
 
 torch.set_num_threads(1)
+experiment.render_page = lambda *_: ""  # slower than a tiny run
 for command, *words in json.loads(Path(sys.argv[1]).read_text()):
     getattr(experiment, command)(load_config(words))
 disband()

@@ -7,17 +7,28 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import toys  # noqa: F401
 import yaml
 from safetensors.torch import load_file
 
-from fedmm import experiment
+from fedmm import experiment, run_folder
 from fedmm.config_files import load_config
 from fedmm.encoders.catalog import Encoders
+from fedmm.encoders.feed import Feed
+from fedmm.hashing import rng_for
 from fedmm.preparation import complete_data, load_data
 from fedmm.processes import Processes
+from fedmm.saved_run import build_method
 
 REPOSITORY = Path(__file__).parent.parent
+
+
+ON_CPU = {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+class Killed(BaseException):
+    pass
 
 
 class Lab:
@@ -27,7 +38,7 @@ class Lab:
         settings = {
             "cache_dir": str(folder / "cache"),
             "data": {"name": "demo", "classes": 3, "rows_per_class": 10},
-            "encoders": {"image": tiny["vit"], "text": tiny["bert"], "grid": 2},
+            "encoders": {"image": tiny["vit"], "text": tiny["bert"], "vilt": tiny["vilt"], "grid": 2},
             "federation": {"clients": 3, "rounds": 2},
             "method": {"name": "fedmvp", "common_width": 16, "latent_width": 16},
             "optim": {"batch_size": 4, "lr": 0.003},
@@ -48,6 +59,33 @@ class Lab:
     def train(self, *overrides, output="run"):
         experiment.train(self.config(*overrides, output=output))
         return Run(self.folder / output)
+
+    def interrupt(self, overrides, write, output="run"):
+        """Stop a run just before its n-th write of tensors, which comes after that round is logged."""
+        writes, plain = [], run_folder.write_tensors
+
+        def counted(*arguments):
+            writes.append(1)
+            if len(writes) == write:
+                raise Killed
+            plain(*arguments)
+
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(run_folder, "write_tensors", counted)
+            self.train(*overrides, output=output)
+
+    def method(self, *overrides, rows=6):
+        """An untrained method in eval mode, and a batch of training rows with their labels."""
+        config, encoders, data = (
+            self.config(*overrides),
+            self.encoders(*overrides),
+            self.complete(*overrides).after,
+        )
+        device = encoders.processes.device
+        method = build_method(config, data.class_names, encoders).to(device).eval()
+        feed = Feed(method.inputs, 1, 0, device)
+        feed.prepare(training=data.train)
+        return method, next(feed.epoch(data.train, rows, rng_for("lab")))
 
     def complete(self, *overrides):
         config = self.config(*overrides)

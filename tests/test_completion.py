@@ -40,7 +40,7 @@ def test_only_the_modalities_that_the_method_reads_are_filled(lab, monkeypatch):
     monkeypatch.setattr("toys.Linear.modalities", ("image",))
     completion = lab.complete(HALF, "method=linear", *lab.scribe())
     assert not scribe_log(lab.folder / "scribe.log")
-    assert len(completion.after.train) == 24
+    assert [row.gap for row in completion.after.train if row.masked] == ["text"] * 6
 
 
 def test_finished_generation_is_never_repeated(lab):

@@ -4,13 +4,15 @@ import signal
 
 import pytest
 import torch
-from lab import REPOSITORY, Run, fills_of, run, two_processes
+from lab import ON_CPU, REPOSITORY, Run, fills_of, run, two_processes
 from toys import scribe_log
 
-ON_CPU = {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+from fedmm import experiment
+from fedmm.config_files import load_config
 
 
-def test_two_processes_give_what_one_does(lab):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the launch is on the CPU, and this process is not")
+def test_two_processes_give_what_one_does(lab, no_pages):
     gaps = ["missing={ratio: 0.4, test_ratio: 0.1}", "data={rows_per_class: 55, test_fraction: 0.8}"]
     experiments = {
         # 132 test rows make three batches, the last short: the case in which a sharded loader repeats rows.
@@ -18,9 +20,11 @@ def test_two_processes_give_what_one_does(lab):
         "cka": ["aggregator={name: cka, probe_size: 8}", "method.joint_input=pixels", "encoders.views=live"],
         "private": [
             "method={name: linear, private_bias: true}",
-            "aggregator=momentum",
+            "aggregator=fedadam",
             "federation.rounds=4",
         ],
+        "local": ["method=linear", "aggregator=local"],
+        "centralised": ["method=linear", "aggregator=centralised", "scenario=personalised"],
         "idle_process": ["federation.participation=0.1"],
     }
     diffused = ["missing={ratio: 0.25, image_share: 1}", *lab.diffusion(), "completion.image.batch_size=1"]
@@ -35,8 +39,10 @@ def test_two_processes_give_what_one_does(lab):
         return [*trainings, ["complete", *lab.words(*diffused, cache, output=f"diffused{count}")]]
 
     shared = ["complete", *lab.words(*scribed, "completion.text.wait_for_company=true", output="scribed")]
-    for launch in (lab.drive(jobs(1), **ON_CPU), lab.drive([*jobs(2), shared], two_processes(), **ON_CPU)):
-        assert launch.returncode == 0, launch.stderr
+    launch = lab.drive([*jobs(2), shared], two_processes(), **ON_CPU)
+    assert launch.returncode == 0, launch.stderr
+    for command, *words in jobs(1):
+        getattr(experiment, command)(load_config(words))
 
     for name in experiments:
         one, two = Run(lab.folder / f"{name}1"), Run(lab.folder / f"{name}2")

@@ -12,27 +12,6 @@ from fedmm.errors import UserError
 pytestmark = pytest.mark.usefixtures("no_pages")
 
 
-class Killed(BaseException):
-    pass
-
-
-def interrupt(lab, monkeypatch, settings, write):
-    """Stop a run just before its n-th write of tensors, which comes after that round is logged."""
-    from fedmm.run_folder import write_tensors
-
-    writes = []
-
-    def counted(*arguments):
-        writes.append(1)
-        if len(writes) == write:
-            raise Killed
-        write_tensors(*arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr("fedmm.run_folder.write_tensors", counted)
-        lab.train(*settings)
-
-
 def contents(folder):
     return {path: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
 
@@ -41,7 +20,7 @@ def contents(folder):
     ("settings", "write"),
     [
         (["encoders.views=live", "federation.participation=0.67"], 3),
-        (["method={name: linear, private_bias: true}", "aggregator=momentum"], 3),
+        (["method={name: linear, private_bias: true}", "aggregator=fedadam"], 3),
         (["method=linear"], 1),
         (["method=linear"], 4),
     ],
@@ -49,7 +28,7 @@ def contents(folder):
 def test_a_resumed_run_equals_an_unbroken_one(lab, monkeypatch, settings, write):
     settings = [*settings, "federation.rounds=3", "missing.ratio=0.3"]
     whole = lab.train(*settings, output="whole")
-    interrupt(lab, monkeypatch, settings, write)
+    lab.interrupt(settings, write)
     logged = (lab.folder / "run/rounds.jsonl").read_text().splitlines()
     resumed = lab.train(*settings)
     torch.testing.assert_close(resumed.weights, whole.weights, rtol=0, atol=0)
@@ -59,7 +38,7 @@ def test_a_resumed_run_equals_an_unbroken_one(lab, monkeypatch, settings, write)
 
 
 def test_resuming_with_other_settings_or_data_is_refused(lab, monkeypatch):
-    interrupt(lab, monkeypatch, [], 2)
+    lab.interrupt([], 2)
     before = contents(lab.folder / "run")
     with pytest.raises(UserError, match=r"optim\.lr was 0\.003 and is now 0\.1"):
         lab.train("optim.lr=0.1")
@@ -70,7 +49,7 @@ def test_resuming_with_other_settings_or_data_is_refused(lab, monkeypatch):
 
 
 def test_a_damaged_checkpoint_is_named(lab, monkeypatch):
-    interrupt(lab, monkeypatch, [], 2)
+    lab.interrupt([], 2)
     (lab.folder / "run/checkpoint.safetensors").write_text("rubble")
     with pytest.raises(UserError, match=r"checkpoint\.safetensors is damaged"):
         lab.train()

@@ -11,6 +11,7 @@ from fedmm.encoders.feed import Feed
 from fedmm.errors import UserError
 from fedmm.evaluation.metrics import measure
 from fedmm.federation.client import LocalTraining
+from fedmm.federation.optim import Stepper
 from fedmm.hashing import torch_seeded
 from fedmm.method import Task
 from fedmm.preparation import load_data
@@ -144,7 +145,7 @@ def test_scores_by_modality_use_the_rows_that_really_have_it(lab):
 def test_metrics_equal_scikit_learns():
     rng = np.random.default_rng(0)
     labels, predictions = rng.choice([0, 1, 2, 7], 60).tolist(), rng.choice([0, 1, 5, 7], 60).tolist()
-    assert measure(predictions, labels) == pytest.approx(
+    assert measure([list(zip(predictions, labels, [1] * 60, strict=True))])[0] == pytest.approx(
         {
             "accuracy": accuracy_score(labels, predictions),
             "macro_f1": f1_score(labels, predictions, average="macro"),
@@ -249,3 +250,11 @@ def test_the_papers_recipe_on_a_gpu(lab, precision):
 def test_a_model_that_has_blown_up_is_not_scored(lab):
     with pytest.raises(UserError, match="output is not finite"):
         lab.train("optim={lr: 1e20, batch_size: 99}", "federation.rounds=1")
+
+
+@pytest.mark.parametrize("optim", ["{optimizer: adamw}", "{optimizer: sgd, momentum: 0.9}"])
+def test_a_reused_optimiser_equals_a_new_one_for_every_client(lab, monkeypatch, optim):
+    reused = lab.train(f"optim={optim}", output="reused")
+    start = Stepper.start
+    monkeypatch.setattr(Stepper, "start", lambda self, lr: (self.optimizer.state.clear(), start(self, lr)))
+    torch.testing.assert_close(lab.train(f"optim={optim}").weights, reused.weights, rtol=0, atol=0)

@@ -47,6 +47,17 @@ def bert():
     ), bert_tokenizer()
 
 
+def vilt():
+    config = hf.ViltConfig(
+        **VISION | {"num_hidden_layers": 2}, vocab_size=len(VOCABULARY), initializer_range=0.2
+    )
+    # With a language-model head, like dandelin/vilt-b32-mlm.
+    model = hf.ViltForMaskedLM(config)
+    for zeros in (model.vilt.embeddings.position_embeddings, model.vilt.embeddings.cls_token):
+        zeros.data.normal_(std=0.2)
+    return model, hf.ViltImageProcessor(size={"shortest_edge": 32}, size_divisor=8), bert_tokenizer()
+
+
 def blip(architecture):
     text = {**SMALL, "encoder_hidden_size": 16, "vocab_size": len(VOCABULARY), "initializer_range": 1.0}
     config = hf.BlipConfig(
@@ -133,6 +144,7 @@ def sdxl():
 BUILDERS = {
     "vit": vit,
     "bert": bert,
+    "vilt": vilt,
     "clip": clip,
     "vqa": lambda: blip(hf.BlipForQuestionAnswering),
     "captioner": lambda: blip(hf.BlipForConditionalGeneration),

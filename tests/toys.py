@@ -6,11 +6,14 @@ import time
 from pathlib import Path
 
 import torch
+from PIL import Image
 from torch import nn
 
 from fedmm import registry
 from fedmm.completion.generator import Fill, Generator
-from fedmm.federation.aggregator import FedAvg
+from fedmm.data.rows import Picture
+from fedmm.data.source import Source, make_table
+from fedmm.hashing import rng_for
 from fedmm.method import Method
 
 
@@ -27,7 +30,8 @@ class Linear(Method):
         self.head = nn.Linear(sum(source.config.hidden_size for source in self.inputs), len(task.class_names))
 
     def forward(self, batch):
-        return self.head(torch.cat([batch[source].summary for source in self.inputs], dim=1))
+        shown = zip(self.inputs, (batch.has_image, batch.has_text), strict=True)
+        return self.head(torch.cat([batch[source].summary * rows[:, None] for source, rows in shown], dim=1))
 
     def loss(self, batch):
         poisoned = self.options.poisoned_label in batch.labels.tolist()
@@ -37,13 +41,30 @@ class Linear(Method):
         return self.options.private_bias and name == "head.bias"
 
 
-class Momentum(FedAvg):
-    """An aggregator with state of its own."""
+class Colours(Source):
+    """A task that either modality settles alone: a noisy patch of one colour, and a text that names it."""
 
-    def aggregate(self, state, updates, server):
-        for name, mean in super().aggregate(state, updates, server).items():
-            state.server[name] = 0.9 * state.server.get(name, 0) + mean - state.shared[name]
-        return {name: value + state.server[name] for name, value in state.shared.items()}
+    class Options(Source.Options):
+        rows_per_class: int = 8
+        padding: int = 0
+
+    def load(self):
+        names, records = ["red", "green", "blue"], []
+        for label, name in enumerate(names):
+            for number in range(self.options.rows_per_class):
+                rng = rng_for("colours", name, number)
+                pixels = rng.integers(0, 60, (32, 32, 3)) + [190 * (label == channel) for channel in range(3)]
+                picture = Picture.from_image(name, Image.fromarray(pixels.astype("uint8")))
+                records.append(
+                    {
+                        "id": f"{name}-{number}",
+                        "image": {"bytes": picture.read(), "path": None},
+                        "texts": [f"{name} " * (3 + number % 3) + "is" + " a" * self.options.padding],
+                        "label": label,
+                        "split": None,
+                    }
+                )
+        return make_table(records, names)
 
 
 class Scribe(Generator):
@@ -89,5 +110,5 @@ def scribe_log(path):
 
 
 registry.PARTS["method"]["linear"] = ("toys:Linear", "")
-registry.PARTS["aggregator"]["momentum"] = ("toys:Momentum", "")
+registry.PARTS["dataset"]["colours"] = ("toys:Colours", "")
 registry.PARTS["generator"]["scribe"] = ("toys:Scribe", "")

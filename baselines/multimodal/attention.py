@@ -18,9 +18,9 @@ def masked_mean(tokens: Tensor, mask: Tensor) -> Tensor:
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.dropout = heads, dropout
         self.query = nn.Linear(width, width)
         # A key bias cancels in the softmax. Its gradient is rounding noise, which Adam would follow.
         self.key = nn.Linear(width, width, bias=False)
@@ -34,7 +34,9 @@ class Attention(nn.Module):
             for projected in (self.query(tokens), self.key(context), self.value(context))
         )
         empty = ~mask.any(1, keepdim=True)
-        mixed = scaled_dot_product_attention(query, key, value, (mask | empty)[:, None, None])
+        mixed = scaled_dot_product_attention(
+            query, key, value, (mask | empty)[:, None, None], self.dropout * self.training
+        )
         return self.out(mixed.transpose(1, 2).flatten(2)).masked_fill(empty[..., None], 0)
 
 

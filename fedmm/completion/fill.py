@@ -64,11 +64,12 @@ class Filler:
         encoders: Encoders,
         cache_dir: Path,
     ) -> None:
-        """Only `modalities`, those that the method reads, are filled."""
+        """Only `modalities`, those that the method reads, are filled. Rows are dropped for any gap."""
         self.store, self.processes = FillStore(cache_dir), encoders.processes
         self.generators: dict[Modality, Generator] = {
             modality: build("generator", getattr(settings, modality), Workshop(modality, subject, encoders))
-            for modality in modalities
+            for modality in MODALITIES
+            if modality in modalities or registry.find("generator", getattr(settings, modality).name).drops
         }
         self.at_work: set[Modality] = set()
 

@@ -70,6 +70,7 @@ class Generator(Part, ABC):
     """It says what determines a fill, and makes it. Storing, sharing out and retrying are done for it."""
 
     fills: ClassVar[tuple[Modality, ...]] = MODALITIES
+    drops: ClassVar[bool] = False  # it leaves rows out, even for a gap that the method does not read
     batch_size = 1
     retries = 0  # further attempts after a flawed fill
     models: Sequence[Pretrained] = ()

@@ -1,7 +1,7 @@
 """What became of the gaps: the rows as they are trained on, and the counts."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from fedmm.completion.generator import Outcome
 from fedmm.data.federated import FederatedData
 from fedmm.data.placeholders import with_placeholder
-from fedmm.data.rows import MODALITIES, Row
+from fedmm.data.rows import MODALITIES, Modality, Row
 
 FILLED = ("generated", "reused")
 
@@ -35,14 +35,17 @@ class Completion:
     before: FederatedData  # with its gaps open
     outcomes: dict[str, Outcome]  # by row id
     generators: dict[str, str]  # each modality's generator, by name
+    read: Sequence[Modality] = MODALITIES  # by the method
     scores: dict[str, float] = field(default_factory=dict)  # agreement of filled pairs, by row id
     agreement: dict[str, Any] | None = None
 
     @cached_property
     def after(self) -> FederatedData:
+        """A training row that shows nothing of what the method reads is left out."""
+        clients = (apply(rows, self.outcomes) for rows in self.before.clients)
         return FederatedData(
             self.before.class_names,
-            [apply(rows, self.outcomes) for rows in self.before.clients],
+            [[row for row in rows if any(map(row.shows, self.read))] for rows in clients],
             apply(self.before.validation, self.outcomes),
             apply(self.before.test, self.outcomes),
         )

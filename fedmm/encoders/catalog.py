@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, field_validator
 
 from fedmm.encoders.frozen import FrozenEncoder
-from fedmm.encoders.image import ImageFeatures
-from fedmm.encoders.text import TextFeatures
+from fedmm.encoders.image import ImageFeatures, Pixels, patch_size_of
+from fedmm.encoders.text import TextFeatures, Tokens
 from fedmm.options import ModelName, Section
 from fedmm.pretrained import Pretrained
 from fedmm.processes import Processes
@@ -37,23 +37,40 @@ class Encoders:
     def __init__(self, settings: EncoderSettings, cache_dir: Path, processes: Processes) -> None:
         self.settings, self.cache_dir, self.processes = settings, cache_dir, processes
         self.used: dict[str, FrozenEncoder[Any]] = {}
+        self._sources: dict[str, Pretrained] = {}
+        self._tokens: list[Tokens] = []
+
+    def source(self, name: str) -> Pretrained:
+        """The model that `encoders.<name>` names. Asking for it puts it in the run's record."""
+        return self._sources.setdefault(name, Pretrained(getattr(self.settings, name), f"encoders.{name}"))
 
     @cached_property
     def image(self) -> ImageFeatures:
-        source = Pretrained(self.settings.image, "encoders.image")
-        self.used["image"] = vit = ImageFeatures(source, self.cache_dir, self.processes, self.settings.grid)
-        _ = vit.patch_size  # a model of the wrong kind is refused before any long work
+        vit = ImageFeatures(self.source("image"), self.cache_dir, self.processes, self.settings.grid)
+        self.used["image"] = vit
         return vit
 
     @cached_property
     def text(self) -> TextFeatures:
-        source = Pretrained(self.settings.text, "encoders.text")
-        self.used["text"] = bert = TextFeatures(source, self.cache_dir, self.processes)
-        _ = bert.limit  # likewise
+        self.used["text"] = bert = TextFeatures(self.source("text"), self.cache_dir, self.processes)
+        self._tokens.append(bert.tokens)
         return bert
 
+    @cached_property
+    def pixels(self) -> Pixels:
+        patch_size_of(self.source("image"))  # a model of the wrong kind is refused before any long work
+        return Pixels(self.source("image"), self.processes.device)
+
+    def tokens(self, name: str, reserved: int = 0) -> Tokens:
+        self._tokens.append(Tokens(self.source(name), self.processes.device, reserved))
+        return self._tokens[-1]
+
     def models(self) -> dict[str, Any]:
-        return {encoder.source.setting: encoder.source.describe() for encoder in self.used.values()}
+        return {source.setting: source.describe() for source in self._sources.values()}
+
+    def cut_texts(self) -> int:
+        """How many different texts were longer than a model reads."""
+        return len({text for tokens in self._tokens for text in tokens.cut})
 
     def counts(self) -> dict[str, dict[str, int]]:
         """For each encoder in use, the items that this launch encoded and those that it found cached."""

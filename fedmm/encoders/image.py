@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
@@ -39,10 +40,27 @@ class Pixels(Input[View, Tensor]):
     def _preprocess(self, view: View) -> Tensor:
         if view in self._live:
             return self._live[view]
-        pixels = self.processor(images=view.render(), return_tensors="pt")["pixel_values"][0]
+        pixels = self.process(view.render())
         if not view.recurs:
             self._live[view] = pixels
         return pixels
+
+    def process(self, image: Image.Image) -> Tensor:
+        return self.processor(images=image, return_tensors="pt")["pixel_values"][0]
+
+
+class SquarePixels(Pixels):
+    """At the model's own size. ViLT's processor would keep each picture's proportions, and pad the batch."""
+
+    def process(self, image: Image.Image) -> Tensor:
+        square = image.resize([self.source.config.image_size] * 2, Image.Resampling.BICUBIC)
+        return self.processor(images=square, do_resize=False, return_tensors="pt")["pixel_values"][0]
+
+
+def patch_size_of(vit: Pretrained) -> int:
+    if not hasattr(vit.config, "patch_size") or not hasattr(vit.config, "hidden_size"):
+        raise vit.refusal(f"it is a {vit.config.model_type} model, not a ViT")
+    return vit.config.patch_size
 
 
 class ImageFeatures(FrozenEncoder[View]):
@@ -53,17 +71,11 @@ class ImageFeatures(FrozenEncoder[View]):
 
     def __init__(self, source: Pretrained, cache_dir: Path, processes: Processes, grid: int) -> None:
         super().__init__(source, cache_dir, processes)
-        self.grid = grid
+        self.grid, self.patch_size = grid, patch_size_of(source)
         self.pixels = Pixels(source, processes.device)
 
     def recipe(self) -> Mapping[str, object]:
         return {"encoder": "vit", "grid": self.grid}
-
-    @property
-    def patch_size(self) -> int:
-        if not hasattr(self.config, "patch_size") or not hasattr(self.config, "hidden_size"):
-            raise self.source.refusal(f"it is a {self.config.model_type} model, not a ViT")
-        return self.config.patch_size
 
     @cached_property
     def model(self) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 from fedmm.data.rows import Modality
 
 Item = TypeVar("Item")  # a View of a picture, or a text
-Collated = TypeVar("Collated")
+Collated = TypeVar("Collated")  # a tensor, or a named tuple of them, with a row each
 
 
 class Input(ABC, Generic[Item, Collated]):
@@ -41,6 +41,19 @@ class Batch:
 
     def __getitem__(self, source: Input[Any, Collated]) -> Collated:
         return self.inputs[source]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def select(self, rows: Tensor | slice) -> "Batch":
+        inputs = {source: select(value, rows) for source, value in self.inputs.items()}
+        return Batch(inputs, self.labels[rows], self.has_image[rows], self.has_text[rows])
+
+
+def select(collated: Any, rows: Tensor | slice) -> Any:
+    if isinstance(collated, Tensor):
+        return collated[rows]
+    return type(collated)(*(part[rows] for part in collated))
 
 
 def chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:

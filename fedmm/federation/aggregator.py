@@ -1,16 +1,16 @@
 """The contract that a server's rule fulfils, and FedAvg."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
 from fedmm.data.rows import Row
 from fedmm.federation.state import State
-from fedmm.method import Tensors
+from fedmm.method import Losses, Method, Tensors
 from fedmm.options import Part
 from fedmm.processes import Processes
 
@@ -22,6 +22,10 @@ class Update:
     client: int
     rows: int
     tensors: Tensors
+    shares: Mapping[str, float] = field(default_factory=dict)  # see Method.shares
+
+    def weighing(self, weight: float) -> tuple[Tensors, dict[str, float]]:
+        return self.tensors, {name: weight * self.shares.get(name, 1) for name in self.tensors}
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,15 @@ class Server:
 
 
 class Aggregator(Part, ABC):
+    pools_rows: ClassVar[bool] = False  # all rows train one model, in one place
+
+    def stays_on_client(self, method: Method, name: str) -> bool:
+        return method.is_private(name)
+
+    def regularise(self, parameters: Mapping[str, Tensor], broadcast: Tensors) -> Losses:
+        """Add to a client's gradients before its step, and return the loss terms that this stands for."""
+        return {}
+
     def probe(self, class_names: Sequence[str], kind: str | None) -> list[Row]:
         """Public rows that the server wants to run models on. Their gaps are filled for it."""
         return []
@@ -53,26 +66,29 @@ class FedAvg(Aggregator):
 
     def aggregate(self, state: State, updates: Iterable[Update], server: Server) -> Tensors:
         by_rows = self.options.weights == "rows"
-        weighted = ((update.tensors, update.rows if by_rows else 1) for update in updates)
+        weighted = (update.weighing(update.rows if by_rows else 1) for update in updates)
         return weighted_mean(weighted, state.shared, server.processes)
 
 
-def weighted_mean(weighted: Iterable[tuple[Tensors, float]], like: Tensors, processes: Processes) -> Tensors:
-    """The mean over all processes, or `like` if there is nothing to average.
+def weighted_mean(
+    weighted: Iterable[tuple[Tensors, Mapping[str, float]]], like: Tensors, processes: Processes
+) -> Tensors:
+    """Each tensor's mean over all processes, or its value in `like` if it was given no weight.
 
     Terms are summed as they come, so memory does not grow with their number, and in float64, so their
     order, which depends on the number of processes, does not show in the result.
     """
     device: Any = "cpu" if processes.device.type == "mps" else processes.device  # MPS has no float64
-    like = dict(sorted(like.items()))  # all processes must lay their sums out alike
-    sizes = [value.numel() for value in like.values()]
-    total = torch.zeros(sum(sizes) + 1, dtype=torch.float64, device=device)  # the last cell sums the weights
-    for tensors, weight in weighted:
-        for name, cells in zip(like, total[:-1].split(sizes), strict=True):
-            cells.add_(tensors[name].flatten().to(device), alpha=weight)
-        total[-1] += weight
-    total = processes.sum(total)
-    if total[-1] == 0:
-        return like
-    means = (total[:-1] / total[-1]).split(sizes)
-    return {name: mean.view(old.shape).to(old) for (name, old), mean in zip(like.items(), means, strict=True)}
+    names = sorted(like)  # all processes must lay their sums out alike
+    sizes = [like[name].numel() for name in names]
+    sums = torch.zeros(sum(sizes), dtype=torch.float64, device=device)
+    totals = torch.zeros(len(names), dtype=torch.float64)
+    for tensors, weights in weighted:
+        for name, cells in zip(names, sums.split(sizes), strict=True):
+            cells.add_(tensors[name].flatten().to(device), alpha=weights[name])
+        totals += totals.new_tensor([weights[name] for name in names])
+    sums, totals = processes.sum(sums), processes.sum(totals.to(device))
+    return {
+        name: cells.div_(total).view(like[name].shape).to(like[name], copy=True) if total else like[name]
+        for name, cells, total in zip(names, sums.split(sizes), totals.tolist(), strict=True)
+    }

@@ -1,6 +1,7 @@
 """FedMVP's aggregation: a client weighs more the more its model's features resemble the others'."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import product
 
 import torch
@@ -42,17 +43,18 @@ class CkaGraph(Aggregator):
 
     def aggregate(self, state: State, updates: Iterable[Update], server: Server) -> Tensors:
         # No weight is known until all have trained, so unlike FedAvg this holds the round's updates.
-        held, features = {}, []
+        held, features = [], []
         for update in updates:
             features.append((update.client, server.represent_probe(update.tensors).cpu()))
-            held[update.client] = {name: value.cpu() for name, value in update.tensors.items()}
+            on_cpu = {name: value.cpu() for name, value in update.tensors.items()}
+            held.append(replace(update, tensors=on_cpu))
         by_client = dict(sorted(server.processes.gather(features), key=lambda pair: pair[0]))
         if not by_client:
             return state.shared
         weights = dict(
             zip(by_client, graph_weights(torch.stack(list(by_client.values()))).tolist(), strict=True)
         )
-        weighted = ((tensors, weights[client]) for client, tensors in held.items())
+        weighted = (update.weighing(weights[update.client]) for update in held)
         return weighted_mean(weighted, state.shared, server.processes)
 
 

@@ -1,17 +1,20 @@
 """A client's round: a function of the broadcast tensors, its own rows and private tensors, and a seed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
 
 import torch
+from torch import Tensor
 
 from fedmm.data.rows import Row
 from fedmm.encoders.feed import Feed
 from fedmm.federation.optim import Optim, Precision, Stepper
 from fedmm.federation.state import read_from, write_to
 from fedmm.hashing import rng_for, torch_seeded
-from fedmm.method import Method, Tensors
+from fedmm.method import Losses, Method, Tensors
 
 
 @dataclass(frozen=True)
@@ -35,18 +38,35 @@ class LocalTraining:
     optim: Optim
     epochs: int
     precision: Precision
+    regularise: Callable[[Mapping[str, Tensor], Tensors], Losses]  # the aggregator's
+
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper(self.method, self.optim, self.precision, self.feed.device)
 
     def run(
         self, broadcast: Tensors, private: Tensors, rows: Sequence[Row], lr: float, seed: int
     ) -> LocalResult:
         write_to(self.method, broadcast | private)
         self.method.train()
-        stepper = Stepper(self.method, self.optim, lr, self.precision, self.feed.device)
+        self.stepper.start(lr)
+        regularise = partial(self.regularise, self.method.trained(), broadcast)
         totals: Tensors = defaultdict(lambda: torch.zeros((), device=self.feed.device))
         with torch_seeded(seed, "dropout"):
             for epoch in range(self.epochs):
-                for batch in self.feed.epoch(rows, self.optim.batch_size, rng_for(seed, "batches", epoch)):
-                    for name, loss in stepper.step(batch).items():
-                        totals[name] += loss * len(batch.labels)
+                batches = self.feed.epoch(rows, self.optim.batch_size, rng_for(seed, "batches", epoch))
+                while step := list(islice(batches, self.optim.accumulation)):
+                    for name, loss in self.stepper.step(step, regularise).items():
+                        totals[name] += loss * sum(map(len, step))
+        self.method.zero_grad()
         losses = {name: total.item() / (len(rows) * self.epochs) for name, total in totals.items()}
-        return LocalResult(*read_from(self.method), losses)
+        shared = read_from(self.method, broadcast, self.feed.device)
+        return LocalResult(shared, read_from(self.method, private), losses)
+
+    def adapt(self, tensors: Tensors, rows: Sequence[Row], seed: int) -> Tensors:
+        """The model after the method has fitted it to these rows."""
+        write_to(self.method, tensors)
+        self.method.train()
+        with torch_seeded(seed, "dropout"):
+            self.method.adapt(self.feed.epoch(rows, self.optim.batch_size, rng_for(seed, "batches")))
+        return read_from(self.method, tensors)

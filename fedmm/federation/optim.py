@@ -1,5 +1,6 @@
 """A client's optimiser and arithmetic."""
 
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, Self
 
 import torch
@@ -17,6 +18,7 @@ class Optim(Section):
     optimizer: Literal["adamw", "sgd"] = "adamw"
     lr: float = Field(1e-3, gt=0)
     batch_size: PositiveInt = 64
+    accumulation: PositiveInt = Field(1, description="Batches whose gradients make one step.")
     weight_decay: float = Field(0.0, ge=0)
     momentum: float = Field(0.0, ge=0, lt=1)
     schedule: Annotated[SerializeAsAny[Choice], one_of("schedule", "constant")] = Choice(name="constant")
@@ -34,38 +36,49 @@ def autocast(precision: Precision, device: torch.device) -> torch.autocast:
 
 
 class Stepper:
-    """A new one serves each client in each round, so no momentum or loss scale passes between them."""
+    """One optimiser serves all of a process's clients, since allocating its state costs as much as a step."""
 
-    def __init__(
-        self, method: Method, optim: Optim, lr: float, precision: Precision, device: torch.device
-    ) -> None:
+    def __init__(self, method: Method, optim: Optim, precision: Precision, device: torch.device) -> None:
         self.method, self.precision, self.device = method, precision, device
         parameters = list(method.trained().values())
         self.optimizer = (
-            torch.optim.AdamW(parameters, lr, weight_decay=optim.weight_decay, fused=True)
+            torch.optim.AdamW(parameters, weight_decay=optim.weight_decay, fused=True)
             if optim.optimizer == "adamw"
-            else torch.optim.SGD(parameters, lr, momentum=optim.momentum, weight_decay=optim.weight_decay)
+            else torch.optim.SGD(parameters, momentum=optim.momentum, weight_decay=optim.weight_decay)
         )
         self.parameters = parameters
-        self.loss_scale = 2.0**14 if precision == "fp16" else 1.0
 
-    def step(self, batch: Batch) -> Losses:
-        losses = self._differentiate(batch)
+    def start(self, lr: float) -> None:
+        """Become as new, so that no momentum or loss scale passes from one client or round to the next."""
+        self.optimizer.param_groups[0]["lr"] = lr
+        for statistics in self.optimizer.state.values():
+            for statistic in statistics.values():
+                statistic.zero_()
+        self.loss_scale = 2.0**14 if self.precision == "fp16" else 1.0
+
+    def step(self, batches: Sequence[Batch], regularise: Callable[[], Losses] = dict) -> Losses:
+        """One step on the mean loss of the batches' rows."""
+        losses = self._differentiate(batches)
         # GradScaler would skip an overflowing step, but that may be a client's only one: take it again.
         while self.loss_scale > 1 and not self._unscale():
             self.loss_scale /= 2
-            losses = self._differentiate(batch)
+            losses = self._differentiate(batches)
+        losses |= regularise()
         self.optimizer.step()
-        return {name: loss.detach().float() for name, loss in losses.items()}
-
-    def _differentiate(self, batch: Batch) -> Losses:
-        self.optimizer.zero_grad()
-        with autocast(self.precision, self.device):
-            losses = self.method.loss(batch)
-        self.method.backward({name: loss.float() * self.loss_scale for name, loss in losses.items()})
         return losses
+
+    def _differentiate(self, batches: Sequence[Batch]) -> Losses:
+        self.optimizer.zero_grad()
+        means: Losses = {}
+        for batch in batches:
+            share = len(batch) / sum(map(len, batches))
+            with autocast(self.precision, self.device):
+                losses = {name: loss.float() * share for name, loss in self.method.loss(batch).items()}
+            self.method.backward({name: loss * self.loss_scale for name, loss in losses.items()})
+            means |= {name: means.get(name, 0) + loss.detach() for name, loss in losses.items()}
+        return means
 
     def _unscale(self) -> bool:
         """Bring the gradients back to their true size, and say whether they are finite."""
         gradients = [value.grad.div_(self.loss_scale) for value in self.parameters if value.grad is not None]
-        return bool(torch.stack([gradient.isfinite().all() for gradient in gradients]).all())
+        return not gradients or bool(torch.stack([gradient.isfinite().all() for gradient in gradients]).all())

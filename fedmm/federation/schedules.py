@@ -46,3 +46,14 @@ class WarmupCosine(Cosine):
         if number <= warm:
             return number / warm
         return 1.0 if number <= held else super().factor(number - held, rounds - held)
+
+
+class WarmupLinear(Schedule):
+    class Options(Schedule.Options):
+        warmup: Share = 0.1
+
+    options: Options
+
+    def factor(self, number: int, rounds: int) -> float:
+        warm = round(self.options.warmup * rounds)
+        return number / warm if number <= warm else (rounds - number + 1) / (rounds - warm)

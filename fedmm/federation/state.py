@@ -1,5 +1,6 @@
 """All that a federation carries from one round to the next."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import torch
@@ -13,25 +14,35 @@ class State:
     private: dict[int, Tensors] = field(default_factory=dict)  # by client, once it has trained
     server: Tensors = field(default_factory=dict)  # the aggregator's own
     round: int = 0
+    personal: dict[int, Tensors] = field(default_factory=dict)  # by client: scored, but never trained on
+
+    @property
+    def owners(self) -> set[int]:
+        """The clients that have tensors of their own."""
+        return self.private.keys() | self.personal.keys()
+
+    def own(self, client: int) -> Tensors:
+        return self.private.get(client, {}) | self.personal.get(client, {})
+
+    def model_of(self, client: int | None) -> Tensors:
+        return self.shared if client is None else self.shared | self.own(client)
 
     def trained_tensors(self) -> Tensors:
-        return self.shared | {
-            f"client/{client}/{name}": value
-            for client, tensors in self.private.items()
-            for name, value in tensors.items()
-        }
+        return self.shared | _by_client("client", {client: self.own(client) for client in self.owners})
 
 
-def read_from(method: Method) -> tuple[Tensors, Tensors]:
-    """Copies of the method's trained tensors: the shared ones, and the private ones."""
-    shared: Tensors = {}
-    private: Tensors = {}
-    for name, value in method.trained().items():
-        if method.is_private(name):
-            private[name] = value.detach().to("cpu", copy=True)  # there is a set for every client
-        else:
-            shared[name] = value.detach().clone()
-    return shared, private
+def _by_client(prefix: str, owned: dict[int, Tensors]) -> Tensors:
+    return {
+        f"{prefix}/{client}/{name}": value
+        for client, tensors in owned.items()
+        for name, value in tensors.items()
+    }
+
+
+def read_from(method: Method, names: Iterable[str], device: torch.device | str = "cpu") -> Tensors:
+    """Copies of trained tensors. Those that are kept for every client would not fit on a GPU."""
+    trained = method.trained()
+    return {name: trained[name].detach().to(device, copy=True) for name in names}
 
 
 @torch.no_grad()
@@ -41,7 +52,10 @@ def write_to(method: Method, tensors: Tensors) -> None:
 
 
 def to_tensors(state: State) -> Tensors:
-    return state.trained_tensors() | {f"server/{name}": value for name, value in state.server.items()}
+    server = {f"server/{name}": value for name, value in state.server.items()}
+    return (
+        state.shared | _by_client("client", state.private) | _by_client("personal", state.personal) | server
+    )
 
 
 def from_tensors(tensors: Tensors, number: int, device: torch.device) -> State:
@@ -50,6 +64,8 @@ def from_tensors(tensors: Tensors, number: int, device: torch.device) -> State:
         match name.split("/"):
             case ["client", client, parameter]:
                 state.private.setdefault(int(client), {})[parameter] = value.clone()
+            case ["personal", client, parameter]:
+                state.personal.setdefault(int(client), {})[parameter] = value.clone()
             case ["server", *rest]:
                 state.server["/".join(rest)] = value.to(device, copy=True)
             case _:

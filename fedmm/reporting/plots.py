@@ -12,7 +12,8 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
 from fedmm.reporting.wording import shown_cases
 
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#555555")  # told apart by colour-blind readers
+# Told apart by colour-blind readers.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#555555", "#56b4e9", "#d55e00")
 MAX_NAMED_CLASSES = 25
 
 
@@ -20,7 +21,7 @@ def accuracy_by_round(history: Sequence[dict[str, Any]]) -> Figure:
     figure, axes = _canvas("Round", "Accuracy")
     scored = [record for record in history if record["metrics"]]
     curves = {
-        case: [record["metrics"][f"{prefix}accuracy"] for record in scored]
+        case: [record["metrics"].get(f"{prefix}accuracy", np.nan) for record in scored]
         for prefix, case in shown_cases(scored[-1]["metrics"]).items()
     }
     if scored[-1]["validation"]:

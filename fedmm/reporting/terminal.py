@@ -56,10 +56,11 @@ def show_completion(completed: Completed) -> None:
         say(f"Probe set: {probe['rows']} rows{advice}.")
 
 
-def show_features(counts: dict[str, dict[str, int]]) -> None:
+def show_features(counts: dict[str, dict[str, int]], cut_texts: int) -> None:
     for name, count in counts.items():
-        cut = f", {count['at_token_limit']:,} cut at the token limit" if count.get("at_token_limit") else ""
-        say(f"Features ({name}): {count['encoded']:,} encoded, {count['reused']:,} from the cache{cut}.")
+        say(f"Features ({name}): {count['encoded']:,} encoded, {count['reused']:,} from the cache.")
+    if cut_texts:
+        say(wording.describe_cuts(cut_texts))
 
 
 def round_status(record: dict[str, Any]) -> str:

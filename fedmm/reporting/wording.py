@@ -12,6 +12,8 @@ Table = list[list[str]]  # its first row is the header
 CASES = {
     "": "All rows",
     "complete_": "Complete pairs",
+    "no_text_": "Came with no text",
+    "no_image_": "Came with no image",
     "image_only_": "Image only",
     "text_only_": "Text only",
 }
@@ -74,15 +76,20 @@ def agreement_table(agreement: dict[str, Any]) -> Table:
 
 
 def title(results: dict[str, Any]) -> str:
-    variant = ", ".join(value for value in results["method_options"].values() if isinstance(value, str))
+    options = results["method_options"].items()
+    variant = ", ".join(f"{name}: {value}" for name, value in options if isinstance(value, str))
     data = results["config"]["data"]["name"] + (" (synthetic)" if results["synthetic_data"] else "")
-    return f"{results['method']}{f' ({variant})' if variant else ''} on {data}"
+    aggregator = results["config"]["aggregator"]["name"]
+    rule = "" if aggregator == "fedavg" else f", {aggregator}"
+    return f"{results['method']}{f' ({variant})' if variant else ''} on {data}{rule}"
 
 
 def shown_cases(metrics: dict[str, Any]) -> dict[str, str]:
     """With no test gaps, the complete pairs are all the rows, and are not shown twice."""
     repeated = "complete_" if metrics["complete_rows"] == metrics["rows"] else None
-    return {prefix: case for prefix, case in CASES.items() if prefix != repeated and metrics[f"{prefix}rows"]}
+    return {
+        prefix: case for prefix, case in CASES.items() if prefix != repeated and metrics.get(f"{prefix}rows")
+    }
 
 
 def score_table(results: dict[str, Any]) -> Table:
@@ -95,7 +102,7 @@ def score_table(results: dict[str, Any]) -> Table:
 
 def result_notes(results: dict[str, Any]) -> list[str]:
     picks = {"validation_selected": "Selected on validation", "best_on_test": "Best on test (optimistic)"}
-    notes = [
+    notes = _describe_clients(results) + [
         f"{name}: {percent(pick['metrics']['accuracy'])}, in round {pick['round']}."
         for key, name in picks.items()
         if (pick := results[key])
@@ -104,6 +111,33 @@ def result_notes(results: dict[str, Any]) -> list[str]:
         f"{results['trained_values']:,} values trained and {results['communicated_values']:,} communicated; "
         f"the rounds took {results['seconds']:,.0f} s."
     )
+    rows = results["rows"]
+    if rows["trained_on"] < rows["train"]:
+        notes.append(
+            f"It trained on {rows['trained_on']:,} of {rows['train']:,} rows; the others were dropped, "
+            "or lack all that the method reads."
+        )
+    if results.get("cut_texts"):
+        notes.append(describe_cuts(results["cut_texts"]))
     if results["diverged_updates"]:
         notes.append(f"{results['diverged_updates']:,} update(s) were not finite, and were left out.")
     return notes
+
+
+def describe_cuts(texts: int) -> str:
+    return f"{texts:,} text(s) were longer than the model reads, and were cut."
+
+
+def _describe_clients(results: dict[str, Any]) -> list[str]:
+    if not results.get("by_client"):
+        return []
+    scored = {
+        None: "own model on all test rows",
+        "local": "model after its local training, on test rows in its own label proportions",
+        "adapted": "version of the last model, on test rows in its own label proportions",
+    }[results["personal_model"]]
+    accuracies = [client["accuracy"] for client in results["by_client"]]
+    return [
+        f"Scores are the mean, weighted by size, of each client's {scored}.",
+        f"The clients' accuracies run from {percent(min(accuracies))} to {percent(max(accuracies))}.",
+    ]

@@ -1,0 +1,20 @@
+"""FedBERT (FedMVP's supplement, 0.C.3.2): a fine-tuned BERT, and a linear layer."""
+
+from torch import Tensor, nn
+
+from fedmm.baselines.multimodal.towers import Bert, FineTuned
+from fedmm.encoders.inputs import Batch
+from fedmm.method import Task
+
+
+class FedBERT(FineTuned):
+    modalities = ("text",)
+
+    def __init__(self, options: FineTuned.Options, task: Task) -> None:
+        super().__init__(options, task)
+        self.bert = Bert(task.encoders).fine_tuned(options)
+        self.inputs = self.bert.inputs
+        self.head = nn.Sequential(nn.Dropout(0.3), nn.Linear(self.bert.width, len(task.class_names)))
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.head(self.bert(batch))

@@ -1,0 +1,63 @@
+"""FedCLIP (FedMVP's supplement, 0.C.3.3): align a ViT and a BERT with CLIP's loss, then learn the labels."""
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from fedmm.baselines.multimodal.towers import Bert, FineTuned, VitWithHead
+from fedmm.encoders.inputs import Batch
+from fedmm.method import Losses, Task
+
+EMBEDDING = 256
+
+
+class FedCLIP(FineTuned):
+    class Options(FineTuned.Options):
+        contrastive_share: float = Field(0.5, ge=0, lt=1, description="Of the rounds, for the first stage.")
+        contrastive_weight: float = Field(0.0, ge=0, description="In the second stage; 1 in released code.")
+        temperature: float = Field(0.07, gt=0)
+
+    options: Options
+
+    def __init__(self, options: Options, task: Task) -> None:
+        super().__init__(options, task)
+        self.vit = VitWithHead(task.encoders).fine_tuned(options)
+        self.bert = Bert(task.encoders).fine_tuned(options)
+        self.inputs, width = self.vit.inputs + self.bert.inputs, self.bert.width
+        self.to_text_width = nn.Linear(self.vit.width, width)
+        self.projector = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, EMBEDDING))
+        self.classifier = nn.Linear(2 * EMBEDDING, len(task.class_names))
+        self.aligning = False
+
+    def begin_round(self, number: int, rounds: int) -> None:
+        self.aligning = number / rounds <= self.options.contrastive_share
+
+    def representation(self, batch: Batch) -> Tensor:
+        """The image's unit vector, then the text's. A masked modality's is zero."""
+        sides = ((self.to_text_width(self.vit(batch)), batch.has_image), (self.bert(batch), batch.has_text))
+        return torch.cat(
+            [normalize(self.projector(side).float()) * shown[:, None] for side, shown in sides], 1
+        )
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.classifier(self.representation(batch))
+
+    def loss(self, batch: Batch) -> Losses:
+        paired = batch.has_image & batch.has_text
+        if self.aligning:
+            return {"contrastive": self.contrastive(self.representation(batch.select(paired)))}
+        joined = self.representation(batch)
+        losses = {"cross_entropy": cross_entropy(self.classifier(joined), batch.labels)}
+        if self.options.contrastive_weight:
+            losses["contrastive"] = self.options.contrastive_weight * self.contrastive(joined[paired])
+        return losses
+
+    def contrastive(self, pairs: Tensor) -> Tensor:
+        """Each image must pick out its own text, and each text its own image."""
+        if len(pairs) < 2:
+            return pairs.new_zeros(())
+        images, texts = pairs.chunk(2, dim=1)
+        scores = images @ texts.T / self.options.temperature
+        own = torch.arange(len(scores), device=scores.device)
+        return (cross_entropy(scores, own) + cross_entropy(scores.T, own)) / 2

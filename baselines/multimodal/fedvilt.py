@@ -1,0 +1,47 @@
+"""FedViLT (FedMVP's supplement, 0.C.3.4): ViLT with the multi-task loss of Ma et al. (CVPR 2022)."""
+
+from dataclasses import replace
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from fedmm.baselines.multimodal.towers import FineTuned
+from fedmm.baselines.multimodal.vilt import Vilt
+from fedmm.encoders.inputs import Batch
+from fedmm.method import Losses, Task
+
+
+class FedViLT(FineTuned):
+    class Options(FineTuned.Options):
+        single_weight: float = Field(1.0, gt=0, description="Of each one-modality task, against 1 for both.")
+
+    options: Options
+
+    def __init__(self, options: Options, task: Task) -> None:
+        super().__init__(options, task)
+        self.vilt = Vilt(task.encoders, options.gradient_checkpointing).requires_grad_(True)
+        self.inputs = self.vilt.inputs
+        self.classifier = nn.Linear(self.vilt.width, len(task.class_names))
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.classifier(self.vilt(batch))
+
+    def loss(self, batch: Batch) -> Losses:
+        """A row's loss is the weighted mean over the tasks that it can take part in."""
+        hidden, single = torch.zeros_like(batch.has_image), self.options.single_weight
+        tasks = {
+            "image_only": (replace(batch, has_text=hidden), single * batch.has_image),
+            "text_only": (replace(batch, has_image=hidden), single * batch.has_text),
+            "both": (batch, 1.0 * (batch.has_image & batch.has_text)),
+        }
+        total = sum(weights for _, weights in tasks.values()) * len(batch)
+        return {name: self.weighted_error(view, weights / total) for name, (view, weights) in tasks.items()}
+
+    def weighted_error(self, batch: Batch, weights: Tensor) -> Tensor:
+        rows = weights > 0
+        if not rows.any():
+            return weights.new_zeros(())
+        errors = cross_entropy(self(batch.select(rows)), batch.labels[rows], reduction="none")
+        return (errors * weights[rows]).sum()

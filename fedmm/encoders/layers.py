@@ -1,0 +1,80 @@
+"""One way to run the pre-norm layers of pretrained transformers, with room for prompts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+Transform = Callable[[Tensor], Tensor]
+Prefix = tuple[Tensor, Tensor]  # keys and values, already projected: each [B, P, D]
+EVERY = slice(None)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A view of a library's layer. It holds no weights of its own."""
+
+    attention_norm: Transform
+    query: Transform
+    key: Transform
+    value: Transform
+    out: Transform
+    mlp_norm: Transform
+    mlp: Transform
+    heads: int
+    attention_dropout: float = 0.0
+
+    def __call__(
+        self,
+        tokens: Tensor,
+        mask: Tensor | None = None,
+        prefix: Prefix | None = None,
+        wanted: slice | Tensor = EVERY,
+    ) -> Tensor:
+        """The next states at the `wanted` positions. `mask` is true where a query may see a key."""
+        normed = self.attention_norm(tokens)
+        keys, values = self.key(normed), self.value(normed)
+        if prefix:
+            keys, values = (
+                torch.cat([more.to(own), own], 1) for more, own in zip(prefix, (keys, values), strict=True)
+            )
+        query, key, value = (
+            each.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for each in (self.query(normed[:, wanted]), keys, values)
+        )
+        mixed = scaled_dot_product_attention(query, key, value, mask, self.attention_dropout)
+        tokens = tokens[:, wanted] + self.out(mixed.transpose(1, 2).flatten(2))
+        return tokens + self.mlp(self.mlp_norm(tokens))
+
+
+def vit_layer(layer: Any) -> Layer:
+    attention = layer.attention
+    return Layer(
+        layer.layernorm_before,
+        attention.q_proj,
+        attention.k_proj,
+        attention.v_proj,
+        lambda mixed: layer.dropout(attention.o_proj(mixed)),
+        layer.layernorm_after,
+        lambda normed: layer.dropout(layer.mlp(normed)),
+        attention.num_attention_heads,
+        attention.attention_dropout * layer.training,
+    )
+
+
+def vilt_layer(layer: Any) -> Layer:
+    attention = layer.attention.attention
+    return Layer(
+        layer.layernorm_before,
+        attention.query,
+        attention.key,
+        attention.value,
+        lambda mixed: layer.attention.output(mixed, None),
+        layer.layernorm_after,
+        lambda normed: layer.output.dropout(layer.output.dense(layer.intermediate(normed))),
+        attention.num_attention_heads,
+        attention.dropout.p * layer.training,
+    )
