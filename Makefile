@@ -16,7 +16,7 @@ demo: $(INSTALLED)
 	OMP_NUM_THREADS=$$(nproc 2>/dev/null || sysctl -n hw.ncpu) $(BIN)/accelerate launch fedmm/train.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-real: $(INSTALLED)
 	$(BIN)/pytest -m real_weights
