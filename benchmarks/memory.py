@@ -1,9 +1,10 @@
-"""Peak memory of a FedMVP run under FedAvg at 10 and at 1,000 clients, on the same 2,000 rows.
+"""Peak memory under FedAvg with few clients and with many, on the same rows.
 
-python benchmarks/memory.py
+python benchmarks/memory.py [fedmvp|fedvit]
 
-The trained model has its real size. The frozen encoders have the real width but one random layer, and
-their features are cached beforehand, so that the peak is the rounds' own.
+fedmvp, at 10 and 1,000 clients: the trained model has its real size. The frozen encoders have the real width
+but one random layer, and their features are cached beforehand, so that the peak is the rounds' own.
+fedvit, at 4 and 40 clients: the whole pretrained ViT-B/16 is trained and averaged.
 """
 
 import os
@@ -19,13 +20,21 @@ hf.ViTImageProcessor(size={"height": 64, "width": 64}).save_pretrained("vit")
 hf.BertModel(hf.BertConfig(num_hidden_layers=1)).save_pretrained("bert")
 hf.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased").save_pretrained("bert")
 """
-SETTINGS = """
+# A batch is all that a client holds when there are many, so both runs take the same steps.
+FEDMVP = """
 cache_dir: cache
 data: {name: demo, classes: 5, rows_per_class: 500}
 encoders: {image: vit, text: bert}
 federation: {rounds: 2}
-optim: {batch_size: 2}  # all that one of 1,000 clients holds, so both runs take the same steps
+optim: {batch_size: 2}
 """
+FEDVIT = """
+data: {name: demo, classes: 2, rows_per_class: 21, test_fraction: 0.05}
+method: fedvit
+federation: {rounds: 1}
+optim: {batch_size: 1}
+"""
+WORKLOADS = {"fedmvp": (FEDMVP, (10, 1000)), "fedvit": (FEDVIT, (4, 40))}
 
 
 def peak_megabytes(folder: Path, *words: str) -> float:
@@ -39,10 +48,14 @@ def peak_megabytes(folder: Path, *words: str) -> float:
 
 
 if __name__ == "__main__":
+    method = sys.argv[1] if sys.argv[1:] else "fedmvp"
+    settings, counts = WORKLOADS[method]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        subprocess.run([sys.executable, "-c", MAKE_ENCODERS], cwd=folder, check=True)
-        (folder / "memory.yaml").write_text(SETTINGS)
-        peak_megabytes(folder, "output=warm", "federation.rounds=1", "optim.batch_size=64")
-        few, many = (peak_megabytes(folder, f"output={n}", f"federation.clients={n}") for n in (10, 1000))
-    print(f"Peak memory: {few:,.0f} MiB at 10 clients, {many:,.0f} MiB at 1,000: ratio {many / few:.2f}")
+        (folder / "memory.yaml").write_text(settings)
+        if method == "fedmvp":
+            subprocess.run([sys.executable, "-c", MAKE_ENCODERS], cwd=folder, check=True)
+            peak_megabytes(folder, "output=warm", "federation.rounds=1", "optim.batch_size=64")
+        peaks = {n: peak_megabytes(folder, f"output={n}", f"federation.clients={n}") for n in counts}
+    for clients, peak in peaks.items():
+        print(f"{clients:,} clients: {peak:,.0f} MiB, {peak / peaks[counts[0]]:.2f} times the first")
