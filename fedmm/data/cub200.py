@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from fedmm.data.captioned import CAPTIONS, CaptionedFolder, Entry
-from fedmm.data.source import Subject
+from fedmm.data.source import Subject, template_sets
 from fedmm.options import Location
 
 HOME = "https://data.caltech.edu/records/65de6-vp158"
@@ -19,6 +19,7 @@ class Cub200(CaptionedFolder):
     options: Options
     title = "CUB-200"
     subject = Subject("bird", ("wings", "belly"))
+    templates = template_sets("a photo of a {}, a type of bird.")
     fedmvp_test_share = 1178 / 11788
 
     def expected(self) -> dict[str, str]:

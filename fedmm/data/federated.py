@@ -1,9 +1,8 @@
 """The rows of an experiment, by who holds them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from fedmm.data.gaps import Missing, open_client_gaps, open_gaps
 from fedmm.data.partitions import Partition
@@ -34,7 +33,11 @@ class FederatedData:
 def distribute(
     splits: Splits, missing: Missing, partition: Partition, clients: int, seed: int
 ) -> FederatedData:
-    shares = partition.split(np.array([row.label for row in splits.train]), clients, seed)
+    shots = splits.shots_per_client
+    shares = (partition.class_by_class() if shots else partition).assign(splits.train, clients, seed)
+    if shots:
+        held = Counter(splits.train[number].label for number in shares[-1])
+        assert set(held.values()) == {shots}, "load_splits was given another number of clients"
     return FederatedData(
         splits.class_names,
         clients=open_client_gaps([[splits.train[n] for n in share] for share in shares], missing, seed),

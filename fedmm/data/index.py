@@ -9,4 +9,5 @@ PARTITIONS = {
     "iid": (".data.partitions:Iid", "equal random shares"),
     "dirichlet": (".data.partitions:Dirichlet", "label skew, stronger as alpha falls"),
     "shards": (".data.partitions:Shards", "rows sorted by label, cut into shards and dealt out"),
+    "domain": (".data.partitions:Domain", "one domain a client; with alpha, label skew within it"),
 }

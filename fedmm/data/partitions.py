@@ -1,13 +1,16 @@
 """Dealing the training rows out to clients."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
+from fedmm.data.rows import Row
 from fedmm.errors import UserError
-from fedmm.hashing import rng_for
+from fedmm.hashing import derive_seed, rng_for
 from fedmm.options import Part
 
 Indices = NDArray[np.int64]
@@ -18,6 +21,17 @@ MAX_WORK = 10_000_000
 
 
 class Partition(Part, ABC):
+    def assign(self, rows: Sequence[Row], clients: int, seed: int) -> list[Indices]:
+        """`split`, for a partition that may look at more than the labels."""
+        return self.split(np.array([row.label for row in rows]), clients, seed)
+
+    def class_by_class(self) -> "Partition":
+        """This partition's counterpart that gives each client the same number of rows of every class."""
+        raise UserError(
+            "data.shots_per_client gives every client the same rows a class, which leaves no room for label "
+            "skew. Set partition.name=iid, or domain with no alpha; or use data.shots instead."
+        )
+
     def split(self, labels: Indices, clients: int, seed: int) -> list[Indices]:
         """Each client's row numbers: disjoint, none empty, and together all of them."""
         if clients > len(labels):
@@ -31,7 +45,16 @@ class Partition(Part, ABC):
     def deal(self, labels: Indices, clients: int, rng: np.random.Generator) -> list[Indices]: ...
 
 
+class EvenClasses(Partition):
+    def deal(self, labels: Indices, clients: int, rng: np.random.Generator) -> list[Indices]:
+        line = _grouped_by_label(labels, rng)
+        return [line[client::clients] for client in range(clients)]
+
+
 class Iid(Partition):
+    def class_by_class(self) -> Partition:
+        return EvenClasses(self.options)
+
     def deal(self, labels: Indices, clients: int, rng: np.random.Generator) -> list[Indices]:
         return np.array_split(rng.permutation(len(labels)), clients)
 
@@ -94,6 +117,49 @@ class Dirichlet(Partition):
             sizes[takers] += counts
             owners.append(np.repeat(takers, counts))
         return np.concatenate(owners), sizes
+
+
+class Domain(Partition):
+    """Each client holds one domain. Clients are numbered domain by domain, in the order of their names."""
+
+    class Options(Partition.Options):
+        alpha: float | None = Field(None, gt=0, le=1e6, description="Label skew within each domain.")
+        min_rows: PositiveInt = Field(5, description="With alpha: draw until every client has this many.")
+
+    options: Options
+
+    def __init__(self, options: Any, within: Partition | None = None) -> None:
+        super().__init__(options)
+        self.within = within or (Dirichlet(options) if options.alpha else Iid(options))
+
+    def class_by_class(self) -> Partition:
+        return Domain(self.options, self.within.class_by_class())
+
+    def assign(self, rows: Sequence[Row], clients: int, seed: int) -> list[Indices]:
+        domains = sorted({row.domain or "" for row in rows})
+        if "" in domains:
+            raise UserError(
+                "partition.name is domain, but this dataset has no domains. Choose another partition, or set "
+                "data.name to domainnet, office_home, office31 or domains."
+            )
+        if clients % len(domains):
+            raise UserError(
+                f"{clients} clients cannot be shared equally among {len(domains)} domains "
+                f"({', '.join(domains)}). Set federation.clients to a multiple of {len(domains)}."
+            )
+        shares = []
+        for domain in domains:
+            members = np.flatnonzero([row.domain == domain for row in rows])
+            labels = np.array([rows[number].label for number in members])
+            try:
+                dealt = self.split(labels, clients // len(domains), derive_seed(seed, domain))
+            except UserError as error:
+                raise UserError(f"In the domain {domain}: {error}") from error
+            shares += [members[share] for share in dealt]
+        return shares
+
+    def deal(self, labels: Indices, clients: int, rng: np.random.Generator) -> list[Indices]:
+        return self.within.deal(labels, clients, rng)
 
 
 def _grouped_by_label(labels: Indices, rng: np.random.Generator) -> Indices:

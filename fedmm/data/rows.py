@@ -55,6 +55,7 @@ class Row:
     texts: tuple[str, ...]
     gap: Modality | None = None
     masked: bool = False
+    domain: str | None = None
 
     def owns(self, modality: Modality) -> bool:
         return self.gap != modality
@@ -79,4 +80,5 @@ class Row:
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.id, self.label, self.image and self.image.digest, self.texts, self.masked)
+        parts = (self.id, self.label, self.image and self.image.digest, self.texts, self.masked)
+        return digest(*parts) if self.domain is None else digest(*parts, self.domain)

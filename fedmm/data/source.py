@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
+from uuid import uuid4
 
 import datasets
+import pyarrow
 from pydantic import Field, PositiveInt, model_validator
 
 from fedmm.data.rows import Picture, Row
 from fedmm.options import Choice, Part
+
+PLAIN_TEMPLATE = "a photo of a {}."
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,11 @@ class Subject:
     parts: tuple[str, str]
 
 
+def template_sets(coop: str = PLAIN_TEMPLATE, flip: str = "", kgcoop: str = "") -> dict[str, str]:
+    """Hand-written prompts, by whose they are. FLIP and KgCoOp mostly keep CoOp's."""
+    return {"coop": coop, "flip": flip or coop, "kgcoop": kgcoop or coop}
+
+
 class Source(Part, ABC):
     class Options(Choice):
         split: str = "random"
@@ -29,6 +38,13 @@ class Source(Part, ABC):
         val_fraction: float | None = Field(None, gt=0, lt=1, description="Taken from the training rows.")
         classes: int | None = Field(None, ge=2, description="Keep the first N classes.")
         shots: PositiveInt | None = Field(None, description="Training rows a class, over all clients.")
+        shots_per_client: PositiveInt | None = Field(None, description="Training rows a class, on each.")
+
+        @model_validator(mode="after")
+        def _one_kind_of_shots(self) -> Self:
+            if self.shots and self.shots_per_client:
+                raise ValueError("shots_per_client takes the place of shots. Set one of them to null.")
+            return self
 
         @model_validator(mode="after")
         def _fraction_needs_random_split(self) -> Self:
@@ -40,10 +56,13 @@ class Source(Part, ABC):
     subject: ClassVar[Subject | None] = None
     synthetic: ClassVar[bool] = False
     fedmvp_test_share: ClassVar[float]
+    templates: dict[str, str] = template_sets()
+    has_text: bool = True  # valid after `load`
+    keeps_short_classes: bool = False  # whether `shots` may ask for more rows than a class has
 
     @abstractmethod
     def load(self) -> datasets.Dataset:
-        """A table made by `make_table`. Its `split` is null where the split is to be drawn."""
+        """A table made by `make_table` or `join_columns`. Its `split` is null where the split is to be drawn."""
 
 
 def row_features(class_names: Sequence[str]) -> dict[str, Any]:
@@ -56,24 +75,37 @@ def row_features(class_names: Sequence[str]) -> dict[str, Any]:
     }
 
 
+def _table_features(class_names: Sequence[str]) -> Any:
+    text = datasets.Value("string")
+    return datasets.Features(**row_features(class_names), split=text, domain=text)
+
+
 def make_table(records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> datasets.Dataset:
-    features = datasets.Features(**row_features(class_names), split=datasets.Value("string"))
-    return datasets.Dataset.from_list(list(records), features=features)
+    filled = [{"domain": None} | record for record in records]
+    return datasets.Dataset.from_list(filled, features=_table_features(class_names))
 
 
-def rows_of(table: datasets.Dataset) -> list[Row]:
-    """Rows whose pictures stay in the table, or on disk, until they are read."""
+def join_columns(columns: dict[str, Any], class_names: Sequence[str]) -> datasets.Dataset:
+    """`make_table` for millions of rows: lists or Arrow arrays go in as they are, and no picture is read."""
+    rows = len(columns["id"])
+    columns = {"texts": [()] * rows, "domain": [None] * rows} | columns
+    table = pyarrow.table(columns, schema=_table_features(class_names).arrow_schema)
+    return datasets.Dataset(table, fingerprint=uuid4().hex)  # without one, it would hash every picture
+
+
+def rows_of(table: datasets.Dataset, numbers: Sequence[int] | None = None) -> list[Row]:
+    """All rows, or those at `numbers`. Their pictures stay in the table, or on disk, until they are read."""
     images = table.data.column("image")
-    paths = images.flatten()[images.type.get_field_index("path")].to_pylist()
 
-    def read(index: int) -> bytes:
-        cell = images[index].as_py()
+    def read(number: int) -> bytes:
+        cell = images[number].as_py()
         return cell["bytes"] or Path(cell["path"]).read_bytes()
 
-    columns = table.select_columns(["id", "label", "texts"]).to_dict()
+    numbers = range(len(table)) if numbers is None else numbers
+    paths = images.flatten()[images.type.get_field_index("path")]
+    columns = [*map(table.data.column, ("id", "label", "texts", "domain")), paths]
+    cells = [column.take(pyarrow.array(numbers, "int64")).to_pylist() for column in columns]
     return [
-        Row(id_, label, Picture(paths[index] or id_, partial(read, index)), tuple(texts))
-        for index, (id_, label, texts) in enumerate(
-            zip(columns["id"], columns["label"], columns["texts"], strict=True)
-        )
+        Row(id_, label, Picture(path or id_, partial(read, number)), tuple(texts), domain=domain)
+        for number, id_, label, texts, domain, path in zip(numbers, *cells, strict=True)
     ]

@@ -4,6 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import datasets
+
+from fedmm.console import say
 from fedmm.data.rows import Row
 from fedmm.data.source import Source, rows_of
 from fedmm.errors import UserError, first_few
@@ -18,42 +21,61 @@ class Splits:
     train: list[Row]
     validation: list[Row]
     test: list[Row]
+    shots_per_client: int | None = None  # if set, `train` is to be dealt evenly, class by class
 
 
-def load_splits(source: Source, seed: int) -> Splits:
+def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
     options, table = source.options, source.load()
-    class_names = table.features["label"].names
-    if (options.classes or 0) > len(class_names):
-        raise UserError(
-            f"data.classes is {options.classes}, but the dataset has {len(class_names)}. Lower it."
-        )
-    class_names = class_names[: options.classes]
-
+    class_names = _kept_classes(table.features["label"].names, options.classes)
+    ids, labels, splits, domains = (
+        table.data.column(name).to_pylist() for name in ("id", "label", "split", "domain")
+    )
     # Gaps, fills and random draws all go by id, so twins would get each other's.
-    if twins := [row_id for row_id, count in Counter(table["id"][:]).items() if count > 1]:
+    number_of = {row_id: number for number, row_id in enumerate(ids)}
+    if len(number_of) < len(ids):
+        twins = [row_id for row_id, count in Counter(ids).items() if count > 1]
         raise UserError(f"Several rows are named {first_few(twins)}. Give every picture its own file name.")
 
+    # These rows are bare. Only those that are kept get their pictures and texts.
     listed: dict[str | None, list[Row]] = defaultdict(list)
-    for row, split in zip(rows_of(table), table["split"][:], strict=True):
-        if row.label < len(class_names):
-            listed[split].append(row)
-    train, validation, test = listed["train"], listed["validation"], listed["test"]
-    if listed[None]:
-        share = source.fedmvp_test_share if options.split == "fedmvp" else options.test_fraction
-        train, test = hold_out(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
+    for row_id, label, split, domain in zip(ids, labels, splits, domains, strict=True):
+        if label < len(class_names):
+            listed[split].append(Row(row_id, label, None, (), domain=domain))
+    share = source.fedmvp_test_share if options.split == "fedmvp" else options.test_fraction
+    train, test = _hold_out_by_domain(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
+    train, validation, test = listed["train"] + train, listed["validation"], listed["test"] + test
     if options.val_fraction:
-        train, taken = hold_out(train, options.val_fraction, seed, "validation")
+        train, taken = _hold_out_by_domain(train, options.val_fraction, seed, "validation")
         validation = validation + taken
         if not taken:
             raise UserError(f"data.val_fraction takes no row from {len(train)} training rows. Raise it.")
-    if options.shots:
-        train = _keep_shots(train, options.shots, class_names, seed)
     if not train or not test:
         raise UserError(
             f"The split leaves {len(train)} training and {len(test)} test rows. "
             "Choose another data.split or data.test_fraction, or more classes."
         )
-    return Splits(class_names, train, validation, test)
+    if options.shots:
+        train = _keep_shots(train, options.shots, class_names, seed, source.keeps_short_classes)
+    if options.shots_per_client:
+        train = _keep_shots_per_client(train, options.shots_per_client, clients, class_names, seed)
+    train, validation, test = (
+        _full_rows(table, [number_of[row.id] for row in rows], source.has_text)
+        for rows in (train, validation, test)
+    )
+    return Splits(class_names, train, validation, test, options.shots_per_client)
+
+
+def _kept_classes(names: list[str], count: int | None) -> list[str]:
+    if (count or 0) > len(names):
+        raise UserError(f"data.classes is {count}, but the dataset has {len(names)}. Lower it.")
+    uses = Counter(name.lower() for name in names[:count])
+    if shared := [f"'{name}'" for name, times in uses.items() if times > 1]:
+        say(f"Warning: several classes share a name, so no prompt can tell them apart: {first_few(shared)}.")
+    return names[:count]
+
+
+def _full_rows(table: datasets.Dataset, numbers: list[int], has_text: bool) -> list[Row]:
+    return [row.without("text") if has_text and not row.texts else row for row in rows_of(table, numbers)]
 
 
 def hold_out(rows: Sequence[Row], share: float, seed: int, purpose: str) -> tuple[list[Row], list[Row]]:
@@ -67,16 +89,77 @@ def hold_out(rows: Sequence[Row], share: float, seed: int, purpose: str) -> tupl
     return [row for row in rows if row.id not in held], [row for row in rows if row.id in held]
 
 
-def _keep_shots(rows: Sequence[Row], shots: int, class_names: Sequence[str], seed: int) -> list[Row]:
-    by_label = _shuffled_by_label(rows, seed, "shots")
-    counts = {name: len(by_label[label]) for label, name in enumerate(class_names)}
-    if short := [f"{name} ({count})" for name, count in counts.items() if count < shots]:
-        raise UserError(
-            f"data.shots is {shots}, but some classes have fewer training rows: {first_few(short)}. "
-            f"Lower it to {min(counts.values())}, or leave it out."
+def _hold_out_by_domain(
+    rows: list[Row], share: float, seed: int, purpose: str
+) -> tuple[list[Row], list[Row]]:
+    parts = [hold_out(members, share, seed, purpose) for members in _by_domain(rows).values()]
+    return [row for kept, _ in parts for row in kept], [row for _, held in parts for row in held]
+
+
+def _keep_shots(rows: list[Row], shots: int, names: list[str], seed: int, lenient: bool) -> list[Row]:
+    kept, short = _draw_from_classes(_by_domain(rows), shots, names, seed)
+    # A class that one domain lacks altogether is no reason to refuse every number of shots.
+    refused = [] if lenient else [each for each in short if each.rows or each.domain is None]
+    if refused:
+        raise UserError(_too_few(f"data.shots is {shots}", refused, 1))
+    if short:
+        say(
+            f"Some classes have fewer than {shots} training rows and keep what they have: {first_few(short)}."
         )
-    kept = {row.id for members in by_label.values() for row in members[:shots]}
-    return [row for row in rows if row.id in kept]
+    return kept
+
+
+def _keep_shots_per_client(
+    rows: list[Row], shots: int, clients: int, names: list[str], seed: int
+) -> list[Row]:
+    pools = _by_domain(rows)
+    if clients % len(pools):  # then clients cannot be tied to domains
+        pools = {None: rows}
+    takers = clients // len(pools)
+    kept, short = _draw_from_classes(pools, shots * takers, names, seed)
+    if short:
+        request = f"data.shots_per_client is {shots}, so {takers} clients need {shots * takers} rows a class"
+        raise UserError(_too_few(request, short, takers))
+    return kept
+
+
+@dataclass(frozen=True)
+class _ShortClass:
+    name: str
+    domain: str | None
+    rows: int
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.rows} in {self.domain})" if self.domain else f"{self.name} ({self.rows})"
+
+
+def _draw_from_classes(
+    pools: dict[str | None, list[Row]], count: int, names: list[str], seed: int
+) -> tuple[list[Row], list[_ShortClass]]:
+    """Up to `count` rows of each class from each pool, and the classes that have fewer."""
+    kept, short = [], []
+    for domain, rows in pools.items():
+        by_label = _shuffled_by_label(rows, seed, "shots")
+        drawn = {row.id for members in by_label.values() for row in members[:count]}
+        kept += [row for row in rows if row.id in drawn]
+        short += [_ShortClass(name, domain, len(by_label[label])) for label, name in enumerate(names)]
+    return kept, [each for each in short if each.rows < count]
+
+
+def _too_few(request: str, short: list[_ShortClass], takers: int) -> str:
+    most = min(each.rows for each in short) // takers
+    remedy = f"Lower it to {most}, or leave it out" if most else "Leave it out, or add rows"
+    fewer_clients = " Fewer federation.clients need fewer rows." if takers > 1 else ""
+    return (
+        f"{request}, but some classes have fewer training rows: {first_few(short)}. {remedy}.{fewer_clients}"
+    )
+
+
+def _by_domain(rows: Sequence[Row]) -> dict[str | None, list[Row]]:
+    by_domain = defaultdict(list)
+    for row in rows:
+        by_domain[row.domain].append(row)
+    return by_domain
 
 
 def _shuffled_by_label(rows: Sequence[Row], seed: int, purpose: str) -> dict[int, list[Row]]:
