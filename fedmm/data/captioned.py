@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import datasets
 
+from fedmm.data.roots import best_folder, wrong_root
 from fedmm.data.source import Source, make_table
 from fedmm.errors import UserError, first_few
 from fedmm.options import Location
@@ -18,7 +19,7 @@ CAPTIONS = "https://github.com/reedscot/cvpr2016"
 @dataclass(frozen=True)
 class Entry:
     picture: Path
-    captions: Path
+    captions: Path | None
     label: int
     split: str | None
 
@@ -29,34 +30,44 @@ class CaptionedFolder(Source):
 
     options: Options
     title: ClassVar[str]
+    folders: ClassVar[tuple[str, ...]] = ()  # what its folder may be called inside the root
 
     @abstractmethod
-    def expected(self) -> dict[str, str]:
+    def expected(self, root: Path) -> dict[str, str]:
         """The paths that the chosen split needs under the root, and where each comes from."""
 
     @abstractmethod
-    def read_index(self) -> tuple[list[Entry], list[str]]:
+    def read_index(self, root: Path) -> tuple[list[Entry], list[str]]:
         """The entries and the class names."""
 
+    def advice(self, root: Path) -> str:
+        """Another remedy for a root that lacks files."""
+        return ""
+
+    def lacking(self, root: Path) -> dict[str, str]:
+        return {path: url for path, url in self.expected(root).items() if not (root / path).exists()}
+
     def load(self) -> datasets.Dataset:
-        root = self.options.root
-        if absent := {path: url for path, url in self.expected().items() if not (root / path).exists()}:
-            listing = "".join(f"\n  {path}  (from {url})" for path, url in absent.items())
-            raise UserError(f"{root} does not hold {self.title}. Set data.root to a folder with:{listing}")
+        root = best_folder(self.options.root, self.folders, self.lacking)
+        if absent := self.lacking(root):
+            raise wrong_root(root, self.title, absent, self.advice(root))
+        self.has_text = (root / "text_c10").is_dir()
         try:
-            entries, class_names = self.read_index()
+            entries, class_names = self.read_index(root)
         except (ValueError, LookupError, TypeError) as error:
             raise UserError(
                 f"The index files in {root} are damaged or do not agree with each other "
                 f"({type(error).__name__}: {error}). Download {self.title} again."
             ) from error
         kept = [entry for entry in entries if entry.label < (self.options.classes or len(class_names))]
-        self._require_files([path for entry in kept for path in (entry.picture, entry.captions)])
+        self._require_files(
+            root, [path for entry in kept for path in (entry.picture, entry.captions) if path]
+        )
         records = [
             {
                 "id": entry.picture.stem,
                 "image": str(entry.picture),
-                "texts": _read_captions(entry.captions),
+                "texts": _read_captions(entry.captions) if entry.captions else [],
                 "label": entry.label,
                 "split": entry.split,
             }
@@ -64,12 +75,12 @@ class CaptionedFolder(Source):
         ]
         return make_table(records, class_names)
 
-    def _require_files(self, paths: Sequence[Path]) -> None:
-        root = self.options.root
+    def _require_files(self, root: Path, paths: Sequence[Path]) -> None:
         if absent := [path.relative_to(root) for path in paths if not path.is_file()]:
+            captions = f" and its captions ({CAPTIONS})" if self.has_text else ""
             raise UserError(
                 f"{root} lacks files that its index needs: {first_few(absent)}. "
-                f"Unpack {self.title} and its captions ({CAPTIONS}) in full."
+                f"Unpack {self.title}{captions} in full."
             )
 
 

@@ -22,18 +22,18 @@ class Cub200(CaptionedFolder):
     templates = template_sets("a photo of a {}, a type of bird.")
     fedmvp_test_share = 1178 / 11788
 
-    def expected(self) -> dict[str, str]:
+    def expected(self, root: Path) -> dict[str, str]:
         return {f"CUB_200_2011/{name}": HOME for name in ("images/", *INDEX)} | {"text_c10/": CAPTIONS}
 
-    def read_index(self) -> tuple[list[Entry], list[str]]:
-        folder = self.options.root / "CUB_200_2011"
+    def read_index(self, root: Path) -> tuple[list[Entry], list[str]]:
+        folder = root / "CUB_200_2011"
         files, classes, class_of, trains = (_read_pairs(folder / name) for name in INDEX)
         label_of = {number: label for label, number in enumerate(classes)}
         official = self.options.split == "official"
         entries = [
             Entry(
                 picture=folder / "images" / file,
-                captions=(self.options.root / "text_c10" / file).with_suffix(".txt"),
+                captions=(root / "text_c10" / file).with_suffix(".txt"),
                 label=label_of[int(class_of[number])],
                 split=("test", "train")[int(trains[number])] if official else None,
             )

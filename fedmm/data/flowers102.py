@@ -4,73 +4,107 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from fedmm.data.captioned import CAPTIONS, CaptionedFolder, Entry
-from fedmm.data.source import Subject
+import datasets
+from pydantic import Field
+
+from fedmm.data.captioned import CaptionedFolder, Entry
+from fedmm.data.layouts import read_coop_split
+from fedmm.data.roots import COOP, download
+from fedmm.data.source import Subject, template_sets
 from fedmm.options import Location
 
 HOME = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/"
-COOP = "https://github.com/KaiyangZhou/CoOp/blob/main/DATASETS.md"
 COOP_SPLIT = "split_zhou_OxfordFlowers.json"
+NAMES = "cat_to_name.json"
 
 
 class Flowers102(CaptionedFolder):
     class Options(CaptionedFolder.Options):
         root: Location = Path("data/flowers102")
         split: Literal["official", "coop", "fedmvp", "random"] = "official"
+        download: bool = Field(False, description="Fetch it, without captions, if it is absent.")
 
     options: Options
     title = "Flowers-102"
+    folders = ("oxford_flowers", "flowers-102")
     subject = Subject("flower", ("petals", "pistil"))
+    templates = template_sets("a photo of a {}, a type of flower.", "a type of flower, a photo of a {}.")
     fedmvp_test_share = 819 / 8189
 
-    def expected(self) -> dict[str, str]:
-        split = {COOP_SPLIT: COOP} if self.options.split == "coop" else {"setid.mat": HOME}
-        return {
-            "jpg/": HOME,
-            "imagelabels.mat": HOME,
-            "cat_to_name.json": COOP,
-            "text_c10/": CAPTIONS,
-        } | split
-
-    def read_index(self) -> tuple[list[Entry], list[str]]:
+    def load(self) -> datasets.Dataset:
         root = self.options.root
-        class_of = self._read_matrices("imagelabels.mat")["labels"].ravel().tolist()
-        names = self._read_json("cat_to_name.json")
-        listed = self.options.split in ("official", "coop")
+        if self.options.download:
+            download(
+                "Flowers102",
+                root,
+                lambda: any((root / name / "jpg").is_dir() for name in (".", *self.folders)),
+            )
+        return super().load()
+
+    def expected(self, root: Path) -> dict[str, str]:
+        split = self.options.split
+        if split == "coop" and (root / COOP_SPLIT).exists():
+            return {"jpg/": HOME, NAMES: COOP}
+        names = {} if self.options.download and split != "coop" else {NAMES: COOP}
+        lists = {"coop": {COOP_SPLIT: COOP}, "official": {"setid.mat": HOME}}.get(split, {})
+        return {"jpg/": HOME, "imagelabels.mat": HOME} | names | lists
+
+    def advice(self, root: Path) -> str:
+        usable = self.options.split != "coop" and (root / COOP_SPLIT).exists()
+        return f"\nOr set data.split=coop, which reads {COOP_SPLIT}." if usable else ""
+
+    def read_index(self, root: Path) -> tuple[list[Entry], list[str]]:
         entries = [
             Entry(
                 picture=root / "jpg" / f"image_{number:05}.jpg",
-                captions=root / "text_c10" / f"class_{class_of[number - 1]:05}" / f"image_{number:05}.txt",
-                label=class_of[number - 1] - 1,
-                split=split if listed else None,
+                captions=root / f"text_c10/class_{label + 1:05}/image_{number:05}.txt"
+                if self.has_text
+                else None,
+                label=label,
+                split=split if self.options.split in ("official", "coop") else None,
             )
-            for number, split in sorted(self._split_by_image_number().items())
+            for number, (label, split) in sorted(self._by_image_number(root).items())
         ]
-        return entries, [names[str(number)] for number in range(1, max(class_of) + 1)]
+        names = _read_names(root)
+        if (highest := max(entry.label for entry in entries) + 1) > len(names):
+            raise KeyError(f"{NAMES} has no class {highest}")
+        return entries, names
 
-    def _split_by_image_number(self) -> dict[int, str]:
+    def _by_image_number(self, root: Path) -> dict[int, tuple[int, str | None]]:
+        """Each picture's label and split."""
         if self.options.split == "coop":
-            lists = self._read_json(COOP_SPLIT)
             return {
-                int(Path(file).stem.removeprefix("image_")): split
-                for key, split in (("train", "train"), ("val", "validation"), ("test", "test"))
-                for file, _, _ in lists[key]
+                _number(file): (label, split) for split, label, _, file in read_coop_split(root / COOP_SPLIT)
             }
-        ids = self._read_matrices("setid.mat")
-        return {
-            number: split
-            for key, split in (("trnid", "train"), ("valid", "validation"), ("tstid", "test"))
-            for number in ids[key].ravel().tolist()
-        }
+        class_of = _read_matrices(root / "imagelabels.mat")["labels"].ravel().tolist()
+        splits: dict[int, str | None]
+        if (root / "setid.mat").exists():
+            ids = _read_matrices(root / "setid.mat")
+            keys = (("trnid", "train"), ("valid", "validation"), ("tstid", "test"))
+            splits = {number: split for key, split in keys for number in ids[key].ravel().tolist()}
+        else:
+            splits = dict.fromkeys(_number(path.name) for path in root.glob("jpg/image_?????.jpg"))
+        return {number: (class_of[number - 1] - 1, split) for number, split in splits.items()}
 
-    def _read_json(self, name: str) -> Any:
-        return json.loads((self.options.root / name).read_bytes())
 
-    def _read_matrices(self, name: str) -> Any:
-        from scipy.io import loadmat
-        from scipy.io.matlab import MatReadError
+def _number(file: str) -> int:
+    return int(Path(file).stem.removeprefix("image_"))
 
-        try:
-            return loadmat(self.options.root / name)
-        except (MatReadError, OSError) as error:
-            raise ValueError(f"{name}: {error}") from error
+
+def _read_names(root: Path) -> list[str]:
+    if not (root / NAMES).exists():  # a download brings none
+        import torchvision
+
+        return list(torchvision.datasets.Flowers102.classes)
+    names = json.loads((root / NAMES).read_bytes())
+    return [names[str(number)] for number in range(1, len(names) + 1)]
+
+
+def _read_matrices(path: Path) -> Any:
+    from scipy.io import loadmat
+    from scipy.io.matlab import MatReadError
+
+    try:
+        return loadmat(path)
+    except (MatReadError, OSError) as error:
+        raise ValueError(f"{path.name}: {error}") from error

@@ -28,8 +28,8 @@ class Partition(Part, ABC):
     def class_by_class(self) -> "Partition":
         """This partition's counterpart that gives each client the same number of rows of every class."""
         raise UserError(
-            "data.shots_per_client gives every client the same rows a class, which leaves no room for label "
-            "skew. Set partition.name=iid, or domain with no alpha; or use data.shots instead."
+            "data.shots_per_client gives every client equally many rows of each class, which leaves no room "
+            "for label skew. Set partition.name=iid, or domain with no alpha; or use data.shots instead."
         )
 
     def split(self, labels: Indices, clients: int, seed: int) -> list[Indices]:
@@ -150,7 +150,7 @@ class Domain(Partition):
         shares = []
         for domain in domains:
             members = np.flatnonzero([row.domain == domain for row in rows])
-            labels = np.array([rows[number].label for number in members])
+            labels = np.array([rows[number].label for number in members.tolist()])
             try:
                 dealt = self.split(labels, clients // len(domains), derive_seed(seed, domain))
             except UserError as error:

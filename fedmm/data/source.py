@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Self
 from uuid import uuid4
 
 import datasets
-import pyarrow
+import pyarrow  # type: ignore[import-untyped]
 from pydantic import Field, PositiveInt, model_validator
 
 from fedmm.data.rows import Picture, Row
+from fedmm.errors import UserError, suggestion
 from fedmm.options import Choice, Part
 
 PLAIN_TEMPLATE = "a photo of a {}."
@@ -29,6 +30,14 @@ class Subject:
 def template_sets(coop: str = PLAIN_TEMPLATE, flip: str = "", kgcoop: str = "") -> dict[str, str]:
     """Hand-written prompts, by whose they are. FLIP and KgCoOp mostly keep CoOp's."""
     return {"coop": coop, "flip": flip or coop, "kgcoop": kgcoop or coop}
+
+
+def chosen_domains(wanted: Sequence[str] | None, available: list[str]) -> list[str]:
+    for name in sorted(set(wanted or ()) - set(available)):
+        raise UserError(
+            f"data.domains names '{name}', which the dataset lacks. {suggestion(name, available)}"
+        )
+    return [name for name in available if not wanted or name in wanted]
 
 
 class Source(Part, ABC):
@@ -62,17 +71,30 @@ class Source(Part, ABC):
 
     @abstractmethod
     def load(self) -> datasets.Dataset:
-        """A table made by `make_table` or `join_columns`. Its `split` is null where the split is to be drawn."""
+        """From `make_table` or `join_columns`. Its `split` is null where the split is to be drawn."""
 
 
 def row_features(class_names: Sequence[str]) -> dict[str, Any]:
     """The columns that a row has in any table, read or exported."""
+    # ClassLabel refuses a name twice, and ImageNet has two missiles.
+    names = [name + _mark(label) * (name in class_names[:label]) for label, name in enumerate(class_names)]
     return {
         "id": datasets.Value("string"),
         "image": datasets.Image(),
         "texts": datasets.List(datasets.Value("string")),
-        "label": datasets.ClassLabel(names=list(class_names)),
+        "label": datasets.ClassLabel(names=names),
     }
+
+
+def class_names_of(table: datasets.Dataset) -> list[str]:
+    """The names that `row_features` was given."""
+    names = table.features["label"].names
+    plain = [name.removesuffix(_mark(label)) for label, name in enumerate(names)]
+    return [name if name in names else names[label] for label, name in enumerate(plain)]
+
+
+def _mark(label: int) -> str:
+    return f" (class {label})"
 
 
 def _table_features(class_names: Sequence[str]) -> Any:

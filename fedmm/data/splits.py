@@ -8,7 +8,7 @@ import datasets
 
 from fedmm.console import say
 from fedmm.data.rows import Row
-from fedmm.data.source import Source, rows_of
+from fedmm.data.source import Source, class_names_of, rows_of
 from fedmm.errors import UserError, first_few
 from fedmm.hashing import derive_seed
 
@@ -26,7 +26,7 @@ class Splits:
 
 def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
     options, table = source.options, source.load()
-    class_names = _kept_classes(table.features["label"].names, options.classes)
+    class_names = _kept_classes(class_names_of(table), options.classes)
     ids, labels, splits, domains = (
         table.data.column(name).to_pylist() for name in ("id", "label", "split", "domain")
     )
