@@ -1,3 +1,5 @@
+import zipfile
+
 import datasets
 import pytest
 from stand_ins import lay_out, named, numbered, picture, sizes, source_of, splits_of
@@ -69,6 +71,8 @@ def test_domain_folders(tmp_path):
         ("night", "owl"),
     ]
     assert {row.domain for row in splits_of(name="domains", root=tmp_path).train} == {"day", "dusk", "night"}
+    with pytest.raises(UserError, match="dog has no class folders"):
+        splits_of(name="domains", root=tmp_path / "night")
 
 
 def part(labels, **columns):
@@ -97,6 +101,17 @@ def test_hub_image_folder(tmp_path):
     splits = splits_of(name="hub", root=str(tmp_path))
     assert sizes(splits) == (4, 0, 4) and splits.train[0].picture.decode().size == (4, 4)
     assert all(f"/test/{splits.class_names[row.label]}/" in row.picture.name for row in splits.test)
+
+
+def test_hub_pictures_in_an_archive(tmp_path):
+    with zipfile.ZipFile(tmp_path / "train.zip", "w") as archive:
+        archive.writestr(
+            "metadata.csv", "file_name,label\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(6))
+        )
+        for number in range(6):
+            archive.writestr(f"{number}.png", picture(number))
+    rows = splits_of(name="hub", root=str(tmp_path)).train
+    assert len(rows) == 5 and all(row.picture.read() == picture(int(row.id[-1])) for row in rows)
 
 
 def test_hub_saved_folder_with_paths_and_a_split_column(tmp_path):

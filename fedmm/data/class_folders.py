@@ -19,7 +19,7 @@ from fedmm.data.folders import (
 )
 from fedmm.data.own_data import ROLES, OwnData, require_classes
 from fedmm.data.source import chosen_domains, join_columns
-from fedmm.errors import first_few
+from fedmm.errors import UserError, first_few
 from fedmm.options import Location
 
 
@@ -69,4 +69,12 @@ class Domains(Folder):
     def groups(self) -> list[Group]:
         root = self.options.root
         domains = chosen_domains(self.options.domains, [folder.name for folder in picture_folders(root)])
-        return [group for domain in domains for group in self.groups_in(inside_domain(root / domain), domain)]
+        groups = []
+        for domain in domains:
+            if not (found := self.groups_in(inside_domain(root / domain), domain)):
+                raise UserError(
+                    f"{root / domain} has no class folders. Set data.root to a folder with {self.shape}, "
+                    "or list the domains to use in data.domains."
+                )
+            groups += found
+        return groups

@@ -12,6 +12,7 @@ from fedmm.console import say
 from fedmm.data.folders import clean_name
 from fedmm.data.own_data import OwnData, require_classes
 from fedmm.data.source import join_columns
+from fedmm.data.stored import IN_ARCHIVE, file_behind
 from fedmm.errors import UserError, first_few, suggestion
 from fedmm.options import ModelName, Section
 
@@ -129,7 +130,7 @@ class Hub(OwnData):
         absent = [
             path or id_
             for id_, use, held, path in cells
-            if use and not held and not Path(path or "").is_file()
+            if use and not held and not file_behind(path or "").is_file()
         ]
         if absent:
             raise UserError(
@@ -141,7 +142,10 @@ class Hub(OwnData):
     def _anchored(self, images: Any) -> Any:
         """Paths in a folder's tables start from that folder, not from the working directory."""
         contents, paths = images.flatten()
-        paths = [path and str(Path(self.options.root, path)) for path in paths.to_pylist()]
+        paths = [
+            str(Path(self.options.root, path)) if path and not path.startswith(IN_ARCHIVE) else path
+            for path in paths.to_pylist()
+        ]
         return pyarrow.StructArray.from_arrays([contents, pyarrow.array(paths, "string")], ["bytes", "path"])
 
 

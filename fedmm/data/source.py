@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Self
 from uuid import uuid4
 
@@ -13,6 +12,7 @@ import pyarrow  # type: ignore[import-untyped]
 from pydantic import Field, PositiveInt, model_validator
 
 from fedmm.data.rows import Picture, Row
+from fedmm.data.stored import read_stored
 from fedmm.errors import UserError, suggestion
 from fedmm.options import Choice, Part
 
@@ -121,7 +121,7 @@ def rows_of(table: datasets.Dataset, numbers: Sequence[int] | None = None) -> li
 
     def read(number: int) -> bytes:
         cell = images[number].as_py()
-        return cell["bytes"] or Path(cell["path"]).read_bytes()
+        return cell["bytes"] or read_stored(cell["path"])
 
     numbers = range(len(table)) if numbers is None else numbers
     paths = images.flatten()[images.type.get_field_index("path")]
