@@ -13,9 +13,10 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from fedmm import registry
-from fedmm.config import Config, overlay
+from fedmm.config import DEFAULT_METHOD, Config, overlay
 from fedmm.console import say
 from fedmm.errors import UserError, suggestion
+from fedmm.options import as_section
 
 # A list, a quoted text or a section. A template such as "{label}, {text}" is none of these.
 STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}|["']?\w+["']?\s*:)""")
@@ -26,7 +27,7 @@ def load_config(arguments: Sequence[str]) -> Config:
     name = words.pop(0) if words and ("=" not in words[0] or os.path.isfile(words[0])) else "demo"  # noqa: PTH113
     settings = {"output": f"runs/{Path(name).stem}"} | _read_settings(name)
     settings = overlay(settings, _read_overrides(words), tell=say)
-    return validate(_with_launchers_precision(settings))
+    return validate(_with_launchers_precision(_with_method_options(settings)))
 
 
 def validate(settings: dict[str, Any]) -> Config:
@@ -44,7 +45,30 @@ def _read_settings(name: str) -> dict[str, Any]:
     settings = _parse(path.read_bytes() if path.is_file() else presets[name].encode(), name)
     if not isinstance(settings, dict):
         raise UserError(f"{name} must hold 'key: value' lines, such as 'seed: 0'.")
-    return settings
+    return _extended(settings, name)
+
+
+def _extended(settings: dict[str, Any], origin: str) -> dict[str, Any]:
+    """`extends` names a preset that the other settings are laid over."""
+    if (base := settings.pop("extends", None)) is None:
+        return settings
+    if str(base) not in (presets := registry.presets()):
+        raise UserError(f"{origin} extends '{base}', which is not a preset. {suggestion(str(base), presets)}")
+    return overlay(_extended(_parse(presets[base].encode(), base), base), settings)
+
+
+def _with_method_options(settings: dict[str, Any]) -> dict[str, Any]:
+    """`per_method` holds options for whichever method is chosen, which a change of name would reset."""
+    offered, method = settings.pop("per_method", None) or {}, as_section(settings.get("method") or {})
+    if not isinstance(offered, dict) or not all(isinstance(options, dict) for options in offered.values()):
+        raise UserError("per_method must give sections of options by method, such as {plot: {prompts: 1}}.")
+    for name in sorted(offered.keys() - registry.PARTS["method"].keys(), key=str):
+        raise UserError(
+            f"per_method names the method '{name}'. {suggestion(str(name), registry.PARTS['method'])}"
+        )
+    if not isinstance(method, dict):
+        return settings  # the method's own field will say what is wrong
+    return settings | {"method": offered.get(str(method.get("name", DEFAULT_METHOD)), {}) | method}
 
 
 def _parse(content: bytes, origin: str) -> Any:

@@ -18,7 +18,7 @@ from fedmm.federation.rounds import Federation
 from fedmm.hashing import digest
 from fedmm.method import Method
 from fedmm.options import build
-from fedmm.preparation import Completed, complete_data, load_data
+from fedmm.preparation import Completed, Loaded, complete_data, load_data
 from fedmm.processes import Processes
 from fedmm.reporting import terminal
 from fedmm.reporting.page import render_page
@@ -41,12 +41,12 @@ def train(config: Config) -> Record:
     loaded = load_data(config)
     terminal.show_data(config, loaded)
     encoders = Encoders(config.encoders, config.cache_dir, processes)
-    method = build_method(config, loaded.data.class_names, encoders)
+    method = method_for(config, loaded, encoders)
 
     with folder.claimed():
         completed = complete_data(config, loaded, encoders)
         terminal.show_completion(completed)
-        federation = assemble(config, method, completed, processes)
+        federation = assemble(config, method, loaded, completed, processes)
         terminal.show_features(encoders.counts(), encoders.cut_texts())
 
         prints = fingerprints(loaded.splits, loaded.data) | _fingerprint_fills(completed)
@@ -58,7 +58,7 @@ def train(config: Config) -> Record:
         if history:
             say(f"Resuming after round {state.round}.")
 
-        with tracking, progress("Training", config.federation.rounds - state.round, "round") as bar:
+        with tracking, progress("Training", federation.rounds - state.round, "round") as bar:
             for record in federation.run(state):
                 history.append(record)
                 folder.save_round(record, state, origin)
@@ -70,9 +70,11 @@ def train(config: Config) -> Record:
             config,
             completed.completion,
             history,
+            loaded.scenario.headline,
             synthetic_data=loaded.source.synthetic,
             trained_values=sum(value.numel() for value in method.trained().values()),
-            personal_model=federation.personal_model,
+            personal_model=federation.examiner.personal_model,
+            templates=loaded.source.templates,
             features=encoders.counts(),
             cut_texts=encoders.cut_texts(),
             probe=completed.describe_probe(),
@@ -88,24 +90,42 @@ def train(config: Config) -> Record:
     return results
 
 
-def assemble(config: Config, method: Method, completed: Completed, processes: Processes) -> Federation:
+def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
+    """The untrained method. What it cannot do is refused here, before any long work."""
+    method = build_method(config, loaded.data.class_names, encoders, loaded.source.templates)
+    if loaded.taught_names != loaded.data.class_names:
+        method.use_classes(loaded.taught_names)
+    if config.federation.directions and method.trained() and not method.prompt_tokens(dict(method.trained())):
+        raise UserError(
+            f"federation.directions compares CLIP prompts, and {config.method.name} has none. Unset it."
+        )
+    return method
+
+
+def assemble(
+    config: Config, method: Method, loaded: Loaded, completed: Completed, processes: Processes
+) -> Federation:
     """Encode what the rounds will read, and put their parts together."""
     data = completed.completion.after
-    if not data.train:
+    if not data.train and method.trained():
         raise UserError(
             f"Every training row was dropped, or lacks what {config.method.name} reads. "
             "Open fewer gaps under `missing`, or fill them under `completion`."
         )
-    held = [Counter(row.label for row in rows) for rows in completed.completion.before.clients]
-    scenario = build("scenario", config.scenario, Stage(data, held, method.modalities, config.seed))
-    feed = Feed(method.inputs, config.encoders.views, config.seed, processes.device)
-    feed.prepare(training=data.train, fixed=[*scenario.rows(), *completed.probe])
+    held = [Counter((row.label, row.domain) for row in rows) for rows in loaded.data.clients]
+    stage = Stage(data, held, method.modalities, config.seed)
+    feed = Feed(
+        method.inputs, config.encoders.views, config.seed, processes.device, config.encoders.augmentation
+    )
+    feed.prepare(
+        training=data.train if method.trained() else (), fixed=[*stage.scored_rows(), *completed.probe]
+    )
     epochs = config.federation.local_epochs
     aggregator = build("aggregator", config.aggregator)
     method.to(processes.device)
     local = LocalTraining(method, feed, config.optim, epochs, config.precision, aggregator.regularise)
     return Federation(
-        config.federation, config.seed, data.clients, local, aggregator, completed.probe, scenario, processes
+        config.federation, stage, local, aggregator, completed.probe, loaded.scenario, processes
     )
 
 

@@ -1,8 +1,8 @@
 """The contract that a method fulfils. The engine never asks which method it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fedmm.data.rows import MODALITIES, Modality, Row
+from fedmm.data.source import template_sets
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch, Input
+from fedmm.errors import UserError
 from fedmm.options import Choice
 
 Tensors = dict[str, Tensor]
@@ -24,12 +26,14 @@ class Task:
 
     class_names: Sequence[str]
     encoders: Encoders
+    templates: Mapping[str, str] = field(default_factory=template_sets)  # the dataset's hand-written prompts
+    personalised: bool = False  # whether each client's own model will be scored
 
 
 class Method(nn.Module, ABC):
     """A model and its loss. Parameters that require a gradient are trained, sent and saved; nothing else is.
 
-    One instance serves every client of a process in turn, so it must keep nothing else from step to step.
+    One instance serves every client of a process in turn, so it must keep nothing else between them.
     """
 
     class Options(Choice):
@@ -75,6 +79,24 @@ class Method(nn.Module, ABC):
 
     def begin_round(self, number: int, rounds: int) -> None:
         """Called before round `number` (from 1), for methods that train in stages."""
+
+    def begin_client(self) -> None:
+        """Called before a client's round, to forget whatever the last one's steps left."""
+
+    def share_in_average(self, number: int, rounds: int) -> float | None:
+        """To be scored on a running mean of the aggregates: the share in it of this round's."""
+        return None
+
+    def use_classes(self, names: Sequence[str]) -> None:
+        """Choose among these from now on, though they may not have been trained on."""
+        raise UserError(
+            f"{self.options.name} knows only the classes that it trains on. Choose a prompt method, "
+            "or another scenario."
+        )
+
+    def prompt_tokens(self, tensors: Tensors) -> Tensors:
+        """The first layer's tokens, `[tokens, width]`, of each prompt among these trained tensors."""
+        return {}
 
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}

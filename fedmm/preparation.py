@@ -10,11 +10,13 @@ from fedmm.completion.fill import Filler, gaps_of, unowned_gaps
 from fedmm.completion.outcomes import Completion, apply
 from fedmm.config import Config
 from fedmm.data.federated import FederatedData, distribute
+from fedmm.data.gaps import Missing
 from fedmm.data.rows import Row
 from fedmm.data.source import Source
 from fedmm.data.splits import Splits, load_splits
 from fedmm.encoders.catalog import Encoders
 from fedmm.errors import UserError, first_few
+from fedmm.evaluation.scenarios import Scenario
 from fedmm.federation.aggregator import Aggregator
 from fedmm.options import build
 
@@ -24,15 +26,25 @@ class Loaded:
     source: Source
     splits: Splits  # before any gap was simulated
     data: FederatedData
+    scenario: Scenario
+
+    @property
+    def taught_names(self) -> list[str]:
+        return [self.data.class_names[label] for label in self.scenario.taught(len(self.data.class_names))]
 
 
 def load_data(config: Config) -> Loaded:
     source: Source = build("dataset", config.data)
-    splits = load_splits(source, config.seed)
-    partition = build("partition", config.partition)
-    return Loaded(
-        source, splits, distribute(splits, config.missing, partition, config.federation.clients, config.seed)
-    )
+    scenario: Scenario = build("scenario", config.scenario)
+    clients, seed = config.federation.clients, config.seed
+    splits = scenario.arrange(load_splits(source, seed, clients), seed)
+    if not source.has_text and config.missing != Missing(image_share=config.missing.image_share):
+        raise UserError(
+            f"The dataset {config.data.name} has no text, so its rows have no modality to spare. "
+            "Set missing.ratio=0, and leave out the rest of `missing`."
+        )
+    data = distribute(splits, config.missing, build("partition", config.partition), clients, seed)
+    return Loaded(source, splits, data, scenario)
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,11 @@ class Completed:
 def complete_data(config: Config, loaded: Loaded, encoders: Encoders) -> Completed:
     subject, agreement = loaded.source.subject, config.completion.agreement
     modalities = registry.find("method", config.method.name).modalities
+    if "text" in modalities and not loaded.source.has_text:
+        raise UserError(
+            f"{config.method.name} reads texts, and the dataset {config.data.name} has none. "
+            "Choose a method that reads only images, such as promptfl or fedvit."
+        )
     filler = Filler(config.completion, modalities, subject, encoders, config.cache_dir)
     judge = (
         Judge(agreement.model, agreement.threshold, config.cache_dir, encoders.processes)
@@ -56,7 +73,7 @@ def complete_data(config: Config, loaded: Loaded, encoders: Encoders) -> Complet
         else None
     )
     aggregator: Aggregator = build("aggregator", config.aggregator)
-    probe = aggregator.probe(loaded.data.class_names, subject.kind if subject else None)
+    probe = aggregator.probe(loaded.taught_names, subject.kind if subject else None)
     _refuse_private_pictures(probe, loaded.splits)
 
     names: dict[str, str] = {

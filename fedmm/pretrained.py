@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import json
 import os
 from collections.abc import Collection
 from functools import cached_property
@@ -28,20 +29,44 @@ class Pretrained:
         """The hub commit, or a digest of the folder's files. No weights are downloaded for it."""
         if self.is_folder:
             return self._digest_folder()
+        return self._download(self.index_file, self.wanted or None).parent.name
+
+    def _download(self, name: str, revision: str | None) -> Path:
         try:
-            return Path(
-                hf_hub_download(self.location, self.index_file, revision=self.wanted or None)
-            ).parent.name
+            return Path(hf_hub_download(self.location, name, revision=revision))
         except (OSError, ValueError) as error:
-            raise self.refusal("it is not a folder, and the Hugging Face hub does not serve it") from error
+            absent = "it" if name == self.index_file else f"its {name}"
+            raise self.refusal(
+                f"it is not a folder, and the Hugging Face hub does not serve {absent}"
+            ) from error
+
+    def file(self, name: str) -> Path:
+        if not self.is_folder:
+            return self._download(name, self.revision)
+        if not Path(self.name, name).is_file():
+            raise self.refusal(f"the folder has no {name}")
+        return Path(self.name, name)
+
+    def exists(self) -> bool:
+        try:
+            return self.file(self.index_file).is_file()
+        except UserError:
+            return False
+
+    @property
+    def model_type(self) -> str | None:
+        """As its config.json has it, even if transformers does not know the kind."""
+        try:
+            return json.loads(self.file("config.json").read_bytes()).get("model_type")
+        except ValueError as error:
+            raise self.refusal("its config.json is damaged") from error
 
     def describe(self) -> dict[str, str]:
         return {"name": self.name, "revision": self.revision}
 
     def _digest_folder(self) -> str:
         folder = Path(self.name)
-        if not (folder / self.index_file).is_file():
-            raise self.refusal(f"the folder has no {self.index_file}")
+        self.file(self.index_file)
         contents = {}
         for parent, subfolders, names in os.walk(folder, followlinks=True):  # a pipeline's parts may be links
             subfolders[:] = [name for name in subfolders if not name.startswith(".")]

@@ -4,7 +4,6 @@ from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
-from fedmm.data.index import DATASETS, PARTITIONS
 from fedmm.errors import suggestion
 
 # kind -> name -> (module:class, with a leading dot inside fedmm, summary)
@@ -29,8 +28,46 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
             "learned keys and values for a frozen ViT and BERT",
         ),
         "lora": (".baselines.multimodal.lora:Lora", "low-rank adapters on a frozen ViT and BERT, or ViLT"),
+        "zeroshot": (".baselines.prompts.zeroshot:ZeroShot", "CLIP with hand-written prompts; no training"),
+        "promptfl": (".baselines.prompts.promptfl:PromptFL", "CoOp's learned context, averaged"),
+        "cocoop": (".baselines.prompts.cocoop:CoCoOp", "a context shifted for each image"),
+        "plot": (".baselines.prompts.plot:Plot", "prompts matched to patches by optimal transport"),
+        "proda": (".baselines.prompts.proda:ProDA", "a distribution of prompts"),
+        "prograd": (".baselines.prompts.prograd:ProGrad", "steps that do not conflict with zero-shot CLIP"),
+        "promptsrc": (
+            ".baselines.prompts.promptsrc:PromptSRC",
+            "deep prompts, held close to the frozen model",
+        ),
+        "kgcoop": (".baselines.prompts.kgcoop:KgCoOp", "a context held close to the hand-written prompt"),
+        "fedotp": (".baselines.prompts.fedotp:FedOTP", "a global and a local prompt; partial transport"),
+        "lpt": (".baselines.prompts.lpt:LPT", "the empirical study's text prompt"),
+        "vpt": (".baselines.prompts.vpt:VPT", "the empirical study's deep visual prompts"),
+        "vlpt": (".baselines.prompts.vlpt:VLPT", "the empirical study's text and visual prompts"),
     },
-    "dataset": DATASETS,
+    "dataset": {
+        "cub200": (".data.cub200:Cub200", "CUB-200-2011 birds, ten captions an image"),
+        "flowers102": (".data.flowers102:Flowers102", "Oxford Flowers-102, ten captions an image"),
+        "caltech101": (".data.benchmarks:Described", "Caltech-101 objects"),
+        "dtd": (".data.benchmarks:Described", "Describable Textures"),
+        "fgvc_aircraft": (".data.benchmarks:Described", "FGVC-Aircraft variants"),
+        "food101": (".data.benchmarks:Described", "Food-101 dishes"),
+        "stanford_cars": (".data.benchmarks:Described", "Stanford Cars"),
+        "oxford_pets": (".data.benchmarks:Described", "Oxford-IIIT Pets"),
+        "ucf101": (".data.benchmarks:Described", "UCF-101 actions, each video's middle frame"),
+        "tiny_imagenet": (".data.benchmarks:Described", "Tiny-ImageNet, 200 classes"),
+        "imagenet": (".data.benchmarks:Described", "ImageNet, 1,000 classes"),
+        "imagenet_a": (".data.benchmarks:ShiftedImageNet", "train on ImageNet, test on ImageNet-A"),
+        "imagenet_r": (".data.benchmarks:ShiftedImageNet", "train on ImageNet, test on ImageNet-R"),
+        "imagenet_sketch": (".data.benchmarks:ShiftedImageNet", "train on ImageNet, test on ImageNet-Sketch"),
+        "cifar100": (".data.benchmarks:Cifar100", "CIFAR-100"),
+        "domainnet": (".data.benchmarks:MultiDomain", "DomainNet, six domains"),
+        "office_home": (".data.benchmarks:MultiDomain", "Office-Home, four domains"),
+        "office31": (".data.benchmarks:MultiDomain", "Office-31, three domains"),
+        "folder": (".data.class_folders:Folder", "your pictures, in a folder a class"),
+        "domains": (".data.class_folders:Domains", "your pictures, in <domain>/<class>/ folders"),
+        "hub": (".data.hub:Hub", "any Hugging Face dataset, by id or folder"),
+        "demo": (".data.demo:Demo", "synthetic shapes, drawn and described by code"),
+    },
     "generator": {
         "diffusion": (".generators.diffusion:Diffusion", "images: Stable Diffusion 1.5, or any pipeline"),
         "sd_turbo": (".generators.diffusion:SdTurbo", "images: diffusion, set for few-step SD-Turbo"),
@@ -43,7 +80,12 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "placeholder": (".generators.placeholder:Placeholder", "either: masked noise or dummy sentence"),
         "drop": (".generators.drop:Drop", "either: leave the training row out"),
     },
-    "partition": PARTITIONS,
+    "partition": {
+        "iid": (".data.partitions:Iid", "equal random shares"),
+        "dirichlet": (".data.partitions:Dirichlet", "label skew, stronger as alpha falls"),
+        "shards": (".data.partitions:Shards", "rows sorted by label, cut into shards and dealt out"),
+        "domain": (".data.partitions:Domain", "one domain a client; with alpha, label skew within it"),
+    },
     "aggregator": {
         "fedavg": (".federation.aggregator:FedAvg", "the mean, weighted by rows or equally"),
         "fedprox": (".federation.fedprox:FedProx", "FedAvg, with clients pulled towards the broadcast model"),
@@ -59,10 +101,15 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "cosine": (".federation.schedules:Cosine", "cosine decay over the rounds"),
         "warmup_cosine": (".federation.schedules:WarmupCosine", "FedMVP's: warm up, hold, then cosine"),
         "warmup_linear": (".federation.schedules:WarmupLinear", "warm up, then linear decay"),
+        "near_constant": (".federation.schedules:NearConstant", "what FLIP's released code does"),
     },
     "scenario": {
         "global": (".evaluation.scenarios:Global", "the aggregate, scored on the shared test set"),
-        "personalised": (".evaluation.scenarios:Personalised", "each client's model, on labels like its own"),
+        "personalised": (
+            ".evaluation.personalised:Personalised",
+            "each client's model, on labels like its own",
+        ),
+        "base_to_novel": (".evaluation.base_to_novel:BaseToNovel", "train on half the classes, score both"),
     },
 }
 

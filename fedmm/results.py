@@ -17,6 +17,7 @@ LIBRARIES = (
     "diffusers",
     "accelerate",
     "peft",
+    "open_clip_torch",
     "datasets",
     "evaluate",
     "numpy",
@@ -24,7 +25,7 @@ LIBRARIES = (
 
 
 def summarise(
-    config: Config, completion: Completion, history: Sequence[dict[str, Any]], **facts: Any
+    config: Config, completion: Completion, history: Sequence[dict[str, Any]], headline: str, **facts: Any
 ) -> dict[str, Any]:
     scored = [record for record in history if record["metrics"]]
     validated = [record for record in scored if record["validation"]]
@@ -35,8 +36,9 @@ def summarise(
         "views": config.encoders.views,
         "metrics": history[-1]["metrics"],
         "by_client": history[-1].get("by_client"),
-        "validation_selected": _best(validated, "validation"),
-        "best_on_test": _best(scored, "metrics"),
+        "by_domain": history[-1].get("by_domain"),
+        "validation_selected": _best(validated, "validation", "accuracy"),
+        "best_on_test": _best(scored, "metrics", headline),
         "rounds": len(history),
         "seconds": sum(record["seconds"] for record in history),
         "communicated_values": sum(record["communicated_values"] for record in history),
@@ -60,7 +62,7 @@ def summarise(
     }
 
 
-def _best(records: Sequence[dict[str, Any]], judged_by: str) -> dict[str, Any] | None:
-    """The test metrics of the earliest round with the highest accuracy under `judged_by`."""
-    best = max(records, key=lambda record: record[judged_by]["accuracy"], default=None)
+def _best(records: Sequence[dict[str, Any]], judged_by: str, metric: str) -> dict[str, Any] | None:
+    """The test metrics of the earliest round with the highest `metric` under `judged_by`."""
+    best = max(records, key=lambda record: record[judged_by][metric], default=None)
     return best and {"round": best["round"], "metrics": best["metrics"]}

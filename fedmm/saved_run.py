@@ -1,14 +1,16 @@
 """A finished run, opened again to make predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from fedmm import registry
 from fedmm.config import Config
 from fedmm.config_files import validate
 from fedmm.data.rows import Row
+from fedmm.data.source import template_sets
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
 from fedmm.encoders.inputs import chunks
@@ -23,10 +25,14 @@ from fedmm.processes import Processes
 from fedmm.storage import read_json, read_tensors
 
 
-def build_method(config: Config, class_names: Sequence[str], encoders: Encoders) -> Method:
+def build_method(
+    config: Config, class_names: Sequence[str], encoders: Encoders, templates: Mapping[str, str] | None = None
+) -> Method:
     """The method as it stands before the first round."""
+    personalised = registry.find("scenario", config.scenario.name).personalised
+    task = Task(class_names, encoders, templates or template_sets(), personalised)
     with torch_seeded(config.seed, "model"):
-        method: Method = build("method", config.method, Task(class_names, encoders))
+        method: Method = build("method", config.method, task)
     return method
 
 
@@ -35,7 +41,9 @@ class SavedRun:
         results, processes = read_json(folder / "results.json"), Processes()
         config = validate(results["config"])
         encoders = Encoders(config.encoders, config.cache_dir, processes)
-        method = build_method(config, results["classes"], encoders).to(processes.device)
+        method = build_method(config, results["classes"], encoders, results.get("templates")).to(
+            processes.device
+        )
         for setting, model in encoders.models().items():
             if model["revision"] != (trained_with := results["models"][setting]["revision"]):
                 raise UserError(

@@ -19,7 +19,6 @@ from fedmm.encoders.feed import Feed
 from fedmm.hashing import rng_for
 from fedmm.preparation import complete_data, load_data
 from fedmm.processes import Processes
-from fedmm.saved_run import build_method
 
 REPOSITORY = Path(__file__).parent.parent
 
@@ -38,7 +37,13 @@ class Lab:
         settings = {
             "cache_dir": str(folder / "cache"),
             "data": {"name": "demo", "classes": 3, "rows_per_class": 10},
-            "encoders": {"image": tiny["vit"], "text": tiny["bert"], "vilt": tiny["vilt"], "grid": 2},
+            "encoders": {
+                "image": tiny["vit"],
+                "text": tiny["bert"],
+                "vilt": tiny["vilt"],
+                "clip": tiny["clip"],
+                "grid": 2,
+            },
             "federation": {"clients": 3, "rounds": 2},
             "method": {"name": "fedmvp", "common_width": 16, "latent_width": 16},
             "optim": {"batch_size": 4, "lr": 0.003},
@@ -76,13 +81,10 @@ class Lab:
 
     def method(self, *overrides, rows=6):
         """An untrained method in eval mode, and a batch of training rows with their labels."""
-        config, encoders, data = (
-            self.config(*overrides),
-            self.encoders(*overrides),
-            self.complete(*overrides).after,
-        )
-        device = encoders.processes.device
-        method = build_method(config, data.class_names, encoders).to(device).eval()
+        config, encoders = self.config(*overrides), self.encoders(*overrides)
+        loaded, device = load_data(config), encoders.processes.device
+        data = complete_data(config, loaded, encoders).completion.after
+        method = experiment.method_for(config, loaded, encoders).to(device).eval()
         feed = Feed(method.inputs, 1, 0, device)
         feed.prepare(training=data.train)
         return method, next(feed.epoch(data.train, rows, rng_for("lab")))

@@ -10,7 +10,7 @@ import pytest
 import torchvision
 from stand_ins import lay_out, named, numbered, sizes, source_of, splits_of
 
-from fedmm.data.index import DATASETS
+from fedmm import registry
 from fedmm.data.layouts import benchmarks
 from fedmm.errors import UserError
 
@@ -18,7 +18,9 @@ PARTS = {"train": "train", "val": "validation", "test": "test"}
 
 
 def test_every_described_dataset_is_listed_and_says_what_a_wrong_root_lacks(tmp_path):
-    assert set(benchmarks()) == {name for name, (home, _) in DATASETS.items() if ".benchmarks:" in home}
+    assert set(benchmarks()) == {
+        name for name, (home, _) in registry.PARTS["dataset"].items() if ".benchmarks:" in home
+    }
     for name, benchmark in benchmarks().items():
         for split in benchmark.splits:
             with pytest.raises(UserError, match=rf"(?s)does not hold {benchmark.title}.*\(from http"):

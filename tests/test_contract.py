@@ -10,12 +10,15 @@ from lab import ON_CPU, Lab, Run, two_processes
 from fedmm import experiment, registry
 from fedmm.data.rows import MODALITIES
 from fedmm.federation.aggregator import FedAvg
-from fedmm.federation.rounds import Federation
+from fedmm.federation.examiner import Examiner
+from fedmm.federation.inference import Inference
 from fedmm.saved_run import SavedRun
 
 SPECIMENS = {name: f"method={name}" for name in registry.PARTS["method"]} | {
     # Narrower, for speed.
     "mmfed": "method={name: mmfed, width: 16}",
+    # A random CLIP's hand-written prompts are wrong, so the pull towards them is weakened.
+    "kgcoop": "method={name: kgcoop, anchor_weight: 0.5}",
     # Options that take another path through a method.
     "linear": "method={name: linear, private_bias: true}",
     "lora-vilt": "method={name: lora, backbone: vilt}",
@@ -24,7 +27,7 @@ SPECIMENS = {name: f"method={name}" for name in registry.PARTS["method"]} | {
 TASK = [
     "data={name: colours, test_fraction: 0.25}",
     "federation.clients=2",
-    "optim={lr: 0.004, batch_size: 5}",
+    "optim={optimizer: adamw, momentum: 0, lr: 0.004, batch_size: 5}",
 ]
 LONG = [
     "missing.ratio=0.3",
@@ -43,28 +46,28 @@ class Watched:
 
     def __init__(self, lab, words, output):
         self.uploads, self.logits = [], {}
-        assemble, aggregate, score = experiment.assemble, FedAvg.aggregate, Federation._score
+        assemble, aggregate, score = experiment.assemble, FedAvg.aggregate, Examiner.score
 
-        def watch_assembly(config, method, completed, processes):
+        def watch_assembly(config, method, loaded, completed, processes):
             self.method, self.data = method, completed.completion.after
             self.before = {name: value.clone() for name, value in method.state_dict().items()}
-            return assemble(config, method, completed, processes)
+            return assemble(config, method, loaded, completed, processes)
 
         def watch_uploads(aggregator, state, updates, server):
             self.uploads += (updates := list(updates))
             return aggregate(aggregator, state, updates, server)
 
-        def watch_scoring(federation, state):
-            scores = score(federation, state)
-            for client in range(len(federation.clients)):
-                federation.inference.load(federation.initial_private | state.model_of(client))
-                self.logits[client] = federation.inference.logits(self.data.test).cpu()
+        def watch_scoring(examiner, state):
+            scores, inference = score(examiner, state), Inference(self.method, examiner.local.feed, "fp32")
+            for client in range(len(self.data.clients)):
+                inference.load(examiner.tensors_of(client, state))
+                self.logits[client] = inference.logits(self.data.test).cpu()
             return scores
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(experiment, "assemble", watch_assembly)
             patch.setattr(FedAvg, "aggregate", watch_uploads)
-            patch.setattr(Federation, "_score", watch_scoring)
+            patch.setattr(Examiner, "score", watch_scoring)
             self.run = lab.train(*words, output=output)
 
 
@@ -86,6 +89,10 @@ class Specimen:
 
     def logits(self, rows):
         return self.saved.logits(rows, client=0)
+
+    def needs_training(self):
+        if not self.short.method.trained():
+            pytest.skip(f"{self.name} trains nothing")
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +117,7 @@ def launched(lab):
 
 
 def test_it_learns_a_separable_task(specimen):
+    specimen.needs_training()
     run = specimen.long.run
     assert run.results["metrics"]["accuracy"] == 1
     assert run.rounds[-1]["loss"] < run.rounds[0]["loss"]
@@ -123,6 +131,7 @@ def test_frozen_tensors_stay_frozen_and_trained_ones_move(specimen):
 
 
 def test_only_shared_trained_tensors_leave_a_client_and_all_trained_ones_are_saved(specimen):
+    specimen.needs_training()
     watched = specimen.short
     trained, results = watched.method.trained(), watched.run.results
     shared = {name for name in trained if not watched.method.is_private(name)}
@@ -161,6 +170,7 @@ def assert_same_run(run, plain, **tolerance):
 
 
 def test_a_resumed_run_equals_a_plain_one(specimen, lab):
+    specimen.needs_training()
     words, output = [*specimen.words, *SHORT], f"{specimen.name}-resumed"
     lab.interrupt(words, write=2, output=output)
     assert_same_run(lab.train(*words, output=output), specimen.short.run, rtol=0, atol=0)
@@ -179,4 +189,5 @@ def test_a_saved_run_reloads_to_the_same_predictions(specimen):
         torch.testing.assert_close(saved.logits(watched.data.test, client), logits, rtol=0, atol=0)
     # The run's own scoring went another way to the same answers.
     rows = specimen.long.data.test
-    assert specimen.logits(rows).argmax(1).tolist() == [row.label for row in rows]
+    hits = specimen.logits(rows).argmax(1) == torch.tensor([row.label for row in rows])
+    assert specimen.long.run.results["metrics"]["accuracy"] == pytest.approx(hits.float().mean())

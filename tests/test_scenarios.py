@@ -10,7 +10,8 @@ from sklearn.metrics import accuracy_score, f1_score
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import Row
 from fedmm.evaluation.metrics import measure
-from fedmm.evaluation.scenarios import Personalised, Stage
+from fedmm.evaluation.personalised import Personalised
+from fedmm.evaluation.scenarios import Stage
 from fedmm.federation.client import LocalTraining
 from fedmm.saved_run import SavedRun
 
@@ -27,14 +28,16 @@ SKEWED = [
 )
 def test_each_client_is_asked_in_its_own_label_proportions_and_counts_by_its_size(clients, labels):
     test = [Row(str(number), label, None, ()) for number, label in enumerate([0, 1, 2, 3, *labels])]
-    held = [Counter(client) for client in clients]
+    held = [Counter((label, None) for label in client) for client in clients]
     stage = Stage(FederatedData([], [], [], test), held, ("image",), 0)
-    questions = Personalised(Personalised.Options(name=""), stage).questions(test, None)
+    questions = Personalised(Personalised.Options(name="")).questions(stage, test, None)
     weights = [defaultdict(float) for _ in clients]
-    for client, row, weight in questions:
-        weights[client][row.label] += weight
+    for client, row, weight, _ in questions:
+        weights[client][row.label, None] += weight
     assert weights == [pytest.approx(dict(counts)) for counts in held]
-    assert {each.row for each in questions} == {row for row in test if any(row.label in own for own in held)}
+    assert {each.row for each in questions} == {
+        row for row in test if any((row.label, None) in own for own in held)
+    }
     assert len(questions) <= len(test) + sum(map(len, held))
 
 

@@ -22,8 +22,8 @@ ONE_SGD_STEP = ["method=linear", "federation.rounds=1", "optim={optimizer: sgd, 
 
 
 def test_one_full_batch_step_a_client_equals_one_step_on_the_pooled_rows(lab, monkeypatch):
-    def one_caption_each(source, seed):
-        splits = load_splits(source, seed)
+    def one_caption_each(source, seed, clients):
+        splits = load_splits(source, seed, clients)
         return replace(splits, train=[replace(row, texts=row.texts[:1]) for row in splits.train])
 
     monkeypatch.setattr("fedmm.preparation.load_splits", one_caption_each)
@@ -83,7 +83,7 @@ def test_validation_selects_without_looking_at_the_test_rows(lab, monkeypatch):
 
     def score(*_):
         test, validation = next(scores)
-        metrics = {"accuracy": test, "macro_f1": 0.0, "rows": 6, "complete_rows": 6}
+        metrics = {"accuracy": test, "macro_f1": 0.0, "rows": 6, "complete_rows": 0}
         return {
             "metrics": metrics | {"image_only_rows": 0, "text_only_rows": 0},
             "validation": {"accuracy": validation},
@@ -124,8 +124,8 @@ def test_the_test_rows_have_no_bearing_on_the_weights(lab, monkeypatch):
     overrides = ["missing={ratio: 0.5, test_ratio: 0.5}", "completion.image=retrieval", "aggregator=cka"]
     plain = lab.train(*overrides)
 
-    def other_test_rows(source, seed):
-        splits = load_splits(source, seed)
+    def other_test_rows(source, seed, clients):
+        splits = load_splits(source, seed, clients)
         return replace(splits, test=[replace(row, label=0, texts=("red",)) for row in splits.test[:4]])
 
     monkeypatch.setattr("fedmm.preparation.load_splits", other_test_rows)

@@ -1,9 +1,14 @@
 """Folders of the real architectures with a few random weights, for the real loading code to read."""
 
+import io
+import json
 import string
+import tempfile
+from pathlib import Path
 
 import torch
 import transformers as hf
+from safetensors.torch import save_file
 
 WORDS = """
 a an and arms at background blue blunt brown cell color corners edge eight equal five four green has
@@ -14,6 +19,7 @@ belly ? . ,
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[DEC]", *WORDS.split()]
 SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 VISION = {**SMALL, "image_size": 32, "patch_size": 8}
+DEEP = {"num_hidden_layers": 3}
 PIXELS = {"size": {"height": 32, "width": 32}}
 
 
@@ -22,7 +28,7 @@ def bert_tokenizer():
 
 
 def clip_tokenizer():
-    letters = list(string.ascii_lowercase + ".,")
+    letters = list(string.ascii_lowercase + ".,-")
     tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
     return hf.CLIPTokenizer(
         vocab={t: number for number, t in enumerate(tokens)}, merges=[], model_max_length=77
@@ -68,10 +74,56 @@ def blip(architecture):
     return architecture(config), hf.BlipProcessor(hf.BlipImageProcessor(**PIXELS), bert_tokenizer())
 
 
+def stirred(model):
+    """Libraries start biases at zero and norms at one, which would hide a bias or a norm left out."""
+    for name, value in model.named_parameters():
+        if value.ndim == 1:
+            value.data += 0.1 * torch.randn_like(value)
+        elif value.ndim == 2 and "embedding" not in name:
+            value.data.normal_(std=value.shape[1] ** -0.5)
+    model.logit_scale.data.fill_(3)
+    return model
+
+
 def clip():
-    config = hf.CLIPConfig(text_config=clip_text_config(), vision_config=VISION, projection_dim=8)
+    config = hf.CLIPConfig(
+        text_config=clip_text_config() | DEEP, vision_config=VISION | DEEP, projection_dim=96
+    )
     images = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
-    return hf.CLIPModel(config), images, clip_tokenizer()
+    return stirred(hf.CLIPModel(config)), images, clip_tokenizer()
+
+
+def siglip():
+    import sentencepiece
+
+    pieces = io.BytesIO()
+    words = iter([*WORDS.split(), string.ascii_lowercase])
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=words, model_writer=pieces, model_type="char", minloglevel=2
+    )
+    file = Path(tempfile.mkdtemp(), "spiece.model")
+    file.write_bytes(pieces.getvalue())
+    tokenizer = hf.SiglipTokenizer(str(file), model_max_length=64)
+    config = hf.SiglipConfig(
+        text_config=SMALL | DEEP | {"vocab_size": len(tokenizer)}, vision_config=VISION | DEEP
+    )
+    return stirred(hf.SiglipModel(config)), hf.SiglipImageProcessor(**PIXELS), tokenizer
+
+
+class OpenClip:
+    def __init__(self, **vision):
+        text = {"width": 16, "heads": 2, "layers": 3}
+        self.config = {"embed_dim": 24, "quick_gelu": True, "vision_cfg": vision, "text_cfg": text}
+
+    def save_pretrained(self, folder):
+        import open_clip
+
+        model = stirred(open_clip.CLIP(**self.config))
+        folder.mkdir()
+        preprocess = {"mean": [0.4, 0.5, 0.6], "std": [0.3, 0.2, 0.25]}
+        index = {"model_cfg": self.config, "preprocess_cfg": preprocess}
+        (folder / "open_clip_config.json").write_text(json.dumps(index))
+        save_file(model.state_dict(), folder / "open_clip_model.safetensors")
 
 
 def diffusion_parts(**unet_extras):
@@ -146,6 +198,9 @@ BUILDERS = {
     "bert": bert,
     "vilt": vilt,
     "clip": clip,
+    "siglip": siglip,
+    "open_resnet": lambda: [OpenClip(image_size=64, layers=[1, 1, 1, 1], width=4, head_width=32)],
+    "open_vit": lambda: [OpenClip(image_size=32, patch_size=8, layers=3, width=16, head_width=8)],
     "vqa": lambda: blip(hf.BlipForQuestionAnswering),
     "captioner": lambda: blip(hf.BlipForConditionalGeneration),
     "sd": stable_diffusion,

@@ -3,6 +3,7 @@
 transformers' own forward pass shuffles the patches with the global generator, and fails on a masked image.
 """
 
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from fedmm.baselines.multimodal.towers import CPU
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.image import SquarePixels
 from fedmm.encoders.inputs import Batch, Input
-from fedmm.encoders.layers import EVERY, Prefix, vilt_layer
+from fedmm.encoders.layers import Prefix, vilt_layer
 
 
 class Vilt(nn.Module):
@@ -74,9 +75,11 @@ class Vilt(nn.Module):
                     tokens, first = torch.cat([prompts[:, number], tokens], 1), first + prompts.shape[2]
             added = first + (prefix[0].shape[1] if prefix else 0)
             seen = pad(mask, (added, 0), value=True)[:, None, None]
-            wanted = slice(first, first + 1) if number == self.depth - 1 else EVERY
+            pick = itemgetter(
+                (slice(None), slice(first, first + 1) if number == self.depth - 1 else slice(None))
+            )
             if self.gradient_checkpointing and self.training:
-                tokens = checkpoint(vilt_layer(module), tokens, seen, prefix, wanted, use_reentrant=False)
+                tokens = checkpoint(vilt_layer(module), tokens, seen, prefix, pick, use_reentrant=False)
             else:
-                tokens = vilt_layer(module)(tokens, seen, prefix, wanted)
+                tokens = vilt_layer(module)(tokens, seen, prefix, pick)
         return self.model.pooler(self.model.layernorm(tokens))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-import pyarrow  # type: ignore[import-untyped]
+import pyarrow
 from pydantic import Field
 
 from fedmm.console import say

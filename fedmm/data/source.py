@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from uuid import uuid4
 
 import datasets
-import pyarrow  # type: ignore[import-untyped]
+import pyarrow
 from pydantic import Field, PositiveInt, model_validator
 
 from fedmm.data.rows import Picture, Row
@@ -46,6 +46,7 @@ class Source(Part, ABC):
         test_fraction: float | None = Field(None, gt=0, lt=1, description="For `random`; 0.2 if unset.")
         val_fraction: float | None = Field(None, gt=0, lt=1, description="Taken from the training rows.")
         classes: int | None = Field(None, ge=2, description="Keep the first N classes.")
+        only: tuple[str, ...] | None = Field(None, min_length=2, description="Keep the classes so named.")
         shots: PositiveInt | None = Field(None, description="Training rows a class, over all clients.")
         shots_per_client: PositiveInt | None = Field(None, description="Training rows a class, on each.")
 

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import datasets
 
 from fedmm.console import say
 from fedmm.data.rows import Row
 from fedmm.data.source import Source, class_names_of, rows_of
-from fedmm.errors import UserError, first_few
+from fedmm.errors import UserError, first_few, suggestion
 from fedmm.hashing import derive_seed
 
 DEFAULT_TEST_FRACTION = 0.2
@@ -26,7 +26,8 @@ class Splits:
 
 def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
     options, table = source.options, source.load()
-    class_names = _kept_classes(class_names_of(table), options.classes)
+    kept = _kept_classes(class_names_of(table), options.classes, options.only)
+    class_names, label_of = list(kept.values()), {old: new for new, old in enumerate(kept)}
     ids, labels, splits, domains = (
         table.data.column(name).to_pylist() for name in ("id", "label", "split", "domain")
     )
@@ -39,8 +40,8 @@ def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
     # These rows are bare. Only those that are kept get their pictures and texts.
     listed: dict[str | None, list[Row]] = defaultdict(list)
     for row_id, label, split, domain in zip(ids, labels, splits, domains, strict=True):
-        if label < len(class_names):
-            listed[split].append(Row(row_id, label, None, (), domain=domain))
+        if label in label_of:
+            listed[split].append(Row(row_id, label_of[label], None, (), domain=domain))
     share = source.fedmvp_test_share if options.split == "fedmvp" else options.test_fraction
     train, test = _hold_out_by_domain(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
     train, validation, test = listed["train"] + train, listed["validation"], listed["test"] + test
@@ -59,23 +60,36 @@ def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
     if options.shots_per_client:
         train = _keep_shots_per_client(train, options.shots_per_client, clients, class_names, seed)
     train, validation, test = (
-        _full_rows(table, [number_of[row.id] for row in rows], source.has_text)
+        _full_rows(table, {number_of[row.id]: row.label for row in rows}, source.has_text)
         for rows in (train, validation, test)
     )
     return Splits(class_names, train, validation, test, options.shots_per_client)
 
 
-def _kept_classes(names: list[str], count: int | None) -> list[str]:
+def _kept_classes(names: list[str], count: int | None, only: Sequence[str] | None) -> dict[int, str]:
+    """Their names, by the dataset's own labels."""
     if (count or 0) > len(names):
         raise UserError(f"data.classes is {count}, but the dataset has {len(names)}. Lower it.")
-    uses = Counter(name.lower() for name in names[:count])
+    kept = dict(enumerate(names[:count]))
+    uses = Counter(name.lower() for name in kept.values())
+    if only:
+        wanted = {name.lower() if name.lower() in uses else name.lower().replace("_", " ") for name in only}
+        for name in sorted(wanted - uses.keys()):
+            raise UserError(f"data.only names '{name}', which is not a class. {suggestion(name, uses)}")
+        kept = {label: name for label, name in kept.items() if name.lower() in wanted}
+        uses = Counter(name.lower() for name in kept.values())
     if shared := [f"'{name}'" for name, times in uses.items() if times > 1]:
         say(f"Warning: several classes share a name, so no prompt can tell them apart: {first_few(shared)}.")
-    return names[:count]
+    return kept
 
 
-def _full_rows(table: datasets.Dataset, numbers: list[int], has_text: bool) -> list[Row]:
-    return [row.without("text") if has_text and not row.texts else row for row in rows_of(table, numbers)]
+def _full_rows(table: datasets.Dataset, labels: dict[int, int], has_text: bool) -> list[Row]:
+    """The rows at these places in the table, with these labels."""
+    rows = (
+        replace(row, label=label)
+        for row, label in zip(rows_of(table, list(labels)), labels.values(), strict=True)
+    )
+    return [row.without("text") if has_text and not row.texts else row for row in rows]
 
 
 def hold_out(rows: Sequence[Row], share: float, seed: int, purpose: str) -> tuple[list[Row], list[Row]]:

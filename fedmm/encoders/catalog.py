@@ -6,6 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
+from fedmm.data.transforms import Augmentation
+from fedmm.encoders.clip.backbone import Backbone
+from fedmm.encoders.clip.images import ClipFeatures, ClipPixels
+from fedmm.encoders.clip.loading import load_backbone
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.image import ImageFeatures, Pixels, patch_size_of
 from fedmm.encoders.text import TextFeatures, Tokens
@@ -22,6 +26,7 @@ class EncoderSettings(Section):
     vilt: ModelName = "dandelin/vilt-b32-mlm"
     clip: ModelName = "openai/clip-vit-base-patch16"
     views: Views = Field(1, description="Cached views of a training image; `live` augments every epoch.")
+    augmentation: Augmentation = Field("fedmvp", description="What every view but the first is.")
     grid: int = Field(4, ge=1, le=32, description="The ViT's patch tokens are pooled to this many a side.")
 
     @field_validator("views", mode="wrap")
@@ -60,6 +65,20 @@ class Encoders:
     def pixels(self) -> Pixels:
         patch_size_of(self.source("image"))  # a model of the wrong kind is refused before any long work
         return Pixels(self.source("image"), self.processes.device)
+
+    @cached_property
+    def clip(self) -> Backbone:
+        backbone = load_backbone(self.settings.clip, "encoders.clip", self.processes.device)
+        self._sources["clip"] = backbone.source
+        return backbone
+
+    @cached_property
+    def clip_pixels(self) -> ClipPixels:
+        return ClipPixels(self.clip, self.processes.device)
+
+    def clip_features(self, patches: bool = False) -> ClipFeatures:
+        self.used["clip"] = features = ClipFeatures(self.clip_pixels, self.cache_dir, self.processes, patches)
+        return features
 
     def tokens(self, name: str, reserved: int = 0) -> Tokens:
         self._tokens.append(Tokens(self.source(name), self.processes.device, reserved))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fedmm.data.rows import Row
-from fedmm.data.transforms import View
+from fedmm.data.transforms import Augmentation, View
 from fedmm.encoders.catalog import Views
 from fedmm.encoders.inputs import Batch, Input, chunks
 from fedmm.hashing import derive_seed
@@ -15,9 +15,15 @@ from fedmm.hashing import derive_seed
 
 class Feed:
     def __init__(
-        self, inputs: Sequence[Input[Any, Any]], views: Views, seed: int, device: torch.device
+        self,
+        inputs: Sequence[Input[Any, Any]],
+        views: Views,
+        seed: int,
+        device: torch.device,
+        augmentation: Augmentation = "fedmvp",
     ) -> None:
         self.inputs, self.views, self.seed, self.device = inputs, views, seed, device
+        self.augmentation = augmentation
 
     def prepare(self, training: Sequence[Row] = (), fixed: Sequence[Row] = ()) -> None:
         """Encode all that `epoch` can draw from the training rows, and `fixed_batch` from the others."""
@@ -37,7 +43,7 @@ class Feed:
             yield self._batch(
                 [rows[n] for n in numbers],
                 [self._view(rows[n], view_draws[n]) for n in numbers],
-                [rows[n].texts[caption_draws[n] % len(rows[n].texts)] for n in numbers],
+                [_caption(rows[n], caption_draws[n]) for n in numbers],
             )
 
     def fixed_batch(self, rows: Sequence[Row]) -> Batch:
@@ -51,14 +57,18 @@ class Feed:
     def _cached_views(self, row: Row) -> list[View]:
         if not row.shows("image"):
             return [View(row.picture)]
-        return [] if self.views == "live" else [View(row.picture, number) for number in range(self.views)]
+        return (
+            []
+            if self.views == "live"
+            else [View(row.picture, number, True, self.augmentation) for number in range(self.views)]
+        )
 
     def _view(self, row: Row, draw: int) -> View:
         cached = self._cached_views(row)
-        return cached[draw % len(cached)] if cached else View(row.picture, draw, recurs=False)
+        return cached[draw % len(cached)] if cached else View(row.picture, draw, False, self.augmentation)
 
     def _caption(self, row: Row) -> str:
-        return row.texts[derive_seed(self.seed, "caption", row.id) % len(row.texts)]
+        return _caption(row, derive_seed(self.seed, "caption", row.id))
 
     def _batch(self, rows: Sequence[Row], views: list[View], texts: list[str]) -> Batch:
         return Batch(
@@ -70,3 +80,7 @@ class Feed:
             has_image=torch.tensor([row.shows("image") for row in rows], device=self.device),
             has_text=torch.tensor([row.shows("text") for row in rows], device=self.device),
         )
+
+
+def _caption(row: Row, draw: int) -> str:
+    return row.texts[draw % len(row.texts)] if row.texts else ""  # a dataset may have no text at all

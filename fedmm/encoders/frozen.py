@@ -87,7 +87,7 @@ class FrozenEncoder(Input[Item, Features]):
 
 
 def _key(item: object) -> str:
-    return digest(item.picture.digest, item.number) if isinstance(item, View) else digest(item)
+    return item.key if isinstance(item, View) else digest(item)
 
 
 def _recurs(item: object) -> bool:

@@ -10,7 +10,6 @@ from torch.nn.functional import scaled_dot_product_attention
 
 Transform = Callable[[Tensor], Tensor]
 Prefix = tuple[Tensor, Tensor]  # keys and values, already projected: each [B, P, D]
-EVERY = slice(None)
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,9 @@ class Layer:
         tokens: Tensor,
         mask: Tensor | None = None,
         prefix: Prefix | None = None,
-        wanted: slice | Tensor = EVERY,
+        pick: Transform = lambda states: states,
     ) -> Tensor:
-        """The next states at the `wanted` positions. `mask` is true where a query may see a key."""
+        """The next states at the positions that `pick` keeps. `mask` is true where a query may see a key."""
         normed = self.attention_norm(tokens)
         keys, values = self.key(normed), self.value(normed)
         if prefix:
@@ -43,10 +42,10 @@ class Layer:
             )
         query, key, value = (
             each.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for each in (self.query(normed[:, wanted]), keys, values)
+            for each in (self.query(pick(normed)), keys, values)
         )
         mixed = scaled_dot_product_attention(query, key, value, mask, self.attention_dropout)
-        tokens = tokens[:, wanted] + self.out(mixed.transpose(1, 2).flatten(2))
+        tokens = pick(tokens) + self.out(mixed.transpose(1, 2).flatten(2))
         return tokens + self.mlp(self.mlp_norm(tokens))
 
 

@@ -18,11 +18,12 @@ class Question(NamedTuple):
     client: int | None  # whose model answers; None is the aggregate
     row: Row
     weight: float
+    among: range | None = None  # the labels to choose from, if not all
 
 
 @dataclass(frozen=True)
 class Models:
-    predict: Callable[[int | None, Sequence[Row]], list[int]]
+    predict: Callable[[int | None, range | None, Sequence[Row]], list[int]]
     personal: Collection[int]  # the clients whose model is not just the aggregate
 
 
@@ -35,10 +36,10 @@ def answer(questions: Sequence[Question], models: Models, processes: Processes) 
     def model_of(client: int | None) -> int | None:
         return client if client in models.personal else None
 
-    asked: dict[int | None, dict[Row, None]] = defaultdict(dict)
-    for client, row, _ in questions:
-        asked[model_of(client)][row] = None
-    batches = [(model, batch) for model, rows in asked.items() for batch in chunks(list(rows), BATCH_SIZE)]
+    asked: dict[tuple[int | None, range | None], dict[Row, None]] = defaultdict(dict)
+    for client, row, _, among in questions:
+        asked[model_of(client), among][row] = None
+    batches = [(*task, batch) for task, rows in asked.items() for batch in chunks(list(rows), BATCH_SIZE)]
     mine, predicted = processes.share_of(range(len(batches))), []
     with progress("Scoring", len(mine), "batch", keep=False) as bar:
         for number in mine:
@@ -47,9 +48,9 @@ def answer(questions: Sequence[Question], models: Models, processes: Processes) 
     given = {
         (batches[number][0], row): prediction
         for number, predictions in processes.gather(predicted)
-        for row, prediction in zip(batches[number][1], predictions, strict=True)
+        for row, prediction in zip(batches[number][2], predictions, strict=True)
     }
-    return {(client, row): given[model_of(client), row] for client, row, _ in questions}
+    return {(client, row): given[model_of(client), row] for client, row, *_ in questions}
 
 
 def mark(groups: Mapping[Key, Sequence[Question]], answers: Answers) -> dict[Key, dict[str, Any]]:
@@ -57,7 +58,7 @@ def mark(groups: Mapping[Key, Sequence[Question]], answers: Answers) -> dict[Key
 
     figures = measure(
         [
-            [(answers[client, row], row.label, weight) for client, row, weight in group]
+            [(answers[client, row], row.label, weight) for client, row, weight, _ in group]
             for group in groups.values()
         ]
     )

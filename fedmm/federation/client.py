@@ -49,6 +49,7 @@ class LocalTraining:
     ) -> LocalResult:
         write_to(self.method, broadcast | private)
         self.method.train()
+        self.method.begin_client()
         self.stepper.start(lr)
         regularise = partial(self.regularise, self.method.trained(), broadcast)
         totals: Tensors = defaultdict(lambda: torch.zeros((), device=self.feed.device))

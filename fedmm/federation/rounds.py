@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -14,10 +13,11 @@ from fedmm.console import progress
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import chunks
 from fedmm.errors import UserError
-from fedmm.evaluation.scenarios import Scenario
-from fedmm.evaluation.scoring import Models
+from fedmm.evaluation.scenarios import SCORES, Scenario, Stage
 from fedmm.federation.aggregator import Aggregator, Server, Update
-from fedmm.federation.client import LocalTraining
+from fedmm.federation.client import LocalResult, LocalTraining
+from fedmm.federation.directions import compare_directions
+from fedmm.federation.examiner import Examiner
 from fedmm.federation.inference import Inference
 from fedmm.federation.placement import place, sample_clients
 from fedmm.federation.schedules import Schedule
@@ -34,6 +34,7 @@ class FederationSettings(Section):
     rounds: PositiveInt = 50
     local_epochs: PositiveInt = 1
     score_every: PositiveInt = Field(1, description="The last round is always scored.")
+    directions: bool = Field(False, description="Log the cosines between updates of a prompt.")
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,14 @@ class _Report:
     client: int
     private: Tensors
     personal: Tensors
+    prompt_tokens: Tensors
     losses: dict[str, float]
 
 
 @dataclass
 class Federation:
     settings: FederationSettings
-    seed: int
-    clients: Sequence[Sequence[Row]]
+    stage: Stage
     local: LocalTraining
     aggregator: Aggregator
     probe: Sequence[Row]
@@ -59,53 +60,60 @@ class Federation:
 
     def __post_init__(self) -> None:
         self.schedule: Schedule = build("schedule", self.local.optim.schedule)
-        method = self.local.method
-        self.inference = Inference(method, self.local.feed, self.local.precision)
+        self.method = method = self.local.method
         kept = [name for name in method.trained() if self.aggregator.stays_on_client(method, name)]
         self.initial_private = read_from(method, kept)
-        self.shared_names = [name for name in method.trained() if name not in self.initial_private]
-        self.personal_model = self.scenario.personal_model(bool(kept) or method.adapts)
-        self.trainers = self.clients
+        personal_model = self.scenario.personal_model(bool(kept) or method.adapts)
+        self.trainers, self.rounds = self.stage.data.clients, self.settings.rounds
         if self.aggregator.pools_rows:
-            self.trainers = [[row for rows in self.clients for row in rows]]
-            self.personal_model = self.personal_model and "adapted"  # no client has a local model
+            self.trainers = [self.stage.data.train]
+            personal_model = personal_model and "adapted"  # no client has a local model
+        if not method.trained():
+            self.trainers, self.rounds = [[]], 1  # it is scored once
+        self.examiner = Examiner(
+            self.scenario, self.stage, self.local, self.initial_private, personal_model, self.processes
+        )
 
     def initial_state(self) -> State:
         """Taken from the method, so only before any round has run."""
-        return State(read_from(self.local.method, self.shared_names, self.processes.device))
+        shared = [name for name in self.method.trained() if name not in self.initial_private]
+        return State(read_from(self.method, shared, self.processes.device))
 
     def run(self, state: State) -> Iterator[dict[str, Any]]:
         """Advance `state` to the last round, and yield each round's record."""
-        while state.round < self.settings.rounds:
+        while state.round < self.rounds:
             started = time.perf_counter()
             number = state.round + 1
-            self.local.method.begin_round(number, self.settings.rounds)
+            self.method.begin_round(number, self.rounds)
             record = self._train(state, number)
             state.round = number
-            due = number % self.settings.score_every == 0 or number == self.settings.rounds
-            scores = self._score(state) if due else dict.fromkeys(("metrics", "validation", "by_client"))
+            if (share := self.method.share_in_average(number, self.rounds)) is not None:
+                state.average = {
+                    name: state.average.get(name, value).lerp(value, share)
+                    for name, value in state.shared.items()
+                }
+            due = number % self.settings.score_every == 0 or number == self.rounds
+            scores = self.examiner.score(state) if due else dict.fromkeys(SCORES)
             yield {"round": number, **record, "seconds": time.perf_counter() - started, **scores}
 
     def _train(self, state: State, number: int) -> dict[str, Any]:
-        drawn = sample_clients(len(self.trainers), self.settings.participation, self.seed, number)
+        drawn = sample_clients(len(self.trainers), self.settings.participation, self.stage.seed, number)
         sizes = {client: len(self.trainers[client]) for client in drawn if self.trainers[client]}
-        lr = self.local.optim.lr * self.schedule.factor(number, self.settings.rounds)
+        lr = self.local.optim.lr * self.schedule.factor(number, self.rounds)
+        before = self._prompt_tokens(state.shared)
         mine: list[_Report] = []
 
         def updates() -> Iterator[Update]:
             placed = place(sizes, self.processes.count)[self.processes.rank]
             with progress(f"Round {number}", len(placed), "client", keep=False) as bar:
                 for client in placed:
-                    private = state.private.get(client, self.initial_private)
-                    seed = derive_seed(self.seed, "client", number, client)
-                    rows = self.trainers[client]
+                    private, rows = state.private.get(client, self.initial_private), self.trainers[client]
+                    seed = derive_seed(self.stage.seed, "client", number, client)
                     result = self.local.run(state.shared, private, rows, lr, seed)
                     bar.update()
                     if result.is_finite():
-                        kept = result.shared if self.personal_model == "local" else {}
-                        personal = {name: value.cpu() for name, value in kept.items()}
-                        mine.append(_Report(client, result.private, personal, result.losses))
-                        yield Update(client, len(rows), result.shared, self.local.method.shares(rows))
+                        mine.append(self._report(client, result))
+                        yield Update(client, len(rows), result.shared, self.method.shares(rows))
 
         state.shared = self.aggregator.aggregate(
             state, updates(), Server(self.processes, self._represent_probe)
@@ -116,45 +124,36 @@ class Federation:
         state.private.update({report.client: report.private for report in reports if report.private})
         state.personal.update({report.client: report.personal for report in reports if report.personal})
         sent = 0 if self.aggregator.pools_rows else sum(value.numel() for value in state.shared.values())
-        losses = _mean_losses(reports, sizes)
+        losses, moved = (
+            _mean_losses(reports, sizes),
+            {report.client: report.prompt_tokens for report in reports},
+        )
         return {
             "clients": list(sizes),
-            "diverged": sorted(sizes.keys() - {report.client for report in reports}),
+            "diverged": sorted(sizes.keys() - moved.keys()),
             "lr": lr,
             "loss": sum(losses.values()) if losses else None,
             "losses": losses,
             "communicated_values": 2 * len(sizes) * sent,
+            "directions": compare_directions(before, moved, self._prompt_tokens(state.shared))
+            if before
+            else None,
         }
 
-    def _score(self, state: State) -> dict[str, Any]:
-        if self.personal_model == "adapted" and self.local.method.adapts:
-            self._adapt(state)
+    def _report(self, client: int, result: LocalResult) -> _Report:
+        kept = result.shared if self.examiner.personal_model == "local" else {}
+        personal = {name: value.cpu() for name, value in kept.items()}
+        return _Report(client, result.private, personal, self._prompt_tokens(result.shared), result.losses)
 
-        @lru_cache(maxsize=1)  # the resident model is overwritten only when another's turn comes
-        def load(client: int | None) -> None:
-            self.inference.load(self.initial_private | state.model_of(client))
-
-        def predict(client: int | None, rows: Sequence[Row]) -> list[int]:
-            load(client)
-            return self.inference.logits(rows).argmax(-1).tolist()
-
-        return self.scenario.score(Models(predict, state.owners), self.processes)
-
-    def _adapt(self, state: State) -> None:
-        state.personal, mine = {}, []
-        clients = self.processes.share_of([client for client, rows in enumerate(self.clients) if rows])
-        with progress("Adapting", len(clients), "client", keep=False) as bar:
-            for client in clients:
-                seed = derive_seed(self.seed, "adaptation", state.round, client)
-                start = self.initial_private | state.model_of(client)
-                mine.append((client, self.local.adapt(start, self.clients[client], seed)))
-                bar.update()
-        state.personal = dict(self.processes.gather(mine))
+    def _prompt_tokens(self, shared: Tensors) -> Tensors:
+        tokens = self.method.prompt_tokens(shared) if self.settings.directions else {}
+        return {name: value.cpu() for name, value in tokens.items()}
 
     def _represent_probe(self, shared: Tensors) -> Tensor:
-        self.inference.load(shared | self.initial_private)
+        inference = Inference(self.method, self.local.feed, self.local.precision)
+        inference.load(shared | self.initial_private)
         batches = chunks(self.probe, self.local.optim.batch_size)
-        return torch.cat([self.inference.representation(rows) for rows in batches])
+        return torch.cat([inference.representation(rows) for rows in batches])
 
 
 def _mean_losses(reports: Sequence[_Report], sizes: dict[int, int]) -> dict[str, float]:

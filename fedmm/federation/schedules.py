@@ -57,3 +57,10 @@ class WarmupLinear(Schedule):
     def factor(self, number: int, rounds: int) -> float:
         warm = round(self.options.warmup * rounds)
         return number / warm if number <= warm else (rounds - number + 1) / (rounds - warm)
+
+
+class NearConstant(Cosine):
+    """FLIP's released code takes one step of the recursive cosine rule from the full rate, every round."""
+
+    def factor(self, number: int, rounds: int) -> float:
+        return super().factor(number, rounds) / super().factor(max(number - 1, 1), rounds)

@@ -15,6 +15,7 @@ class State:
     server: Tensors = field(default_factory=dict)  # the aggregator's own
     round: int = 0
     personal: dict[int, Tensors] = field(default_factory=dict)  # by client: scored, but never trained on
+    average: Tensors = field(default_factory=dict)  # of the rounds' aggregates: likewise
 
     @property
     def owners(self) -> set[int]:
@@ -25,10 +26,12 @@ class State:
         return self.private.get(client, {}) | self.personal.get(client, {})
 
     def model_of(self, client: int | None) -> Tensors:
-        return self.shared if client is None else self.shared | self.own(client)
+        return self.shared | self.average | ({} if client is None else self.own(client))
 
     def trained_tensors(self) -> Tensors:
-        return self.shared | _by_client("client", {client: self.own(client) for client in self.owners})
+        return self.model_of(None) | _by_client(
+            "client", {client: self.own(client) for client in self.owners}
+        )
 
 
 def _by_client(prefix: str, owned: dict[int, Tensors]) -> Tensors:
@@ -52,9 +55,12 @@ def write_to(method: Method, tensors: Tensors) -> None:
 
 
 def to_tensors(state: State) -> Tensors:
-    server = {f"server/{name}": value for name, value in state.server.items()}
+    kept = {"server": state.server, "average": state.average}
     return (
-        state.shared | _by_client("client", state.private) | _by_client("personal", state.personal) | server
+        state.shared
+        | _by_client("client", state.private)
+        | _by_client("personal", state.personal)
+        | {f"{prefix}/{name}": value for prefix, tensors in kept.items() for name, value in tensors.items()}
     )
 
 
@@ -66,6 +72,8 @@ def from_tensors(tensors: Tensors, number: int, device: torch.device) -> State:
                 state.private.setdefault(int(client), {})[parameter] = value.clone()
             case ["personal", client, parameter]:
                 state.personal.setdefault(int(client), {})[parameter] = value.clone()
+            case ["average", parameter]:
+                state.average[parameter] = value.to(device, copy=True)
             case ["server", *rest]:
                 state.server["/".join(rest)] = value.to(device, copy=True)
             case _:

@@ -4,13 +4,15 @@ from typing import Any
 
 from fedmm.config import Config
 from fedmm.data.gaps import count_gaps
-from fedmm.data.rows import MODALITIES, Row
+from fedmm.data.rows import MODALITIES, OTHER, Row
 from fedmm.preparation import Loaded
 
 Table = list[list[str]]  # its first row is the header
 
 CASES = {
     "": "All rows",
+    "base_": "Base classes",
+    "novel_": "Novel classes",
     "complete_": "Complete pairs",
     "no_text_": "Came with no text",
     "no_image_": "Came with no image",
@@ -32,8 +34,9 @@ def describe_data(config: Config, loaded: Loaded) -> list[str]:
         f"Data: {name}, {len(data.class_names)} classes; {sum(sizes):,} training, "
         f"{len(data.validation):,} validation and {len(data.test):,} test rows.",
         f"Clients: {len(sizes):,} ({config.partition.name}), with {span} rows each.",
-        _describe_gaps("Training", data.train),
     ]
+    if loaded.source.has_text:
+        lines.append(_describe_gaps("Training", data.train))
     held_out = {"Validation": data.validation, "Test": data.test}
     return lines + [
         _describe_gaps(split, rows) for split, rows in held_out.items() if any(r.gap for r in rows)
@@ -85,25 +88,31 @@ def title(results: dict[str, Any]) -> str:
 
 
 def shown_cases(metrics: dict[str, Any]) -> dict[str, str]:
-    """With no test gaps, the complete pairs are all the rows, and are not shown twice."""
-    repeated = "complete_" if metrics["complete_rows"] == metrics["rows"] else None
-    return {
-        prefix: case for prefix, case in CASES.items() if prefix != repeated and metrics.get(f"{prefix}rows")
-    }
+    """A case that is just all the rows again is not shown twice."""
+    copies = ["complete_", *(f"{one}_only_" for one in MODALITIES if not metrics[f"{OTHER[one]}_only_rows"])]
+    figures = ("rows", "accuracy")
+    repeated = [p for p in copies if all(metrics.get(p + name) == metrics[name] for name in figures)]
+    return {p: case for p, case in CASES.items() if p not in repeated and metrics.get(f"{p}rows")}
 
 
 def score_table(results: dict[str, Any]) -> Table:
     metrics = results["metrics"]
+    groups = [(case, metrics, prefix) for prefix, case in shown_cases(metrics).items()]
+    groups += [(f"Domain {domain}", own, "") for domain, own in (results.get("by_domain") or {}).items()]
     return [[f"Test, round {results['rounds']}", "Rows", "Accuracy", "Macro-F1"]] + [
-        [case, f"{metrics[f'{p}rows']:,}", percent(metrics[f"{p}accuracy"]), percent(metrics[f"{p}macro_f1"])]
-        for p, case in shown_cases(metrics).items()
+        [name, f"{own[f'{p}rows']:,}", percent(own[f"{p}accuracy"]), percent(own[f"{p}macro_f1"])]
+        for name, own, p in groups
     ]
 
 
 def result_notes(results: dict[str, Any]) -> list[str]:
     picks = {"validation_selected": "Selected on validation", "best_on_test": "Best on test (optimistic)"}
-    notes = _describe_clients(results) + [
-        f"{name}: {percent(pick['metrics']['accuracy'])}, in round {pick['round']}."
+    notes, headline, unit = _describe_clients(results), "accuracy", ""
+    if "harmonic_mean" in results["metrics"]:
+        headline, unit = "harmonic_mean", " harmonic mean"
+        notes.append(f"Harmonic mean of base and novel: {percent(results['metrics'][headline])}.")
+    notes += [
+        f"{name}: {percent(pick['metrics'][headline])}{unit}, in round {pick['round']}."
         for key, name in picks.items()
         if (pick := results[key])
     ]

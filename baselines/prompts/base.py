@@ -1,0 +1,84 @@
+"""What all prompt methods share: a frozen backbone, class names in place of a head, and two recipes."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar
+
+import torch
+from pydantic import AfterValidator
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from fedmm.console import progress
+from fedmm.encoders.clip.text import from_template
+from fedmm.encoders.inputs import Batch
+from fedmm.errors import UserError
+from fedmm.method import Method, Task, Tensors
+
+SGD = {"optimizer": "sgd", "momentum": 0.9}
+FLIP_RECIPE = SGD | {"lr": 0.002, "weight_decay": 1e-4, "batch_size": 16, "schedule": "cosine"}
+STUDY_RECIPE = SGD | {"lr": 0.001, "weight_decay": 1e-5, "batch_size": 32, "schedule": "constant"}
+
+
+def _check_template(template: str) -> str:
+    if template not in ("coop", "flip", "kgcoop") and "{}" not in template:
+        raise ValueError(
+            "give coop, flip or kgcoop for the dataset's own, or a text with {} for the class name"
+        )
+    return template
+
+
+Template = Annotated[str, AfterValidator(_check_template)]
+
+
+class ClipMethod(Method):
+    modalities = ("image",)
+    optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE
+
+    def __init__(self, options: Any, task: Task) -> None:
+        super().__init__(options, task)
+        self.task, self.clip, self.names = task, task.encoders.clip, tuple(task.class_names)
+        self._handwritten: dict[tuple[tuple[str, ...], ...], Tensor] = {}
+
+    def use_classes(self, names: Sequence[str]) -> None:
+        self.names = tuple(names)
+
+    def image_features(self, batch: Batch) -> Tensor:
+        """Unit vectors, or zeros for a masked image."""
+        return unit(batch[self.inputs[0]].summary, batch)
+
+    def logits(self, images: Tensor, classes: Tensor) -> Tensor:
+        return self.clip.scale * images @ classes.mT + self.clip.bias
+
+    def handwritten(self, *templates: str) -> Tensor:
+        """The classes' unit features under a hand-written prompt, or the mean of several."""
+        if (key := (self.names, templates)) not in self._handwritten:
+            features = []
+            with (
+                torch.autocast(self.clip.text.embeddings.device.type, enabled=False),
+                progress("Hand-written prompts", len(templates), "template", keep=False) as bar,
+            ):
+                for template in templates:
+                    words = self.task.templates.get(template, template)
+                    features.append(from_template(self.clip.text, self.names, words).plain())
+                    bar.update()
+            self._handwritten[key] = normalize(torch.stack(features).mean(0), dim=-1)
+        return self._handwritten[key]
+
+    def prompt_tokens(self, tensors: Tensors) -> Tensors:
+        prompts = {name: value for name, value in tensors.items() if name.endswith("context")}
+        return {name: value.select(-3, 0).flatten(end_dim=-2) for name, value in prompts.items()}
+
+
+def unit(features: Tensor, batch: Batch) -> Tensor:
+    return normalize(features.float(), dim=-1) * batch.has_image.view(-1, *[1] * (features.ndim - 1))
+
+
+def random_prompt(*shape: int) -> nn.Parameter:
+    return nn.Parameter(0.02 * torch.randn(shape))
+
+
+def depth_within(layers: Sequence[object], depth: int | None, setting: str) -> int:
+    """If unset, three quarters of the tower: the papers' 9 of 12."""
+    if (depth or 0) > len(layers):
+        raise UserError(f"method.{setting} is {depth}, but that tower has {len(layers)} layers. Lower it.")
+    return depth or max(1, 3 * len(layers) // 4)

@@ -1,0 +1,24 @@
+"""FedOTP (Li et al., CVPR 2024): a global and a local prompt, matched to only part of the image."""
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from fedmm.baselines.prompts.plot import Plot
+from fedmm.method import Task
+
+
+class FedOTP(Plot):
+    class Options(Plot.Options):
+        prompts: PositiveInt = Field(1, description="Global ones; there are as many local ones.")
+        mass: float = Field(0.8, gt=0, le=1, description="The share of the patches that is matched.")
+
+    def __init__(self, options: Options, task: Task) -> None:
+        super().__init__(options, task)
+        self.local_context = self.new_context(words=None)  # two prompts that start alike would stay alike
+
+    def contexts(self) -> Tensor:
+        return torch.cat([self.context, self.local_context])
+
+    def is_private(self, name: str) -> bool:
+        return self.task.personalised and name == "local_context"

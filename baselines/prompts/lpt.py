@@ -1,0 +1,13 @@
+"""LPT, of the empirical study of federated prompt learning: PromptFL under the study's recipe."""
+
+from pydantic import PositiveInt
+
+from fedmm.baselines.prompts.base import STUDY_RECIPE
+from fedmm.baselines.prompts.promptfl import PromptFL
+
+
+class LPT(PromptFL):
+    class Options(PromptFL.Options):
+        length: PositiveInt = 16
+
+    optim_defaults = STUDY_RECIPE

@@ -1,0 +1,38 @@
+"""PLOT (Chen et al., ICLR 2023): several prompts, matched to an image's patches by optimal transport."""
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fedmm.baselines.prompts.base import unit
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.baselines.prompts.transport import transport_plan
+from fedmm.encoders.inputs import Batch
+
+
+class Plot(PromptFL):
+    class Options(PromptFL.Options):
+        prompts: PositiveInt = 4
+        epsilon: float = Field(0.1, gt=0, description="The weight of the plan's entropy.")
+        mass: float = Field(1.0, gt=0, le=1, description="The share of the patches that is matched.")
+        iterations: PositiveInt = Field(100, description="The most that the solver takes.")
+        tolerance: float = Field(1e-3, ge=0, description="It stops at this relative change.")
+        add_pooled: bool = Field(False, description="Add the pooled feature's logit, as on ImageNet.")
+
+    reads_patches = True
+
+    def contexts(self) -> Tensor:
+        return self.context
+
+    def forward(self, batch: Batch) -> Tensor:
+        options, classes = self.options, self.encode(self.contexts())
+        patches = unit(batch[self.inputs[0]].tokens, batch)
+        cosines = torch.einsum("bmd,pcd->bcpm", patches, normalize(classes, dim=-1)).float()
+        plan = transport_plan(
+            1 - cosines, options.epsilon, options.mass, options.iterations, options.tolerance
+        )
+        logits = self.clip.scale * (plan * cosines).sum((2, 3))
+        if options.add_pooled:
+            return logits + self.logits(self.image_features(batch), normalize(classes.mean(0), dim=-1))
+        return logits

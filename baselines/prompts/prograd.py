@@ -1,0 +1,33 @@
+"""ProGrad (Zhu et al., ICCV 2023): take no step that leads away from what zero-shot CLIP knows."""
+
+import torch
+from pydantic import Field
+from torch.nn.functional import cross_entropy
+
+from fedmm.baselines.prompts.base import Template
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.encoders.inputs import Batch
+from fedmm.method import Losses
+
+
+class ProGrad(PromptFL):
+    class Options(PromptFL.Options):
+        projection: float = Field(1.0, ge=0, description="How much of a conflict is removed; 0 is PromptFL.")
+        temperature: float = Field(1.0, gt=0)
+        template: Template = "flip"
+
+    def loss(self, batch: Batch) -> Losses:
+        logits, heat = self(batch), self.options.temperature
+        teacher = self.logits(self.image_features(batch), self.handwritten(self.options.template))
+        return {
+            "cross_entropy": cross_entropy(logits, batch.labels),
+            "distillation": heat**2 * cross_entropy(logits / heat, (teacher.float() / heat).softmax(-1)),
+        }
+
+    def backward(self, losses: Losses) -> None:
+        """The distillation term only steers the step. It is never descended."""
+        (step,) = torch.autograd.grad(losses["cross_entropy"], self.context, retain_graph=True)
+        (general,) = torch.autograd.grad(losses["distillation"], self.context)
+        conflict = (step * general).sum().clamp(max=0)
+        along = conflict / general.square().sum().clamp(min=torch.finfo(step.dtype).tiny)
+        torch.autograd.backward(self.context, step - self.options.projection * along * general)

@@ -1,0 +1,63 @@
+"""PromptFL (Guo et al., IEEE TMC 2023): CoOp's learned context, averaged over the clients."""
+
+from functools import cache, partial
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
+from fedmm.encoders.clip.text import Position, around_names
+from fedmm.encoders.inputs import Batch, Input
+from fedmm.errors import UserError
+from fedmm.method import Task
+
+
+class PromptFL(ClipMethod):
+    class Options(ClipMethod.Options):
+        prompts: PositiveInt = Field(1, description="Their logits are averaged.")
+        length: PositiveInt = Field(4, description="Learned tokens in a prompt.")
+        depth: PositiveInt | None = Field(1, description="Prompted text layers; null is three quarters.")
+        words: str | None = Field(None, description="The first prompt starts as these; if unset, at random.")
+        position: Position = Field("end", description="Of the class name.")
+
+    reads_patches: ClassVar[bool] = False
+
+    def __init__(self, options: Options, task: Task) -> None:
+        super().__init__(options, task)
+        if self.reads_patches:
+            self.clip.require_patches(options.name)
+        self.inputs = self.image_inputs()
+        self.context = self.new_context(options.words)
+        self.texts = cache(partial(around_names, self.clip.text))
+        self.texts(
+            self.names, options.length, options.position
+        )  # a name too long is refused before long work
+
+    def image_inputs(self) -> list[Input[Any, Any]]:
+        return [self.task.encoders.clip_features(self.reads_patches)]
+
+    def new_context(self, words: str | None) -> nn.Parameter:
+        """`[prompts, depth, length, width]`."""
+        options, tower = self.options, self.clip.text
+        depth = depth_within(tower.layers, options.depth, "depth")
+        context = random_prompt(options.prompts, depth, options.length, tower.width)
+        if words:
+            ids = tower.tokenize(words)
+            if (spare := options.length - len(ids)) < 0:
+                raise UserError(f"method.words makes {len(ids)} tokens. Set method.length to that or more.")
+            context.data[0, 0] = torch.cat([torch.zeros(spare, tower.width), tower.embeddings[ids].cpu()])
+        return context
+
+    def encode(self, contexts: Tensor, position: Position | None = None) -> Tensor:
+        """`[contexts, classes, joint width]`, not normalised."""
+        return self.texts(self.names, self.options.length, position or self.options.position)(contexts)
+
+    def class_features(self) -> Tensor:
+        """`[classes, joint width]`: the mean of the prompts' unit features."""
+        return normalize(self.encode(self.context), dim=-1).mean(0)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.logits(self.image_features(batch), self.class_features())

@@ -1,0 +1,27 @@
+"""VPT (Jia et al., ECCV 2022), as the empirical study has it: deep visual prompts, and a fixed text."""
+
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from fedmm.baselines.prompts.base import STUDY_RECIPE, ClipMethod, Template
+from fedmm.baselines.prompts.visual import VisualPrompt
+from fedmm.encoders.inputs import Batch
+from fedmm.method import Task
+
+
+class VPT(ClipMethod):
+    class Options(ClipMethod.Options):
+        length: PositiveInt = 16
+        depth: PositiveInt | None = Field(None, description="Prompted layers; if unset, three quarters.")
+        template: Template = "a photo of a {}."
+
+    optim_defaults = STUDY_RECIPE
+
+    def __init__(self, options: Options, task: Task) -> None:
+        super().__init__(options, task)
+        vit = self.clip.require_vit(options.name)
+        self.visual = VisualPrompt(vit, task.encoders, options.length, options.depth, "depth")
+        self.inputs = [self.visual.pixels]
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.logits(self.visual(batch), self.handwritten(self.options.template))

@@ -1,0 +1,1 @@
+"""CLIP-like models behind one interface, with room for prompts in both towers."""

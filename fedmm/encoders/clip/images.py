@@ -1,0 +1,40 @@
+"""Images as a backbone's pixels, and as its frozen features."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from fedmm.data.transforms import View
+from fedmm.encoders.clip.backbone import Backbone
+from fedmm.encoders.frozen import FrozenEncoder
+from fedmm.encoders.image import Pixels
+from fedmm.processes import Processes
+
+
+class ClipPixels(Pixels):
+    def __init__(self, backbone: Backbone, device: torch.device) -> None:
+        super().__init__(backbone.source, device)
+        self.backbone = backbone
+
+    def process(self, image: Image.Image) -> Tensor:
+        return self.backbone.preprocess(image)
+
+
+class ClipFeatures(FrozenEncoder[View]):
+    """The pooled feature, and the patches' only if they are wanted. None is normalised."""
+
+    modality = "image"
+    batch_size = 16
+
+    def __init__(self, pixels: ClipPixels, cache_dir: Path, processes: Processes, patches: bool) -> None:
+        super().__init__(pixels.source, cache_dir, processes)
+        self.pixels, self.patches = pixels, patches
+
+    def recipe(self) -> Mapping[str, object]:
+        return {"encoder": "clip", "patches": self.patches}
+
+    def encode(self, items: Sequence[View]) -> list[Tensor]:
+        return list(self.pixels.backbone.vision(self.pixels.collate(items), self.patches))

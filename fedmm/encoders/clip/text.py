@@ -1,0 +1,104 @@
+"""The one primitive of all prompt methods: from learned contexts to the features of every class."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from fedmm.encoders.clip.backbone import TextTower
+from fedmm.encoders.clip.packing import lay_out
+from fedmm.errors import UserError
+
+Position = Literal["end", "middle", "front"]  # of the class name
+
+# What backpropagation keeps of a token in one layer, in bytes for each unit of the tower's width.
+KEPT_BYTES = 64
+CPU_BUDGET = 2 * 2**30
+
+
+def around_names(tower: TextTower, names: Sequence[str], length: int, position: Position) -> "Texts":
+    """For each class: `length` learned tokens, its name among them, and a full stop."""
+    slots = [~slot for slot in range(length)]
+    before = {"end": length, "middle": length // 2, "front": 0}[position]
+    texts = []
+    for name in names:
+        words, named = tower.tokenize(f"{name}."), len(tower.tokenize(name))
+        texts.append(slots[:before] + words[:named] + slots[before:] + words[named:])
+    return Texts(tower, texts, names, length)
+
+
+def from_template(tower: TextTower, names: Sequence[str], template: str) -> "Texts":
+    return Texts(tower, [tower.tokenize(template.replace("{}", name)) for name in names], names, 0)
+
+
+class Texts:
+    """One text for each class, laid out once and encoded under any number of contexts."""
+
+    def __init__(
+        self, tower: TextTower, texts: Sequence[list[int]], names: Sequence[str], length: int
+    ) -> None:
+        whole = [[*tower.start, *text, tower.end] for text in texts]
+        for name, text in zip(names, whole, strict=True):
+            if len(text) > len(tower.positions):
+                raise UserError(
+                    f"The prompt for the class '{name}' has {len(text)} tokens, and the model reads "
+                    f"{len(tower.positions)}. Shorten the name or the template, or lower method.length."
+                )
+        rows, device = lay_out(whole, tower), tower.embeddings.device
+        self.tower = tower
+        self.symbols, self.positions, self.reads = (
+            each.to(device) for each in (rows.symbols, rows.positions, rows.reads)
+        )
+        self.mask = None if rows.mask is None else rows.mask.to(device)
+        self.order = rows.is_text.flatten().nonzero()[:, 0].to(device)
+        # A product with this puts a context in its slots. Unlike indexing, its gradient is deterministic.
+        self.slots = (~self.symbols[..., None] == torch.arange(length, device=device)).float()
+
+        budget = torch.cuda.mem_get_info(device)[1] // 8 if device.type == "cuda" else CPU_BUDGET
+        row_bytes = KEPT_BYTES * tower.width * len(tower.layers) * self.symbols.shape[1]
+        self.rows_per_chunk = max(1, budget // row_bytes)
+        self._last: tuple[Tensor, Tensor] | None = None
+
+    def plain(self) -> Tensor:
+        """`[classes, joint width]`, for texts with no learned token."""
+        return self._encode(self.tower.embeddings.new_zeros(1, 1, 0, self.tower.width))[0]
+
+    def __call__(self, contexts: Tensor) -> Tensor:
+        """From `[G, depth, length, width]` to `[G, classes, joint width]`, not normalised.
+
+        Before each of the first `depth` layers, the learned tokens' states are replaced by that layer's.
+        """
+        if torch.is_grad_enabled():
+            return self._encode(contexts)
+        if self._last is None or not torch.equal(self._last[0], contexts):  # scoring asks batch after batch
+            self._last = (contexts.clone(), self._encode(contexts))
+        return self._last[1]
+
+    def _encode(self, contexts: Tensor) -> Tensor:
+        *earlier, last = torch.arange(len(contexts) * len(self.symbols)).split(self.rows_per_chunk)
+        # Only one chunk's activations are ever held: the others are computed again for their gradient.
+        run = partial(checkpoint, self._chunk, use_reentrant=False) if contexts.requires_grad else self._chunk
+        features = torch.cat([*(run(contexts, numbers) for numbers in earlier), self._chunk(contexts, last)])
+        return features.view(len(contexts), -1, features.shape[-1])[:, self.order]
+
+    def _chunk(self, contexts: Tensor, numbers: Tensor) -> Tensor:
+        """The features read in some rows. Rows are numbered context by context."""
+        tower, numbers = self.tower, numbers.to(contexts.device)
+        row, contexts = numbers % len(self.symbols), contexts.index_select(0, numbers // len(self.symbols))
+        symbols, slots, reads = self.symbols[row], self.slots[row], self.reads[row, :, None]
+        is_word, mask = symbols[..., None] >= 0, None if self.mask is None else self.mask[row, None]
+
+        tokens = tower.embeddings[symbols.clamp(min=0)].where(is_word, slots @ contexts[:, 0])
+        tokens = tokens + tower.positions[self.positions[row]]
+        for number, layer in enumerate(tower.layers):
+            if 0 < number < contexts.shape[1]:
+                tokens = tokens.where(is_word, slots @ contexts[:, number])
+            if number < len(tower.layers) - 1:
+                tokens = layer(tokens, mask)
+            else:
+                mask = None if mask is None else mask.take_along_dim(reads[:, None], 2)
+                tokens = layer(tokens, mask, pick=lambda states: states.take_along_dim(reads, 1))
+        return tower.project(tokens).float()

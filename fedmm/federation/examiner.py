@@ -1,0 +1,61 @@
+"""Scoring a federation's state: each model that the scenario asks for, in turn, in the resident method."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from fedmm.console import progress
+from fedmm.data.rows import Row
+from fedmm.evaluation.scenarios import PersonalModel, Scenario, Stage
+from fedmm.evaluation.scoring import Models
+from fedmm.federation.client import LocalTraining
+from fedmm.federation.inference import Inference
+from fedmm.federation.state import State
+from fedmm.hashing import derive_seed
+from fedmm.method import Tensors
+from fedmm.processes import Processes
+
+
+@dataclass(frozen=True)
+class Examiner:
+    scenario: Scenario
+    stage: Stage
+    local: LocalTraining
+    initial_private: Tensors
+    personal_model: PersonalModel | None
+    processes: Processes
+
+    def tensors_of(self, client: int | None, state: State) -> Tensors:
+        return self.initial_private | state.model_of(client)
+
+    def score(self, state: State) -> dict[str, Any]:
+        method, names = self.local.method, self.stage.data.class_names
+        inference = Inference(method, self.local.feed, self.local.precision)
+        if self.personal_model == "adapted" and method.adapts:
+            self._adapt(state)
+
+        @lru_cache(maxsize=1)  # the resident model is overwritten only when another's turn comes
+        def load(client: int | None) -> None:
+            inference.load(self.tensors_of(client, state))
+
+        def predict(client: int | None, among: range | None, rows: Sequence[Row]) -> list[int]:
+            load(client)
+            if among is None:
+                return inference.logits(rows).argmax(-1).tolist()
+            method.use_classes([names[label] for label in among])
+            choices = inference.logits(rows).argmax(-1).tolist()
+            method.use_classes([names[label] for label in self.scenario.taught(len(names))])
+            return [among[choice] for choice in choices]
+
+        return self.scenario.score(self.stage, Models(predict, state.owners), self.processes)
+
+    def _adapt(self, state: State) -> None:
+        state.personal, mine, clients = {}, [], self.stage.data.clients
+        share = self.processes.share_of([client for client, rows in enumerate(clients) if rows])
+        with progress("Adapting", len(share), "client", keep=False) as bar:
+            for client in share:
+                seed = derive_seed(self.stage.seed, "adaptation", state.round, client)
+                mine.append((client, self.local.adapt(self.tensors_of(client, state), clients[client], seed)))
+                bar.update()
+        state.personal = dict(self.processes.gather(mine))
