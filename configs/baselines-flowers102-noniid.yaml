@@ -1,10 +1,3 @@
 # FedMVP's baselines on Flowers-102, label shards; set method; wants a GPU
-seed: 5481
-data: {name: flowers102, root: data/flowers102, split: fedmvp}
-missing: {ratio: 0.3, image_share: 0.5}
-completion: {image: drop, text: drop}
-encoders: {views: live}
+extends: baselines-flowers102
 partition: {name: shards}
-federation: {clients: 10, participation: 0.7, rounds: 200, local_epochs: 10}
-aggregator: {name: fedavg, weights: equal}
-method: {name: fedvit}  # each method brings its own optimiser

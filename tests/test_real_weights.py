@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers as hf
 from lab import REPOSITORY, Run, run
+from plain_clip import PlainClip
 
 from fedmm import experiment
 from fedmm.completion.agreement import Judge
@@ -17,6 +18,7 @@ from fedmm.generators.blip import interview
 from fedmm.preparation import complete_data, load_data
 from fedmm.pretrained import Pretrained
 from fedmm.processes import Processes
+from fedmm.saved_run import SavedRun
 
 pytestmark = pytest.mark.real_weights
 
@@ -107,3 +109,38 @@ def test_a_hub_model_can_be_pinned():
     assert (pinned.revision, pinned.config.hidden_size) == (latest.revision, 768)
     with pytest.raises(UserError, match="does not serve it"):
         _ = Pretrained(f"{latest.name}@{'0' * 40}", "").revision
+
+
+SIGLIP = "google/siglip-base-patch16-224"
+
+
+@pytest.mark.parametrize("model", [SIGLIP, "openai/clip-vit-base-patch16"])
+def test_zero_shot_logits_equal_transformers_on_real_pictures(sample_data, tmp_path, model):
+    data = f"data={{name: caltech101, root: {sample_data}, classes: 3}}"
+    words = [data, "method=zeroshot", f"encoders.clip={need(model)}", f"cache_dir={tmp_path}"]
+    config = load_config(
+        [
+            "flip",
+            *words,
+            "data.shots=1",
+            "federation.clients=1",
+            "partition=iid",
+            f"output={tmp_path / 'run'}",
+        ]
+    )
+    results, data = experiment.train(config), load_data(config).data
+    texts = [f"a photo of a {name}." for name in data.class_names]
+    expected = PlainClip(model).logits([row.picture.decode() for row in data.test], texts)
+    torch.testing.assert_close(SavedRun(config.output).logits(data.test), expected, rtol=1e-4, atol=1e-3)
+    assert results["metrics"]["accuracy"] > 0.6
+
+
+@pytest.mark.parametrize(
+    "method", ["fedclip, contrastive_share: 0", "prompt_tuning", "prefix_tuning", "lora"]
+)
+def test_real_vit_and_bert_take_steps_that_lower_the_loss(tmp_path, method):
+    data = "data={classes: 2, rows_per_class: 2, test_fraction: 0.5}"
+    words = [data, "missing.ratio=0", "federation={clients: 1, rounds: 3, local_epochs: 1, score_every: 3}"]
+    experiment.train(load_config([*words, f"method={{name: {method}}}", f"output={tmp_path}"]))
+    losses = Run(tmp_path).column("loss")
+    assert losses[-1] < losses[0]

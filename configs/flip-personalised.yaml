@@ -1,0 +1,3 @@
+# FLIP, each client scored in its own label proportions
+extends: flip
+scenario: personalised
