@@ -9,10 +9,9 @@ beforehand. Neither is scored. They take turns, after one turn each to warm up.
 
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 
 import torch
+from timing import seconds
 from torch.nn.functional import cross_entropy
 
 from fedmm.config_files import load_config
@@ -34,24 +33,16 @@ WORKLOAD = [
 ]
 
 
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
-
-
 def main(output: str) -> None:
     config, processes = load_config([*WORKLOAD, *sys.argv[1:], f"output={output}"]), Processes()
     loaded, encoders = load_data(config), Encoders(config.encoders, config.cache_dir, processes)
     method, bare = (build_method(config, loaded.data.class_names, encoders) for _ in range(2))
-    federation = assemble(config, method, complete_data(config, loaded, encoders), processes)
+    federation = assemble(config, method, loaded, complete_data(config, loaded, encoders), processes)
     state, folder = federation.initial_state(), RunFolder(config, processes)
     rounds, feed = federation.run(state), federation.local.feed
 
     size = config.optim.batch_size
-    batches = [batch for rows in federation.clients for batch in feed.epoch(rows, size, rng_for("bare"))]
+    batches = [batch for rows in federation.trainers for batch in feed.epoch(rows, size, rng_for("bare"))]
     optimizer = torch.optim.AdamW(bare.to(processes.device).train().parameters(), 2e-5, fused=True)
 
     def bare_loop() -> None:
