@@ -148,6 +148,11 @@ def test_an_open_clip_model_is_read_from_the_hub_at_one_revision(tiny, tmp_path,
     assert load_backbone("someone/resnet", "", CPU).source.revision == "c0ffee"
     assert ("open_clip_model.safetensors", "c0ffee") in asked
 
+    index = snapshot / "open_clip_config.json"
+    index.write_text(index.read_text().replace('"quick_gelu": true', '"quick_gelu": false'))
+    for repository, activation in (("someone/resnet", "GELU"), ("timm/resnet50_clip.openai", "QuickGELU")):
+        assert type(load_backbone(repository, "", CPU).text.layers[0].mlp.gelu).__name__ == activation
+
 
 def drop_weights(folder):
     (folder / "open_clip_model.safetensors").rename(folder / "open_clip_pytorch_model.bin")

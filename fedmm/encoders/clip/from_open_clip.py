@@ -61,11 +61,21 @@ def _read(source: Pretrained) -> tuple[Any, Any, Any]:
         # Left to find the weights, open_clip might unpickle a file, or carry on with none.
         logging.getLogger("open_clip.factory").setLevel(logging.ERROR)  # it would call the model random
         with torch.random.fork_rng([]):
-            model, _, preprocess = open_clip.create_model_and_transforms(name, load_weights=False)
+            model, _, preprocess = open_clip.create_model_and_transforms(
+                name, load_weights=False, force_quick_gelu=_needs_quick_gelu(source.location)
+            )
         open_clip.load_checkpoint(model, str(weights))
     except (ValueError, KeyError, TypeError, RuntimeError, AssertionError, SafetensorError) as error:
         raise source.refusal(f"{INDEX} and {WEIGHTS} do not make a model ({str(error)[:200]})") from error
     return model, open_clip.get_tokenizer(name), preprocess
+
+
+def _needs_quick_gelu(repository: str) -> bool:
+    """open_clip knows which published weights were trained with it, but does not check that for a hub id."""
+    import open_clip
+
+    known = (open_clip.get_pretrained_cfg(*pair) for pair in open_clip.list_pretrained())
+    return any(each.get("quick_gelu") and each.get("hf_hub") == f"{repository}/" for each in known)
 
 
 def _is_plain(model: Any, is_resnet: bool) -> bool:
