@@ -11,4 +11,4 @@ data:
 encoders: {clip: google/siglip-base-patch16-224}
 federation: {clients: 2, rounds: 6, score_every: 6}
 method: {name: promptfl}
-optim: {batch_size: 10}
+optim: {batch_size: 10, lr: 0.02}  # so few steps barely move the loss at the papers' rates

@@ -58,9 +58,8 @@ class Method(nn.Module, ABC):
 
     def backward(self, losses: Losses) -> None:
         """Add the batch's gradient to `.grad`. The losses may arrive scaled, all alike."""
-        total = torch.stack(list(losses.values())).sum()
-        if total.requires_grad:  # a batch may hold no row that the loss can use
-            total.backward()
+        if losses:  # a batch may hold no row that a method can use
+            torch.stack(list(losses.values())).sum().backward()
 
     def representation(self, batch: Batch) -> Tensor:
         """The `[B, width]` features by which clients' models are compared."""

@@ -47,6 +47,11 @@ class Processes:
         """All processes' items, on every process."""
         return list(gather_object(mine))
 
+    def gather_singly(self, mine: list[T]) -> list[T]:
+        """`gather`, for items as large as models. Between GPUs, all that one call sends is staged on each."""
+        longest = max(self.gather([len(mine)]))
+        return [item for number in range(longest) for item in self.gather(mine[number : number + 1])]
+
     def from_main(self, value: T) -> T:
         return broadcast_object_list([value])[0] if self.count > 1 else value
 

@@ -75,7 +75,18 @@ def test_fedclips_first_stage_leaves_the_classifier_alone(lab, extra):
     assert torch.equal(after["classifier.weight"], start["classifier.weight"].cpu())
     has_pairs = extra != "missing.ratio=1"
     assert torch.equal(after["projector.0.weight"], start["projector.0.weight"].cpu()) != has_pairs
-    assert ["cross_entropy" in losses for losses in lab.train(*words).column("losses")] == [False, True]
+    run = lab.train(*words)
+    assert ["cross_entropy" in losses for losses in run.column("losses")] == [False, True]
+    assert (run.rounds[0]["loss"] is not None) == has_pairs
+
+
+def test_a_client_with_no_pairs_has_no_say_in_fedclips_first_stage(lab):
+    method, _ = lab.method("method=fedclip")
+    clients = lab.complete("missing.client_ratios=[0, 0.5, 1]").after.clients
+    method.begin_round(1, 2)
+    assert [set(method.shares(rows).values()) for rows in clients] == [{1}, {0.5}, {0}]
+    method.begin_round(2, 2)
+    assert method.shares(clients[2]) == {}
 
 
 def plain_vilt(lab, vilt, batch, row, *, image=True, text=True):

@@ -12,6 +12,7 @@ from fedmm.data.rows import MODALITIES
 from fedmm.federation.aggregator import FedAvg
 from fedmm.federation.examiner import Examiner
 from fedmm.federation.inference import Inference
+from fedmm.pretrained import Pretrained
 from fedmm.saved_run import SavedRun
 
 SPECIMENS = {name: f"method={name}" for name in registry.PARTS["method"]} | {
@@ -45,13 +46,18 @@ class Watched:
     """A run, and what passed inside it."""
 
     def __init__(self, lab, words, output):
-        self.uploads, self.logits = [], {}
+        self.uploads, self.logits, self.loaded = [], {}, []
+        load = Pretrained.load_frozen
         assemble, aggregate, score = experiment.assemble, FedAvg.aggregate, Examiner.score
 
         def watch_assembly(config, method, loaded, completed, processes):
             self.method, self.data = method, completed.completion.after
-            self.before = {name: value.clone() for name, value in method.state_dict().items()}
+            self.before = {name: value.clone() for name, value in self.tensors().items()}
             return assemble(config, method, loaded, completed, processes)
+
+        def watch_loading(*arguments, **keywords):
+            self.loaded.append(found := load(*arguments, **keywords))
+            return found
 
         def watch_uploads(aggregator, state, updates, server):
             self.uploads += (updates := list(updates))
@@ -66,9 +72,16 @@ class Watched:
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(experiment, "assemble", watch_assembly)
+            patch.setattr(Pretrained, "load_frozen", watch_loading)
             patch.setattr(FedAvg, "aggregate", watch_uploads)
             patch.setattr(Examiner, "score", watch_scoring)
             self.run = lab.train(*words, output=output)
+
+    def tensors(self):
+        """The method's, and those of the pretrained models that it holds outside itself, as CLIP is."""
+        inside = {id(module) for module in self.method.modules()}
+        outside = torch.nn.ModuleList(model for model, _ in self.loaded if id(model) not in inside)
+        return self.method.state_dict() | outside.state_dict(prefix="outside.")
 
 
 class Specimen:
@@ -125,8 +138,10 @@ def test_it_learns_a_separable_task(specimen):
 
 def test_frozen_tensors_stay_frozen_and_trained_ones_move(specimen):
     watched = specimen.long
-    after = watched.method.state_dict()
-    moved = {name for name, before in watched.before.items() if not torch.equal(after[name].cpu(), before)}
+    after = watched.tensors()
+    moved = {
+        name for name, before in watched.before.items() if not torch.equal(after[name].cpu(), before.cpu())
+    }
     assert moved == set(watched.method.trained())
 
 

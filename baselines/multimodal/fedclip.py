@@ -1,11 +1,14 @@
 """FedCLIP (FedMVP's supplement, 0.C.3.3): align a ViT and a BERT with CLIP's loss, then learn the labels."""
 
+from collections.abc import Sequence
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from fedmm.baselines.multimodal.towers import Bert, FineTuned, VitWithHead
+from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Task
 
@@ -45,18 +48,26 @@ class FedCLIP(FineTuned):
 
     def loss(self, batch: Batch) -> Losses:
         paired = batch.has_image & batch.has_text
+        can_align = paired.sum() > 1
         if self.aligning:
-            return {"contrastive": self.contrastive(self.representation(batch.select(paired)))}
+            return (
+                {"contrastive": self.contrastive(self.representation(batch.select(paired)))}
+                if can_align
+                else {}
+            )
         joined = self.representation(batch)
         losses = {"cross_entropy": cross_entropy(self.classifier(joined), batch.labels)}
-        if self.options.contrastive_weight:
+        if self.options.contrastive_weight and can_align:
             losses["contrastive"] = self.options.contrastive_weight * self.contrastive(joined[paired])
         return losses
 
+    def shares(self, rows: Sequence[Row]) -> dict[str, float]:
+        """In the first stage only complete pairs train, so only they give a client its weight."""
+        pairs = sum(not row.masked for row in rows)
+        return dict.fromkeys(self.trained(), (pairs > 1) * pairs / len(rows)) if self.aligning else {}
+
     def contrastive(self, pairs: Tensor) -> Tensor:
         """Each image must pick out its own text, and each text its own image."""
-        if len(pairs) < 2:
-            return pairs.new_zeros(())
         images, texts = pairs.chunk(2, dim=1)
         scores = images @ texts.T / self.options.temperature
         own = torch.arange(len(scores), device=scores.device)

@@ -36,25 +36,27 @@ class ClipMethod(Method):
 
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__(options, task)
-        self.task, self.clip, self.names = task, task.encoders.clip, tuple(task.class_names)
+        self.task, self.clip = task, task.encoders.clip
+        self.use_classes(task.class_names)
         self._handwritten: dict[tuple[tuple[str, ...], ...], Tensor] = {}
 
     def use_classes(self, names: Sequence[str]) -> None:
-        self.names = tuple(names)
+        self.names = tuple(name.replace("_", " ") for name in names)
 
     def image_features(self, batch: Batch) -> Tensor:
         """Unit vectors, or zeros for a masked image."""
         return unit(batch[self.inputs[0]].summary, batch)
 
     def logits(self, images: Tensor, classes: Tensor) -> Tensor:
-        return self.clip.scale * images @ classes.mT + self.clip.bias
+        with full_precision(images):
+            return self.clip.scale * images @ classes.mT + self.clip.bias
 
     def handwritten(self, *templates: str) -> Tensor:
         """The classes' unit features under a hand-written prompt, or the mean of several."""
         if (key := (self.names, templates)) not in self._handwritten:
             features = []
             with (
-                torch.autocast(self.clip.text.embeddings.device.type, enabled=False),
+                full_precision(self.clip.text.embeddings),
                 progress("Hand-written prompts", len(templates), "template", keep=False) as bar,
             ):
                 for template in templates:
@@ -67,6 +69,11 @@ class ClipMethod(Method):
     def prompt_tokens(self, tensors: Tensors) -> Tensors:
         prompts = {name: value for name, value in tensors.items() if name.endswith("context")}
         return {name: value.select(-3, 0).flatten(end_dim=-2) for name, value in prompts.items()}
+
+
+def full_precision(like: Tensor) -> torch.autocast:
+    """At CLIP's scale, logits in bf16 lie a quarter apart, and similar classes would tie."""
+    return torch.autocast(like.device.type, enabled=False)
 
 
 def unit(features: Tensor, batch: Batch) -> Tensor:

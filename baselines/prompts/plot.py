@@ -5,7 +5,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedmm.baselines.prompts.base import unit
+from fedmm.baselines.prompts.base import full_precision, unit
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.baselines.prompts.transport import transport_plan
 from fedmm.encoders.inputs import Batch
@@ -28,7 +28,8 @@ class Plot(PromptFL):
     def forward(self, batch: Batch) -> Tensor:
         options, classes = self.options, self.encode(self.contexts())
         patches = unit(batch[self.inputs[0]].tokens, batch)
-        cosines = torch.einsum("bmd,pcd->bcpm", patches, normalize(classes, dim=-1)).float()
+        with full_precision(patches):
+            cosines = torch.einsum("bmd,pcd->bcpm", patches, normalize(classes, dim=-1))
         plan = transport_plan(
             1 - cosines, options.epsilon, options.mass, options.iterations, options.tolerance
         )

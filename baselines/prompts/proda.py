@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
+from fedmm.baselines.prompts.base import full_precision
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.clip.text import Position
 from fedmm.encoders.inputs import Batch
@@ -76,7 +77,7 @@ def spread(images: Tensor, deviations: Tensor, labels: Tensor) -> Tensor:
 
     The square is multiplied out, since its terms would fill `[B, prompts, classes, width]`.
     """
-    with torch.autocast(images.device.type, enabled=False):  # they nearly cancel
+    with full_precision(images):  # they nearly cancel
         weights = images.square()
         own = weights @ deviations.square().sum(0).T
         crossed = torch.einsum("pbd,pcd->bc", weights * deviations.index_select(1, labels), deviations)

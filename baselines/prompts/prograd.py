@@ -21,7 +21,7 @@ class ProGrad(PromptFL):
         teacher = self.logits(self.image_features(batch), self.handwritten(self.options.template))
         return {
             "cross_entropy": cross_entropy(logits, batch.labels),
-            "distillation": heat**2 * cross_entropy(logits / heat, (teacher.float() / heat).softmax(-1)),
+            "distillation": heat**2 * cross_entropy(logits / heat, (teacher / heat).softmax(-1)),
         }
 
     def backward(self, losses: Losses) -> None:

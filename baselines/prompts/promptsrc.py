@@ -61,8 +61,8 @@ class PromptSRC(PromptFL):
         images, classes = self.image_features(batch), self.class_features()
         frozen_images, frozen_classes = super().image_features(batch), self.handwritten(*TEMPLATES)
         logits, teacher = (
-            self.logits(images, classes).float(),
-            self.logits(frozen_images, frozen_classes).float(),
+            self.logits(images, classes),
+            self.logits(frozen_images, frozen_classes),
         )
         divergence = kl_div(logits.log_softmax(-1), teacher.log_softmax(-1), reduction="sum", log_target=True)
         losses = {

@@ -34,9 +34,9 @@ class CkaGraph(Aggregator):
         return rows[: self.options.probe_size]
 
     def _read(self, table: Location) -> list[Row]:
-        from fedmm.data.pairs_table import read_pairs
+        from fedmm.data.tables.pairs import read_probe
 
-        rows = read_pairs(table)
+        rows = read_probe(table)
         if len(rows) < MIN_PROBE:
             raise UserError(f"{table} has {len(rows)} rows. Give aggregator.probe at least {MIN_PROBE}.")
         return rows

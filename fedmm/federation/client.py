@@ -1,6 +1,6 @@
 """A client's round: a function of the broadcast tensors, its own rows and private tensors, and a seed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -53,14 +53,16 @@ class LocalTraining:
         self.stepper.start(lr)
         regularise = partial(self.regularise, self.method.trained(), broadcast)
         totals: Tensors = defaultdict(lambda: torch.zeros((), device=self.feed.device))
+        seen: Counter[str] = Counter()
         with torch_seeded(seed, "dropout"):
             for epoch in range(self.epochs):
                 batches = self.feed.epoch(rows, self.optim.batch_size, rng_for(seed, "batches", epoch))
                 while step := list(islice(batches, self.optim.accumulation)):
                     for name, loss in self.stepper.step(step, regularise).items():
                         totals[name] += loss * sum(map(len, step))
+                        seen[name] += sum(map(len, step))
         self.method.zero_grad()
-        losses = {name: total.item() / (len(rows) * self.epochs) for name, total in totals.items()}
+        losses = {name: total.item() / seen[name] for name, total in totals.items()}
         shared = read_from(self.method, broadcast, self.feed.device)
         return LocalResult(shared, read_from(self.method, private), losses)
 

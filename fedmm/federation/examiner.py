@@ -58,4 +58,4 @@ class Examiner:
                 seed = derive_seed(self.stage.seed, "adaptation", state.round, client)
                 mine.append((client, self.local.adapt(self.tensors_of(client, state), clients[client], seed)))
                 bar.update()
-        state.personal = dict(self.processes.gather(mine))
+        state.personal = dict(self.processes.gather_singly(mine))

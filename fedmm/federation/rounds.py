@@ -1,17 +1,20 @@
 """One round after another: sample, train, aggregate, score."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from fedmm import limits
+from fedmm.batching import chunks
 from fedmm.console import progress
 from fedmm.data.rows import Row
-from fedmm.encoders.inputs import chunks
 from fedmm.errors import UserError
 from fedmm.evaluation.scenarios import SCORES, Scenario, Stage
 from fedmm.federation.aggregator import Aggregator, Server, Update
@@ -29,7 +32,7 @@ from fedmm.processes import Processes
 
 
 class FederationSettings(Section):
-    clients: PositiveInt = 10
+    clients: int = Field(10, gt=0, le=limits.CLIENTS)
     participation: float = Field(1.0, gt=0, le=1, description="Share of the clients drawn for each round.")
     rounds: PositiveInt = 50
     local_epochs: PositiveInt = 1
@@ -118,7 +121,9 @@ class Federation:
         state.shared = self.aggregator.aggregate(
             state, updates(), Server(self.processes, self._represent_probe)
         )
-        reports = sorted(self.processes.gather(mine), key=lambda report: report.client)
+        hold_tensors = self.initial_private or self.examiner.personal_model == "local"
+        gather = self.processes.gather_singly if hold_tensors else self.processes.gather
+        reports = sorted(gather(mine), key=lambda report: report.client)
         if sizes and not reports:
             raise UserError(f"Every client diverged in round {number}. Lower optim.lr, in a new output.")
         state.private.update({report.client: report.private for report in reports if report.private})
@@ -157,9 +162,9 @@ class Federation:
 
 
 def _mean_losses(reports: Sequence[_Report], sizes: dict[int, int]) -> dict[str, float]:
-    rows = sum(sizes[report.client] for report in reports)
-    means: dict[str, float] = {}
+    """Each term's mean over the clients that had it."""
+    terms = defaultdict(list)
     for report in reports:
         for name, loss in report.losses.items():
-            means[name] = means.get(name, 0.0) + loss * sizes[report.client] / rows
-    return means
+            terms[name].append((loss, sizes[report.client]))
+    return {name: fmean(*zip(*weighted, strict=True)) for name, weighted in terms.items()}
