@@ -1,8 +1,9 @@
 PYTHON ?= python3
+KILLS ?= 20
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-real lint
+.PHONY: install demo test test-real soak lint
 
 install: $(INSTALLED)
 
@@ -20,6 +21,9 @@ test: $(INSTALLED)
 
 test-real: $(INSTALLED)
 	$(BIN)/pytest -m real_weights
+
+soak: $(INSTALLED)
+	FEDMM_KILLS=$(KILLS) $(BIN)/pytest -m soak
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

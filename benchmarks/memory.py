@@ -34,12 +34,13 @@ method: fedvit
 federation: {rounds: 1}
 optim: {batch_size: 1}
 """
+TRAIN = ("train", "memory.yaml")
 WORKLOADS = {"fedmvp": (FEDMVP, (10, 1000)), "fedvit": (FEDVIT, (4, 40))}
 
 
 def peak_megabytes(folder: Path, *words: str) -> float:
     # This process imports nothing large, since a child's peak starts from its parent's size.
-    command = [sys.executable, "-m", "fedmm", "train", "memory.yaml", *words]
+    command = [sys.executable, "-m", "fedmm", *words]
     child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
@@ -55,7 +56,7 @@ if __name__ == "__main__":
         (folder / "memory.yaml").write_text(settings)
         if method == "fedmvp":
             subprocess.run([sys.executable, "-c", MAKE_ENCODERS], cwd=folder, check=True)
-            peak_megabytes(folder, "output=warm", "federation.rounds=1", "optim.batch_size=64")
-        peaks = {n: peak_megabytes(folder, f"output={n}", f"federation.clients={n}") for n in counts}
+            peak_megabytes(folder, *TRAIN, "output=warm", "federation.rounds=1", "optim.batch_size=64")
+        peaks = {n: peak_megabytes(folder, *TRAIN, f"output={n}", f"federation.clients={n}") for n in counts}
     for clients, peak in peaks.items():
         print(f"{clients:,} clients: {peak:,.0f} MiB, {peak / peaks[counts[0]]:.2f} times the first")

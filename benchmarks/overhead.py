@@ -18,10 +18,9 @@ from fedmm.config_files import load_config
 from fedmm.encoders.catalog import Encoders
 from fedmm.experiment import assemble
 from fedmm.hashing import rng_for
-from fedmm.preparation import complete_data, load_data
+from fedmm.preparation import build_method, complete_data, load_data
 from fedmm.processes import Processes
 from fedmm.run_folder import RunFolder
-from fedmm.saved_run import build_method
 
 TURNS = 2
 WORKLOAD = [

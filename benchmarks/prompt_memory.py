@@ -16,12 +16,13 @@ from timing import seconds
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from fedmm.batching import chunks
 from fedmm.config_files import load_config
 from fedmm.encoders.catalog import Encoders
-from fedmm.encoders.inputs import Batch, Features, chunks
+from fedmm.encoders.inputs import Batch, Features
 from fedmm.method import Method
+from fedmm.preparation import build_method
 from fedmm.processes import Processes
-from fedmm.saved_run import build_method
 
 SIZE = 16
 

@@ -19,8 +19,8 @@ from torch.nn.functional import cross_entropy
 
 from fedmm.config_files import load_config
 from fedmm.encoders.catalog import Encoders
-from fedmm.experiment import assemble, method_for
-from fedmm.preparation import complete_data, load_data
+from fedmm.experiment import assemble
+from fedmm.preparation import complete_data, load_data, method_for
 from fedmm.processes import Processes
 
 TURNS = 2

@@ -1,5 +1,6 @@
 """The `fedmm` command. Heavy modules are imported inside the commands, so that help and lists are instant."""
 
+import csv
 import sys
 import time
 from collections.abc import Iterator
@@ -37,14 +38,21 @@ DEFERENCE_SECONDS = 10
 
 @contextmanager
 def _session(words: list[str] | None) -> Iterator["Config"]:
-    """The config, with the user's mistakes turned into one message."""
+    with _one_message():
+        from fedmm.config_files import load_config
+
+        yield load_config(words or [])
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    """The user's mistakes end the command without a traceback."""
     from torch import OutOfMemoryError
 
-    from fedmm.config_files import load_config
     from fedmm.processes import disband
 
     try:
-        yield load_config(words or [])
+        yield
     except UserError as error:
         _fail(str(error))
     except OSError as error:
@@ -91,11 +99,41 @@ def complete(
 
 @app.command()
 def inspect(words: Words = None) -> None:
-    """Show the clients, labels and gaps. Loads no model."""
+    """Check the data; show the clients, labels, gaps and work ahead. Loads no weights."""
     with _session(words) as config:
         from fedmm import experiment
 
         experiment.inspect(config)
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The output folder of a finished run.")],
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="Rows with an image, a text or both.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .xlsx, .jsonl or .parquet to write.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[key=value ...]", help="Such as data.columns.image=photo.", show_default=False
+        ),
+    ] = None,
+    client: Annotated[str | None, typer.Option(metavar="NAME", help="Whose model answers every row.")] = None,
+    classes: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="For a prompt method: the names to choose among.")
+    ] = None,
+) -> None:
+    """Classify a table's rows with a finished run."""
+    with _one_message():
+        from fedmm.prediction import predict_table
+
+        names = (
+            None
+            if classes is None
+            else [name.strip() for name in next(csv.reader([classes], skipinitialspace=True), [])]
+        )
+        predict_table(run.expanduser(), table.expanduser(), out.expanduser(), overrides or (), client, names)
 
 
 @app.command("list")

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from fedmm import registry
+from fedmm import limits, registry
 from fedmm.config import DEFAULT_METHOD, Config, overlay
 from fedmm.console import say
 from fedmm.errors import UserError, suggestion
@@ -24,17 +24,24 @@ STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}|["']?\w+["']?\s*:)""")
 
 def load_config(arguments: Sequence[str]) -> Config:
     words = list(arguments)
-    name = words.pop(0) if words and ("=" not in words[0] or os.path.isfile(words[0])) else "demo"  # noqa: PTH113
-    settings = {"output": f"runs/{Path(name).stem}"} | _read_settings(name)
-    settings = overlay(settings, _read_overrides(words), tell=say)
-    return validate(_with_launchers_precision(_with_method_options(settings)))
+    if words and ("=" not in words[0] or os.path.isfile(words[0])):  # noqa: PTH113
+        return resolve({"output": f"runs/{Path(words[0]).stem}"} | _read_settings(words[0]), words[1:])
+    data = as_section(read_overrides(words, tell=lambda _: None).get("data"))
+    name = data.get("name", "demo") if isinstance(data, dict) else "demo"
+    # The demo's simulated gaps and generators must not befall a user's own data.
+    return resolve({"output": f"runs/{name}"} | (_read_settings(name) if name == "demo" else {}), words)
 
 
-def validate(settings: dict[str, Any]) -> Config:
+def resolve(settings: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
+    changed = overlay(_extended(dict(settings)), read_overrides(overrides), tell=say)
+    return validate(_with_launchers_precision(_with_method_options(changed)))
+
+
+def validate(settings: dict[str, Any], schema: Any = Config, prefix: str = "") -> Any:
     try:
-        return Config.model_validate(settings)
+        return schema.model_validate(settings)
     except ValidationError as error:
-        problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
+        problems = "".join(f"\n  {prefix}{_describe(problem)}" for problem in error.errors())
         raise UserError(f"The settings are not valid:{problems}") from error
 
 
@@ -42,19 +49,23 @@ def _read_settings(name: str) -> dict[str, Any]:
     path, presets = Path(name).expanduser(), registry.presets()
     if not path.is_file() and name not in presets:
         raise UserError(f"'{name}' is neither a file nor a preset. {suggestion(name, presets)}")
+    if path.is_file() and path.stat().st_size > limits.CONFIG_BYTES:
+        raise UserError(
+            f"{name} has over {limits.CONFIG_BYTES:,} bytes. A table goes in data.root, not here."
+        )
     settings = _parse(path.read_bytes() if path.is_file() else presets[name].encode(), name)
     if not isinstance(settings, dict):
         raise UserError(f"{name} must hold 'key: value' lines, such as 'seed: 0'.")
-    return _extended(settings, name)
+    return settings
 
 
-def _extended(settings: dict[str, Any], origin: str) -> dict[str, Any]:
+def _extended(settings: dict[str, Any]) -> dict[str, Any]:
     """`extends` names a preset that the other settings are laid over."""
     if (base := settings.pop("extends", None)) is None:
         return settings
     if str(base) not in (presets := registry.presets()):
-        raise UserError(f"{origin} extends '{base}', which is not a preset. {suggestion(str(base), presets)}")
-    return overlay(_extended(_parse(presets[base].encode(), base), base), settings)
+        raise UserError(f"extends names '{base}', which is not a preset. {suggestion(str(base), presets)}")
+    return overlay(_extended(_parse(presets[base].encode(), base)), settings)
 
 
 def _with_method_options(settings: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +91,7 @@ def _parse(content: bytes, origin: str) -> Any:
         raise UserError(f"{origin} is not valid YAML in UTF-8, indented with spaces: {cause}") from error
 
 
-def _read_overrides(words: Sequence[str]) -> dict[str, Any]:
+def read_overrides(words: Sequence[str], tell: Callable[[str], None] = say) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
     typed: dict[str, str] = {}
     for word in words:
@@ -88,13 +99,16 @@ def _read_overrides(words: Sequence[str]) -> dict[str, Any]:
         if not equals or not all(key.split(".")):
             raise UserError(f"'{word}' is not an override. Write key=value, such as federation.rounds=10.")
         if typed.get(key, text) != text:
-            say(f"{key} is given twice; where they differ, the last ({text}) holds.")
+            tell(f"{key} is given twice; where they differ, the last ({text}) holds.")
         typed[key] = text
-        nested = _read_value(key, text)
-        for part in reversed(key.split(".")):
-            nested = {part: nested}
-        overrides = overlay(overrides, nested, tell=say)
+        overrides = overlay(overrides, nested(key, _read_value(key, text)), tell)
     return overrides
+
+
+def nested(key: str, value: Any) -> Any:
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
 
 
 def _read_value(key: str, text: str) -> Any:

@@ -1,31 +1,32 @@
 """An experiment from top to bottom: data -> completion -> features -> rounds -> results."""
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedmm.completion.export import check_destination, export
+from fedmm.completion.outcomes import Completion
 from fedmm.config import Config
 from fedmm.console import progress, say
 from fedmm.data.federated import fingerprints
+from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
 from fedmm.errors import UserError
-from fedmm.evaluation.scenarios import Stage
 from fedmm.federation.client import LocalTraining
 from fedmm.federation.rounds import Federation
+from fedmm.forecast import forecast
 from fedmm.hashing import digest
 from fedmm.method import Method
 from fedmm.options import build
-from fedmm.preparation import Completed, Loaded, complete_data, load_data
+from fedmm.preparation import Completed, Loaded, complete_data, load_data, method_for, stage_for
 from fedmm.processes import Processes
 from fedmm.reporting import terminal
 from fedmm.reporting.page import render_page
 from fedmm.reporting.tracking import Tracking
 from fedmm.results import summarise
 from fedmm.run_folder import Record, RunFolder
-from fedmm.saved_run import build_method
+from fedmm.storage import write_text
 
 
 def train(config: Config) -> Record:
@@ -90,18 +91,6 @@ def train(config: Config) -> Record:
     return results
 
 
-def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
-    """The untrained method. What it cannot do is refused here, before any long work."""
-    method = build_method(config, loaded.data.class_names, encoders, loaded.source.templates)
-    if loaded.taught_names != loaded.data.class_names:
-        method.use_classes(loaded.taught_names)
-    if config.federation.directions and method.trained() and not method.prompt_tokens(dict(method.trained())):
-        raise UserError(
-            f"federation.directions compares CLIP prompts, and {config.method.name} has none. Unset it."
-        )
-    return method
-
-
 def assemble(
     config: Config, method: Method, loaded: Loaded, completed: Completed, processes: Processes
 ) -> Federation:
@@ -112,8 +101,7 @@ def assemble(
             f"Every training row was dropped, or lacks what {config.method.name} reads. "
             "Open fewer gaps under `missing`, or fill them under `completion`."
         )
-    held = [Counter((row.label, row.domain) for row in rows) for rows in loaded.data.clients]
-    stage = Stage(data, held, method.modalities, config.seed)
+    stage = stage_for(config, loaded, data, method)
     feed = Feed(
         method.inputs, config.encoders.views, config.seed, processes.device, config.encoders.augmentation
     )
@@ -166,3 +154,8 @@ def inspect(config: Config) -> None:
     loaded = load_data(config)
     terminal.show_data(config, loaded)
     terminal.show_clients(loaded.data)
+    lines = [*warnings_about(loaded.splits), *forecast(config, loaded)]
+    say("\n".join(lines))
+    page = config.output / "inspection.html"
+    write_text(page, render_page(config, loaded, Completion(loaded.data, {}, {}), inspection=lines))
+    say(f"Plots: {page}")

@@ -140,3 +140,15 @@ def unload(owner: object, *attributes: str) -> None:
             delattr(owner, name)
         gc.collect()
         torch.cuda.empty_cache()
+
+
+class Blueprint(Pretrained):
+    """A model's shapes, from its config alone. Its tensors are never written, so they take no memory."""
+
+    def load_frozen(
+        self, loader: Any, device: torch.device, optional: Collection[str] = ()
+    ) -> tuple[Any, set[str]]:
+        from transformers.initialization import no_init_weights
+
+        with no_init_weights():
+            return loader.from_config(self.config).requires_grad_(False).eval().to(device), set()

@@ -63,6 +63,7 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "domainnet": (".data.benchmarks:MultiDomain", "DomainNet, six domains"),
         "office_home": (".data.benchmarks:MultiDomain", "Office-Home, four domains"),
         "office31": (".data.benchmarks:MultiDomain", "Office-31, three domains"),
+        "table": (".data.tables.source:Table", "your CSV, TSV, Excel, JSON Lines or Parquet table"),
         "folder": (".data.class_folders:Folder", "your pictures, in a folder a class"),
         "domains": (".data.class_folders:Domains", "your pictures, in <domain>/<class>/ folders"),
         "hub": (".data.hub:Hub", "any Hugging Face dataset, by id or folder"),
@@ -84,6 +85,7 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "iid": (".data.partitions:Iid", "equal random shares"),
         "dirichlet": (".data.partitions:Dirichlet", "label skew, stronger as alpha falls"),
         "shards": (".data.partitions:Shards", "rows sorted by label, cut into shards and dealt out"),
+        "column": (".data.partitions:Column", "each site of a table is a client"),
         "domain": (".data.partitions:Domain", "one domain a client; with alpha, label skew within it"),
     },
     "aggregator": {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-import fedmm
+from fedmm import __version__
 from fedmm.completion.outcomes import Completion
 from fedmm.config import Config
 from fedmm.data.gaps import count_gaps
@@ -37,6 +37,8 @@ def summarise(
         "metrics": history[-1]["metrics"],
         "by_client": history[-1].get("by_client"),
         "by_domain": history[-1].get("by_domain"),
+        "by_site": history[-1].get("by_site"),
+        "sites": data.sites,
         "validation_selected": _best(validated, "validation", "accuracy"),
         "best_on_test": _best(scored, "metrics", headline),
         "rounds": len(history),
@@ -54,7 +56,7 @@ def summarise(
         "classes": data.class_names,
         **facts,
         "versions": {
-            "fedmm": fedmm.__version__,
+            "fedmm": __version__,
             "python": platform.python_version(),
             **{library: version(library) for library in LIBRARIES},
         },

@@ -18,6 +18,13 @@ from fedmm.processes import Processes
 from fedmm.storage import from_json, read_json, read_tensors, to_json, write_json, write_tensors, write_text
 
 HEADING = "# Written by fedmm: every setting of this run."
+PARTS = {
+    "split": "the split, or the pictures, texts or labels in it",
+    "partition": "which client holds which rows",
+    "gaps": "which rows have gaps",
+    "fills": "what the gaps were filled with",
+    "probe": "the probe set",
+}
 Record = dict[str, Any]
 
 
@@ -103,11 +110,13 @@ class RunFolder:
             return []
         record = self._read_checkpoint()[1]
         if changed := [
-            f"{name} (was {was})" for name, was in record["origin"].items() if origin.get(name) != was
+            f"{PARTS.get(name, name)} (was {was})"
+            for name, was in record["origin"].items()
+            if origin.get(name) != was
         ]:
             raise UserError(
                 f"Cannot resume the run in {self.path}, as these have changed since it began: "
-                f"{', '.join(changed)}. Restore the data and models (a hub model as id@commit), "
+                f"{'; '.join(changed)}. Restore the data and models (a hub model as id@commit), "
                 "or choose another output."
             )
         # A round is logged before it is checkpointed, so a kill can leave a line too many, never too few.

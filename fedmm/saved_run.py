@@ -1,65 +1,149 @@
-"""A finished run, opened again to make predictions."""
+"""A finished run, opened again to make predictions. It needs its folder and its models, but not its data."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from fedmm import registry
-from fedmm.config import Config
-from fedmm.config_files import validate
-from fedmm.data.rows import Row
-from fedmm.data.source import template_sets
+from fedmm.batching import chunks
+from fedmm.config import flatten, overlay
+from fedmm.config_files import nested, read_overrides, validate
+from fedmm.console import progress
+from fedmm.data.federated import FederatedData
+from fedmm.data.rows import Modality, Row
+from fedmm.data.tables.pairs import Reading
+from fedmm.data.tables.reading import key_of
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
-from fedmm.encoders.inputs import chunks
-from fedmm.errors import UserError
+from fedmm.errors import UserError, first_few
 from fedmm.evaluation.scoring import BATCH_SIZE
 from fedmm.federation.inference import Inference
 from fedmm.federation.state import from_tensors, read_from
-from fedmm.hashing import torch_seeded
-from fedmm.method import Method, Task
-from fedmm.options import build
+from fedmm.method import Tensors
+from fedmm.preparation import build_method, fill_gaps
 from fedmm.processes import Processes
 from fedmm.storage import read_json, read_tensors
 
 
-def build_method(
-    config: Config, class_names: Sequence[str], encoders: Encoders, templates: Mapping[str, str] | None = None
-) -> Method:
-    """The method as it stands before the first round."""
-    personalised = registry.find("scenario", config.scenario.name).personalised
-    task = Task(class_names, encoders, templates or template_sets(), personalised)
-    with torch_seeded(config.seed, "model"):
-        method: Method = build("method", config.method, task)
-    return method
+@dataclass(frozen=True)
+class Prediction:
+    label: str
+    probability: float
+    probabilities: Mapping[str, float]
 
 
 class SavedRun:
-    def __init__(self, folder: Path) -> None:
-        results, processes = read_json(folder / "results.json"), Processes()
-        config = validate(results["config"])
-        encoders = Encoders(config.encoders, config.cache_dir, processes)
-        method = build_method(config, results["classes"], encoders, results.get("templates")).to(
-            processes.device
-        )
-        for setting, model in encoders.models().items():
-            if model["revision"] != (trained_with := results["models"][setting]["revision"]):
+    def __init__(self, folder: Path, overrides: Sequence[str] = ()) -> None:
+        """`overrides` say how to read a table, where models and the cache now are, and how to fill gaps."""
+        self.folder, self.processes = folder, Processes()
+        try:
+            self.results = read_json(folder / "results.json")
+            tensors = read_tensors(folder / "model.safetensors")[0]
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise UserError(f"{folder} is not a finished run ({error}). Give the output of one.") from error
+        except (ValueError, SafetensorError) as error:
+            raise UserError(f"The run in {folder} is damaged ({error}). Copy it again.") from error
+        self.state = from_tensors(tensors, 0, self.processes.device)
+
+        changes, settings = read_overrides(overrides), self._pinned_settings()
+        allowed = ("cache_dir", "precision", "completion", *self.results["models"])
+        allowed += tuple(f"data.{key}" for key in Reading.model_fields)
+        for key in (key for key, _ in flatten(changes) if not key.startswith(allowed)):
+            raise UserError(f"{key} cannot change once a run is trained. These can: {', '.join(allowed)}.")
+        as_trained = {"columns": settings["data"]["columns"]} if "columns" in settings["data"] else {}
+        self.reading = validate(overlay(as_trained, changes.pop("data", {})), Reading, "data.")
+        self.config = validate(overlay(settings, changes))
+        self.encoders = Encoders(self.config.encoders, self.config.cache_dir, self.processes)
+        self.modalities: tuple[Modality, ...] = registry.find("method", self.config.method.name).modalities
+        numbers = range(self.config.federation.clients)
+        self.clients: list[str] = self.results.get("sites") or [str(number) for number in numbers]
+        self._numbers = {key_of(name): number for number, name in enumerate(self.clients)}
+        self._numbers |= {name: number for number, name in enumerate(self.clients)}
+
+    def _pinned_settings(self) -> dict[str, Any]:
+        settings = self.results["config"]
+        for setting, model in self.results["models"].items():
+            if not Path(model["name"]).is_absolute():  # a hub model may have moved on since
+                pinned = f"{model['name'].partition('@')[0]}@{model['revision']}"
+                settings = overlay(settings, nested(setting, pinned))
+        is_here = Path(settings["cache_dir"]).is_dir()  # the run may come from another machine
+        return {key: value for key, value in settings.items() if key != "cache_dir" or is_here}
+
+    @cached_property
+    def _loaded(self) -> tuple[Inference, Tensors]:
+        """The method, and the private tensors that a client has until it trains."""
+        config, results, device = self.config, self.results, self.processes.device
+        method = build_method(config, results["classes"], self.encoders, results.get("templates")).to(device)
+        for setting, model in self.encoders.models().items():
+            if model["revision"] != (trained := results["models"][setting])["revision"]:
                 raise UserError(
-                    f"{model['name']} has changed since the run in {folder} trained with it. "
-                    f"Restore its revision {trained_with}."
+                    f"{model['name']} is not the model that the run in {self.folder} was trained with. "
+                    f"Set {setting} to an unchanged copy of {trained['name']}."
                 )
-        self.state = from_tensors(read_tensors(folder / "model.safetensors")[0], 0, processes.device)
-        # A client that never trained still has the private tensors that all began with.
-        self.untrained = read_from(
-            method, {name for name in method.trained() if name not in self.state.shared}
-        )
-        feed = Feed(method.inputs, 1, config.seed, processes.device)
-        self.inference = Inference(method, feed, config.precision)
+        untrained = read_from(method, method.trained().keys() - self.state.shared.keys())
+        return Inference(method, Feed(method.inputs, 1, config.seed, device), config.precision), untrained
+
+    @property
+    def is_personal(self) -> bool:
+        return bool(self.state.owners)
+
+    @property
+    def client_advice(self) -> str:
+        return f"Name one with --client, or in the table's client column: {first_few(self.clients, 10)}."
+
+    def client_named(self, name: str | None) -> int | None:
+        """None stands for the shared model, if the clients' own tensors leave a whole one."""
+        if name is None:
+            if any(own.keys() - self.state.shared.keys() for own in self.state.private.values()):
+                raise UserError(f"In this run every client has its own model. {self.client_advice}")
+            return None
+        if (number := self._numbers.get(name, self._numbers.get(key_of(name)))) is None:
+            raise UserError(f"The run has no client '{name}'. {self.client_advice}")
+        return number
 
     def logits(self, rows: Sequence[Row], client: int | None = None) -> Tensor:
         """By a client's own model, or by the aggregate. The rows' gaps must be filled or masked."""
-        self.inference.feed.prepare(fixed=rows)
-        self.inference.load(self.untrained | self.state.model_of(client))
-        return torch.cat([self.inference.logits(batch).cpu() for batch in chunks(rows, BATCH_SIZE)])
+        inference, untrained = self._loaded
+        inference.feed.prepare(fixed=rows)
+        inference.load(untrained | self.state.model_of(client))
+        logits = []
+        with progress("Predicting", len(rows), "row", keep=False) as bar:
+            for batch in chunks(rows, BATCH_SIZE):
+                logits.append(inference.logits(batch).cpu())
+                bar.update(len(batch))
+        return torch.cat(logits)
+
+    def predict(
+        self, rows: Sequence[Row], client: int | None = None, classes: Sequence[str] | None = None
+    ) -> list[Prediction | None]:
+        """Gaps are filled as the test rows' were. None is for a row with nothing that the method reads."""
+        names, method = self.results["classes"], self._loaded[0].method
+        if classes is not None:
+            if isinstance(classes, str) or len({key_of(name) for name in classes} - {""}) < max(
+                len(classes), 2
+            ):
+                raise UserError("Give a list of at least two class names, none of them blank or repeated.")
+            names = list(classes)
+            method.use_classes(names)
+        try:
+            subject = registry.find("dataset", self.config.data.name).subject
+            data = FederatedData(names, [], [], list(rows))
+            filled = fill_gaps(self.config, data, subject, self.encoders).completion.after.test
+            shown = [row for row in filled if any(map(row.shows, self.modalities))]
+            chances = self.logits(shown, client).softmax(-1) if shown else torch.empty(0)
+        finally:
+            if classes is not None:
+                method.use_classes(self.results["classes"])
+        found = {
+            row.id: Prediction(
+                names[int(own.argmax())], own.max().item(), dict(zip(names, own.tolist(), strict=True))
+            )
+            for row, own in zip(shown, chances, strict=True)
+        }
+        return [found.get(row.id) for row in rows]

@@ -2,12 +2,14 @@
 
 import json
 import uuid
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
+import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -58,13 +60,29 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+    stored = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     with replacing(path) as draft:
-        stored = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        save_file(stored, draft, metadata={"fedmm": to_json(record)})
+        try:
+            save_file(stored, draft, metadata={"fedmm": to_json({**record, "crc32": _checksum(stored)})})
+        except SafetensorError as error:  # its name for a full disk, too
+            raise OSError(f"Cannot write {path}: {error}") from error
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: Path, check: bool = True) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors, mapped from the file rather than read, and the record stored beside them."""
     with safe_open(path, "pt") as file:
-        record = from_json((file.metadata() or {}).get("fedmm", "{}"), path)
-        return {name: file.get_tensor(name) for name in file.keys()}, record  # noqa: SIM118
+        try:
+            record = from_json((file.metadata() or {}).get("fedmm", "{}"), path)
+        except ValueError as error:
+            raise SafetensorError(f"its record is not JSON: {error}") from error
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if check and "crc32" in record and record["crc32"] != _checksum(tensors):  # the first files had none
+        raise SafetensorError("its content does not match its checksum")
+    return tensors, record
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].detach().flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum

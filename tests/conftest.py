@@ -11,7 +11,7 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_configure(config):
     # The hub's client reads this when it is imported, so nothing above may import it.
-    if "not real_weights" in config.option.markexpr:
+    if config.option.markexpr != "real_weights":
         os.environ["HF_HUB_OFFLINE"] = "1"
         os.environ["OMP_NUM_THREADS"] = "1"  # tiny models lose more to threads than they gain
 
@@ -52,4 +52,4 @@ def lab(tiny, tmp_path):
 @pytest.fixture
 def no_pages(monkeypatch):
     """Drawing the plots takes longer than a tiny run; test_report.py covers them."""
-    monkeypatch.setattr("fedmm.experiment.render_page", lambda *_: "")
+    monkeypatch.setattr("fedmm.experiment.render_page", lambda *_, **__: "")

@@ -1,10 +1,8 @@
 """Real launches, in other processes."""
 
-import signal
-
 import pytest
 import torch
-from lab import ON_CPU, REPOSITORY, Run, fills_of, run, two_processes
+from lab import ON_CPU, Run, fills_of, two_processes
 from toys import scribe_log
 
 from fedmm import experiment
@@ -58,29 +56,3 @@ def test_two_processes_give_what_one_does(lab, no_pages):
     assert fills_of(two) == fills_of(one)
     log = scribe_log(lab.folder / "scribe.log")
     assert (len(log), len({process for process, _, _ in log})) == (24, 2)
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="with GPUs these processes would form a group")
-def test_processes_that_form_no_group_stop_before_writing(lab):
-    launch = run(
-        [*two_processes(), str(REPOSITORY / "fedmm/train.py"), *lab.words()], GLOO_SOCKET_IFNAME="lo"
-    )
-    assert launch.returncode != 0
-    assert "did not form one group" in launch.stderr
-    assert [path.name for path in lab.folder.iterdir()] == ["tiny.yaml"]
-
-
-def test_a_killed_completion_goes_on_where_it_stopped(lab):
-    settings = ["missing.ratio=1", *lab.diffusion()]
-    killed = lab.drive([["complete", *lab.words(*settings, *lab.scribe(), "completion.text.die_after=4")]])
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
-    restarted = lab.complete(*settings, *lab.scribe())
-    assert restarted.summary()["reused"] == {"image": 12, "text": 4}
-    assert len(scribe_log(lab.folder / "scribe.log")) == 12
-
-    unbroken = lab.complete(*settings, *lab.scribe("other.log"), f"cache_dir={lab.folder / 'other'}")
-    for again, first in zip(restarted.after.train, unbroken.after.train, strict=True):
-        assert again.texts == first.texts
-        # The other process may have had other threads, and so other rounding.
-        pixels = [torch.tensor(list(row.picture.decode().tobytes())) for row in (again, first)]
-        torch.testing.assert_close(*pixels, atol=1, rtol=0)

@@ -2,7 +2,7 @@ import pandas
 import pytest
 from PIL import Image
 
-from fedmm.data.pairs_table import read_pairs
+from fedmm.data.tables.pairs import read_probe
 from fedmm.errors import UserError
 from fedmm.preparation import load_data
 
@@ -22,7 +22,7 @@ def table(tmp_path):
 
 
 def content_of(path):
-    return [(row.picture.decode().getpixel((0, 0)), *row.texts) for row in read_pairs(path)]
+    return [(row.picture.decode().getpixel((0, 0)), *row.texts) for row in read_probe(path)]
 
 
 EXPECTED = [((255, 0, 0), "red, round"), ((0, 128, 0), "NA"), ((0, 0, 255), "007")]
@@ -48,17 +48,17 @@ def test_parquet(table, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("photo,text\na.png,red", "must name the columns"),
-        ("image,text\na.png,red, round\n", "Cannot read"),
-        ("image,text\na.png,red\nz.png,blue", r"row 3: 'z.png' is not a file"),
-        ("image,text\na.png, ", "row 2: the text is empty"),
+        ("photo,text\na.png,red", "no header with the columns"),
+        ("image,text\na.png,red, round\n", "More cells than the header has in row 2"),
+        ("image,text\na.png,red\nz.png,blue", r"does not exist in row 3 \(z.png"),
+        ("image,text\na.png, ", "A gap in row 2"),
         ("image,text\na.png,caf\xe9".encode("cp1252"), "UTF-8"),
-        ("", "Cannot read"),
+        ("", "It has: nothing"),
     ],
 )
 def test_a_bad_table_names_the_cause(table, content, message):
     with pytest.raises(UserError, match=message):
-        read_pairs(table(content))
+        read_probe(table(content))
 
 
 def test_cka_trains_on_a_public_table_and_refuses_a_clients_picture(lab, table, no_pages):

@@ -200,6 +200,16 @@ def test_the_flip_recipe_runs_on_every_backbone(lab, model, precision):
     assert run.results["features"]["clip"]["encoded"] == run.results["rows"]["test"]
 
 
+def test_training_leaves_a_resnet_and_its_batch_statistics_as_they_were(lab):
+    method, batch = lab.method("method=plot", f"encoders={{clip: {lab.tiny['open_resnet']}, views: live}}")
+    (tower,) = method.clip.vision.args
+    before = {name: value.clone() for name, value in tower.state_dict().items()}
+    method.backward(method.train().loss(batch))
+    method.clip.vision(torch.randn(2, 3, 64, 64, device=batch.labels.device), True)
+    torch.testing.assert_close(tower.state_dict(), before, rtol=0, atol=0)
+    assert all(value.grad is None for value in tower.parameters())
+
+
 @pytest.mark.parametrize("name", ["cocoop", "fedotp", "proda", "prograd", "promptsrc"])
 def test_bf16_takes_nearly_the_same_step(lab, name):
     method, batch = lab.method(f"method={name}", "data.rows_per_class=3")
@@ -207,6 +217,8 @@ def test_bf16_takes_nearly_the_same_step(lab, name):
     for mixed in (False, True):
         with torch.autocast(batch.labels.device.type, torch.bfloat16, enabled=mixed):
             losses = {term: loss.float() for term, loss in method.loss(batch).items()}
+            logits = method(batch)
+        assert not torch.equal(logits, logits.bfloat16().float())  # or close classes would tie
         method.zero_grad()
         method.backward(losses)
         steps.append(method.context.grad.flatten())
@@ -227,7 +239,7 @@ def test_what_cannot_work_is_refused(lab, offices):
 
 
 def test_the_flip_presets_state_their_settings_for_any_method_and_dataset():
-    config = load_config(["flip-partial", "method=kgcoop", "data.name=dtd"])
+    config = load_config(["flip-partial", "method=kgcoop", "data.name=caltech101"])
     assert (config.method.anchor_weight, config.data.shots, config.federation.clients) == (1, 16, 100)
     assert load_config(["flip", "method={name: plot, prompts: 2}"]).method.prompts == 2
     assert validate({"method": "kgcoop"}).method.anchor_weight == 8

@@ -32,7 +32,7 @@ def need(model, index_file="config.json"):
 
 
 def completed(tmp_path, *words):
-    config = load_config([*words, f"cache_dir={tmp_path}"])
+    config = load_config(["demo", *words, f"cache_dir={tmp_path}"])
     loaded = load_data(config)
     return loaded, complete_data(config, loaded, Encoders(config.encoders, tmp_path, Processes())).completion
 

@@ -75,6 +75,7 @@ class Scribe(Generator):
         flawed_attempts: int = 0
         retries: int = 0
         die_after: int | None = None
+        die_rank: int | None = None
         wait_for_company: bool = False
 
     fills = ("text",)
@@ -86,6 +87,10 @@ class Scribe(Generator):
 
     def plan(self, gap):
         return {"generator": "scribe", "picture": gap.row.picture.digest}
+
+    def prepare(self, gaps):
+        if self.options.die_rank == self.workshop.encoders.processes.rank:
+            os.kill(os.getpid(), signal.SIGKILL)
 
     def generate(self, jobs):
         if self.options.die_after is not None and len(scribe_log(self.log)) >= self.options.die_after:

@@ -1,6 +1,6 @@
 """Filling an experiment's gaps: each row from what its own client holds, and no other."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -87,6 +87,19 @@ class Filler:
                 self.at_work.add(modality)
                 outcomes |= self._make(self.generators[modality], recipes)
         return outcomes
+
+    def preview(self, gaps: Sequence[Gap]) -> tuple[dict[str, Outcome], Counter[str]]:
+        """The outcomes that need no work, and by modality the number of fills that are still to be made."""
+        outcomes, unmade = {}, set()
+        for modality, generator in self.generators.items():
+            for gap in (gap for gap in gaps if gap.row.gap == modality):
+                if isinstance(plan := generator.plan(gap), Outcome):
+                    outcomes[gap.row.id] = plan
+                elif (entry := self.store.get(digest(plan))) and entry.is_final(generator.retries):
+                    outcomes[gap.row.id] = Outcome("failed" if entry.fill.flaw else "reused", entry.fill)
+                else:
+                    unmade.add((modality, digest(plan)))
+        return outcomes, Counter(modality for modality, _ in unmade)
 
     def _make(
         self, generator: Generator, recipes: Sequence[tuple[Gap, Mapping[str, Any]]]

@@ -48,6 +48,7 @@ class Completion:
             [[row for row in rows if any(map(row.shows, self.read))] for rows in clients],
             apply(self.before.validation, self.outcomes),
             apply(self.before.test, self.outcomes),
+            self.before.sites,
         )
 
     def summary(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ class FederatedData:
     clients: list[list[Row]]
     validation: list[Row]
     test: list[Row]
+    sites: list[str] | None = None  # the clients' names, if they are real sites
 
     @property
     def train(self) -> list[Row]:
@@ -43,6 +44,7 @@ def distribute(
         clients=open_client_gaps([[splits.train[n] for n in share] for share in shares], missing, seed),
         validation=open_gaps(splits.validation, missing.test_ratio, missing.image_share, seed),
         test=open_gaps(splits.test, missing.test_ratio, missing.image_share, seed),
+        sites=[str(splits.train[share[0]].site) for share in shares] if partition.by_site else None,
     )
 
 

@@ -1,8 +1,9 @@
 """Dealing the training rows out to clients."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,8 @@ MAX_WORK = 10_000_000
 
 
 class Partition(Part, ABC):
+    by_site: ClassVar[bool] = False  # clients are the rows' own sites, in the order of their names
+
     def assign(self, rows: Sequence[Row], clients: int, seed: int) -> list[Indices]:
         """`split`, for a partition that may look at more than the labels."""
         return self.split(np.array([row.label for row in rows]), clients, seed)
@@ -160,6 +163,23 @@ class Domain(Partition):
 
     def deal(self, labels: Indices, clients: int, rng: np.random.Generator) -> list[Indices]:
         return self.within.deal(labels, clients, rng)
+
+
+class Column(Iid):
+    """There are as many clients as sites, whatever `federation.clients` says."""
+
+    by_site = True
+    class_by_class = Partition.class_by_class
+
+    def assign(self, rows: Sequence[Row], clients: int, seed: int) -> list[Indices]:
+        if any(row.site is None for row in rows):
+            raise UserError(
+                "partition.name is column, but only a table has a client column. Choose another partition."
+            )
+        by_site = defaultdict(list)
+        for number, row in enumerate(rows):
+            by_site[str(row.site)].append(number)
+        return [np.array(by_site[site]) for site in sorted(by_site)]
 
 
 def _grouped_by_label(labels: Indices, rng: np.random.Generator) -> Indices:

@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from PIL import Image, ImageOps
+from PIL import Image
 
+from fedmm.data.decoding import BadPicture, decode
 from fedmm.errors import UserError
 from fedmm.hashing import digest, digest_bytes
 
@@ -40,9 +41,9 @@ class Picture:
 
     def decode(self) -> Image.Image:
         try:
-            return ImageOps.exif_transpose(Image.open(io.BytesIO(self.read()))).convert("RGB")
-        except (OSError, Image.DecompressionBombError) as error:
-            raise UserError(f"{self.name} does not open as an image. Replace the file.") from error
+            return decode(self.read())
+        except BadPicture as flaw:
+            raise UserError(f"{self.name} {flaw}. Replace the file.") from flaw
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,7 @@ class Row:
     gap: Modality | None = None
     masked: bool = False
     domain: str | None = None
+    site: str | None = None  # where a table says that the row belongs
 
     def owns(self, modality: Modality) -> bool:
         return self.gap != modality
@@ -81,4 +83,4 @@ class Row:
     @property
     def fingerprint(self) -> str:
         parts = (self.id, self.label, self.image and self.image.digest, self.texts, self.masked)
-        return digest(*parts) if self.domain is None else digest(*parts, self.domain)
+        return digest(*parts, *filter(None, (self.domain, self.site)))

@@ -11,6 +11,7 @@ import datasets
 import pyarrow
 from pydantic import Field, PositiveInt, model_validator
 
+from fedmm import limits
 from fedmm.data.rows import Picture, Row
 from fedmm.data.stored import read_stored
 from fedmm.errors import UserError, suggestion
@@ -68,6 +69,7 @@ class Source(Part, ABC):
     fedmvp_test_share: ClassVar[float]
     templates: dict[str, str] = template_sets()
     has_text: bool = True  # valid after `load`
+    needs_sites: bool = False  # set before `load`, if every row must name its site
     keeps_short_classes: bool = False  # whether `shots` may ask for more rows than a class has
 
     @abstractmethod
@@ -78,7 +80,12 @@ class Source(Part, ABC):
 def row_features(class_names: Sequence[str]) -> dict[str, Any]:
     """The columns that a row has in any table, read or exported."""
     # ClassLabel refuses a name twice, and ImageNet has two missiles.
-    names = [name + _mark(label) * (name in class_names[:label]) for label, name in enumerate(class_names)]
+    if len(class_names) > limits.CLASSES:
+        raise UserError(
+            f"There are {len(class_names):,} classes, and the limit is {limits.CLASSES:,}. Check the labels."
+        )
+    first = {name: label for label, name in reversed(list(enumerate(class_names)))}
+    names = [name + _mark(label) * (first[name] < label) for label, name in enumerate(class_names)]
     return {
         "id": datasets.Value("string"),
         "image": datasets.Image(),
@@ -91,7 +98,8 @@ def class_names_of(table: datasets.Dataset) -> list[str]:
     """The names that `row_features` was given."""
     names = table.features["label"].names
     plain = [name.removesuffix(_mark(label)) for label, name in enumerate(names)]
-    return [name if name in names else names[label] for label, name in enumerate(plain)]
+    known = set(names)
+    return [name if name in known else names[label] for label, name in enumerate(plain)]
 
 
 def _mark(label: int) -> str:
@@ -100,18 +108,18 @@ def _mark(label: int) -> str:
 
 def _table_features(class_names: Sequence[str]) -> Any:
     text = datasets.Value("string")
-    return datasets.Features(**row_features(class_names), split=text, domain=text)
+    return datasets.Features(**row_features(class_names), split=text, domain=text, site=text)
 
 
 def make_table(records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> datasets.Dataset:
-    filled = [{"domain": None} | record for record in records]
+    filled = [{"domain": None, "site": None} | record for record in records]
     return datasets.Dataset.from_list(filled, features=_table_features(class_names))
 
 
 def join_columns(columns: dict[str, Any], class_names: Sequence[str]) -> datasets.Dataset:
     """`make_table` for millions of rows: lists or Arrow arrays go in as they are, and no picture is read."""
     rows = len(columns["id"])
-    columns = {"texts": [()] * rows, "domain": [None] * rows} | columns
+    columns = {"texts": [()] * rows, "domain": [None] * rows, "site": [None] * rows} | columns
     table = pyarrow.table(columns, schema=_table_features(class_names).arrow_schema)
     return datasets.Dataset(table, fingerprint=uuid4().hex)  # without one, it would hash every picture
 
@@ -125,10 +133,17 @@ def rows_of(table: datasets.Dataset, numbers: Sequence[int] | None = None) -> li
         return cell["bytes"] or read_stored(cell["path"])
 
     numbers = range(len(table)) if numbers is None else numbers
-    paths = images.flatten()[images.type.get_field_index("path")]
-    columns = [*map(table.data.column, ("id", "label", "texts", "domain")), paths]
-    cells = [column.take(pyarrow.array(numbers, "int64")).to_pylist() for column in columns]
-    return [
-        Row(id_, label, Picture(path or id_, partial(read, number)), tuple(texts), domain=domain)
-        for number, id_, label, texts, domain, path in zip(numbers, *cells, strict=True)
+    contents, paths = images.flatten()
+    columns = [
+        *map(table.data.column, ("id", "label", "texts", "domain", "site")),
+        paths,
+        contents.is_valid(),
     ]
+    cells = [column.take(pyarrow.array(numbers, "int64")).to_pylist() for column in columns]
+    rows = []
+    for number, id_, label, texts, domain, site, path, is_held in zip(numbers, *cells, strict=True):
+        picture = Picture(path or id_, partial(read, number)) if path or is_held else None
+        rows.append(
+            Row(id_, label, picture, tuple(texts), None if picture else "image", domain=domain, site=site)
+        )
+    return rows

@@ -7,6 +7,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from fedmm.errors import UserError
 from fedmm.hashing import digest
 from fedmm.storage import FORMAT, read_tensors, write_tensors
 
@@ -25,8 +26,13 @@ class FeatureCache:
             if not wanted:
                 break
             try:
-                tensors, record = read_tensors(shard)
-            except (SafetensorError, FileNotFoundError):
+                _, record = read_tensors(shard, check=False)
+                if wanted.isdisjoint(record["keys"]):
+                    continue
+                tensors, _ = read_tensors(shard)
+                if digest({name: record[name] for name in ("keys", "lengths")}) != shard.stem:
+                    raise SafetensorError("its index does not match its name")
+            except (SafetensorError, FileNotFoundError, KeyError, UserError):
                 shard.unlink(missing_ok=True)  # damaged: what it held is encoded again
                 continue
             start = 0

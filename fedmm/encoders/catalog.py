@@ -39,15 +39,22 @@ class EncoderSettings(Section):
 
 
 class Encoders:
-    def __init__(self, settings: EncoderSettings, cache_dir: Path, processes: Processes) -> None:
+    def __init__(
+        self,
+        settings: EncoderSettings,
+        cache_dir: Path,
+        processes: Processes,
+        kind: type[Pretrained] = Pretrained,
+    ) -> None:
         self.settings, self.cache_dir, self.processes = settings, cache_dir, processes
+        self.kind = kind
         self.used: dict[str, FrozenEncoder[Any]] = {}
         self._sources: dict[str, Pretrained] = {}
         self._tokens: list[Tokens] = []
 
     def source(self, name: str) -> Pretrained:
         """The model that `encoders.<name>` names. Asking for it puts it in the run's record."""
-        return self._sources.setdefault(name, Pretrained(getattr(self.settings, name), f"encoders.{name}"))
+        return self._sources.setdefault(name, self.kind(getattr(self.settings, name), f"encoders.{name}"))
 
     @cached_property
     def image(self) -> ImageFeatures:
@@ -68,7 +75,7 @@ class Encoders:
 
     @cached_property
     def clip(self) -> Backbone:
-        backbone = load_backbone(self.settings.clip, "encoders.clip", self.processes.device)
+        backbone = load_backbone(self.settings.clip, "encoders.clip", self.processes.device, self.kind)
         self._sources["clip"] = backbone.source
         return backbone
 

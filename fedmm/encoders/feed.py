@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedmm.batching import chunks
 from fedmm.data.rows import Row
 from fedmm.data.transforms import Augmentation, View
 from fedmm.encoders.catalog import Views
-from fedmm.encoders.inputs import Batch, Input, chunks
+from fedmm.encoders.inputs import Batch, Input
 from fedmm.hashing import derive_seed
 
 
@@ -26,14 +27,17 @@ class Feed:
         self.augmentation = augmentation
 
     def prepare(self, training: Sequence[Row] = (), fixed: Sequence[Row] = ()) -> None:
-        """Encode all that `epoch` can draw from the training rows, and `fixed_batch` from the others."""
-        items: dict[str, list[Any]] = {
+        items = self.items(training, fixed)
+        for source in self.inputs:
+            source.prepare(items[source.modality])
+
+    def items(self, training: Sequence[Row], fixed: Sequence[Row]) -> dict[str, list[Any]]:
+        """By modality, all that `epoch` can draw from the training rows, and `fixed_batch` from the rest."""
+        return {
             "image": [view for row in training for view in self._cached_views(row)]
             + [View(row.picture) for row in fixed],
             "text": [text for row in training for text in row.texts] + [self._caption(row) for row in fixed],
         }
-        for source in self.inputs:
-            source.prepare(items[source.modality])
 
     def epoch(self, rows: Sequence[Row], batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
         """Shuffled batches, with a caption and a view drawn for each row. The short last one is kept."""

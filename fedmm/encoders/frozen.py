@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fedmm.batching import chunks
 from fedmm.console import progress
 from fedmm.data.transforms import View
 from fedmm.encoders.cache import FeatureCache
-from fedmm.encoders.inputs import Features, Input, Item, chunks
+from fedmm.encoders.inputs import Features, Input, Item
 from fedmm.hashing import digest
 from fedmm.pretrained import Pretrained, unload
 from fedmm.processes import Processes
@@ -35,6 +36,16 @@ class FrozenEncoder(Input[Item, Features]):
     @abstractmethod
     def encode(self, items: Sequence[Item]) -> list[Tensor]:
         """For each item, `[1 + tokens, width]`: its summary, then its tokens."""
+
+    def mean_bytes(self, items: Sequence[Item]) -> float:
+        """What one of these takes in the cache, for an encoder that a method reads."""
+        raise NotImplementedError
+
+    def missing(self, items: Iterable[Item]) -> tuple[list[Item], int]:
+        """The different items that the cache lacks, and how many it has."""
+        by_key = {_key(item): item for item in items}
+        absent = [by_key[key] for key in self.cache.find(by_key)]
+        return absent, len(by_key) - len(absent)
 
     @property
     def config(self) -> Any:

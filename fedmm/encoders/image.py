@@ -83,6 +83,9 @@ class ImageFeatures(FrozenEncoder[View]):
 
         return self.source.load_frozen(AutoModel, self.processes.device, optional=["pooler"])[0]
 
+    def mean_bytes(self, items: Sequence[View]) -> float:
+        return 4 * (1 + self.grid**2) * self.config.hidden_size
+
     def encode(self, items: Sequence[View]) -> list[Tensor]:
         pixels = self.pixels.collate(items)
         rows, columns = (side // self.patch_size for side in pixels.shape[2:])

@@ -54,7 +54,3 @@ def select(collated: Any, rows: Tensor | slice) -> Any:
     if isinstance(collated, Tensor):
         return collated[rows]
     return type(collated)(*(part[rows] for part in collated))
-
-
-def chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -87,6 +87,10 @@ class TextFeatures(FrozenEncoder[str]):
         self.tokens.prepare(texts)
         super().prepare(texts)
 
+    def mean_bytes(self, items: Sequence[str]) -> float:
+        _, mask = self.tokens.collate(items[:: len(items) // 1000 + 1] or [""])
+        return 4 * (1 + mask.sum().item() / len(mask)) * self.config.hidden_size
+
     def encode(self, items: Sequence[str]) -> list[Tensor]:
         ids, mask = self.tokens.collate(items)
         output = self.model(input_ids=ids, attention_mask=mask.long())

@@ -36,6 +36,8 @@ class Personalised(Scenario):
         return self.options.model
 
     def questions(self, stage: Stage, rows: Sequence[Row], models: Models) -> list[Question]:
+        if stage.data.sites:
+            return _at_their_sites(stage, rows)
         questions = []
         for client, (held, hand) in enumerate(zip(stage.holdings, _deal(stage, rows), strict=True)):
             scored = sum(held[kind] for kind in hand)  # a class with no held-out row has no say
@@ -43,6 +45,16 @@ class Personalised(Scenario):
                 weight = held.total() * held[kind] / scored / len(own)
                 questions += [Question(client, row, weight) for row in own]
         return questions
+
+
+def _at_their_sites(stage: Stage, rows: Sequence[Row]) -> list[Question]:
+    """A real site has its own held-out rows. One with no training rows is no client, and is not scored."""
+    client_of = {site: client for client, site in enumerate(stage.data.sites or ())}
+    owned = sorted(
+        ((client_of[row.site], row) for row in rows if row.site in client_of), key=lambda pair: pair[0]
+    )
+    counts = Counter(client for client, _ in owned)
+    return [Question(client, row, stage.holdings[client].total() / counts[client]) for client, row in owned]
 
 
 def _deal(stage: Stage, rows: Sequence[Row]) -> list[dict[Kind, list[Row]]]:

@@ -10,6 +10,7 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, OTHER, Modality, Row
 from fedmm.data.splits import Splits
+from fedmm.errors import UserError
 from fedmm.evaluation.scoring import Models, Question, answer, mark
 from fedmm.options import Part
 from fedmm.processes import Processes
@@ -17,7 +18,7 @@ from fedmm.processes import Processes
 # A client's model after its local training, or the new aggregate made its own by the method.
 PersonalModel = Literal["local", "adapted"]
 Kind = tuple[int, str | None]  # a label, and a domain
-SCORES = ("metrics", "validation", "by_client", "by_domain")
+SCORES = ("metrics", "validation", "by_client", "by_domain", "by_site")
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,16 @@ class Scenario(Part, ABC):
     def score(self, stage: Stage, models: Models, processes: Processes) -> dict[str, Any]:
         """A value, or null, for each of SCORES. Every process calls this."""
         test = self.questions(stage, stage.data.test, models)
+        if not test:
+            raise UserError("No test row belongs to a client that trains. Choose the global scenario.")
         groups: dict[tuple[str, Any], list[Question]] = defaultdict(list)
         groups.update((("case", prefix), case) for prefix, case in self.cases(stage, test).items())
         for question in test:
-            for key in (("client", question.client), ("domain", question.row.domain)):
+            for key in (
+                ("client", question.client),
+                ("domain", question.row.domain),
+                ("site", question.row.site),
+            ):
                 if key[1] is not None:
                     groups[key].append(question)
         if validation := self.questions(stage, stage.data.validation, models):
@@ -99,6 +106,7 @@ class Scenario(Part, ABC):
             "validation": marks["validation"].get(None),
             "by_client": clients or None,
             "by_domain": dict(sorted(marks["domain"].items())) or None,
+            "by_site": dict(sorted(marks["site"].items())) or None,
         }
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from fedmm.batching import chunks
 from fedmm.console import progress
 from fedmm.data.rows import Row
-from fedmm.encoders.inputs import chunks
 from fedmm.processes import Processes
 
 BATCH_SIZE = 64

@@ -20,6 +20,7 @@ def render_page(
     completion: Completion,
     history: Sequence[dict[str, Any]] = (),
     results: dict[str, Any] | None = None,
+    inspection: Sequence[str] = (),
 ) -> str:
     """Without results, the page shows the data and its fills alone."""
     templates = jinja2.Environment(
@@ -35,6 +36,7 @@ def render_page(
         gallery=sample_cards(loaded.splits, completion),
         history=history,
         results=results,
+        inspection=inspection,
         plots=plots,
         wording=wording,
     )

@@ -15,6 +15,7 @@ from fedmm.reporting.wording import shown_cases
 # Told apart by colour-blind readers.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#555555", "#56b4e9", "#d55e00")
 MAX_NAMED_CLASSES = 25
+MAX_CELLS = 500  # a side; past it, neighbours share a cell
 
 
 def accuracy_by_round(history: Sequence[dict[str, Any]]) -> Figure:
@@ -42,16 +43,26 @@ def loss_by_round(history: Sequence[dict[str, Any]]) -> Figure:
 
 
 def labels_by_client(data: FederatedData) -> Figure:
-    classes = len(data.class_names)
-    counts = np.array([np.bincount([row.label for row in rows], minlength=classes) for rows in data.clients])
+    classes, clients = len(data.class_names), len(data.clients)
+    places = np.array([(client, row.label) for client, rows in enumerate(data.clients) for row in rows])
+    span = [(-0.5, clients - 0.5), (-0.5, classes - 0.5)]
+    counts, _ = np.histogramdd(places, np.minimum((clients, classes), MAX_CELLS), span)
     figure, axes = _canvas("Client", "Label")
-    image = axes.imshow(counts.T, aspect="auto", cmap="Blues", vmin=0, interpolation="nearest")
+    image = axes.imshow(
+        counts.T,
+        aspect="auto",
+        cmap="Blues",
+        vmin=0,
+        interpolation="nearest",
+        extent=(*span[0], *span[1][::-1]),
+    )
     figure.colorbar(image, label="Rows", ticks=MaxNLocator(integer=True))
     if classes <= MAX_NAMED_CLASSES:
         axes.set_yticks(
             range(classes), [name[:28] for name in data.class_names], fontsize=7, parse_math=False
         )
         axes.set_ylabel("")
+    _name_sites(axes, data)
     return figure
 
 
@@ -68,7 +79,14 @@ def gaps_by_client(data: FederatedData) -> Figure:
     axes.set(xlim=edges[[0, -1]], ylim=(0, None))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    _name_sites(axes, data)
     return figure
+
+
+def _name_sites(axes: Axes, data: FederatedData) -> None:
+    if data.sites and len(data.sites) <= MAX_NAMED_CLASSES:
+        names = [site[:16] for site in data.sites]
+        axes.set_xticks(range(len(names)), names, fontsize=7, rotation=30, ha="right", parse_math=False)
 
 
 def _canvas(x_label: str, y_label: str) -> tuple[Figure, Axes]:

@@ -1,5 +1,6 @@
 """What a run prints."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +32,14 @@ def show_data(config: Config, loaded: Loaded) -> None:
 
 
 def show_clients(data: FederatedData) -> None:
-    table = [["Client", "Rows", "Labels", "Complete", "No image", "No text"]]
+    table = [["Client", "Rows", "Complete", "No image", "No text", "Labels", "Commonest"]]
     for client, rows in enumerate(data.clients[:MAX_CLIENT_LINES]):
-        figures = [client, len(rows), len({row.label for row in rows}), *count_gaps(rows).values()]
-        table.append([f"{figure:,}" for figure in figures])
+        labels = Counter(data.class_names[row.label] for row in rows)
+        figures = [len(rows), *count_gaps(rows).values(), len(labels)]
+        commonest = ", ".join(f"{name} ({count:,})" for name, count in labels.most_common(3))
+        table.append(
+            [data.sites[client] if data.sites else str(client), *(f"{n:,}" for n in figures), commonest]
+        )
     _show_table(table)
     if len(data.clients) > MAX_CLIENT_LINES:
         say(f"... and {len(data.clients) - MAX_CLIENT_LINES:,} more clients.")
@@ -79,7 +84,7 @@ def show_results(results: dict[str, Any], folder: Path) -> None:
 def _show_table(rows: wording.Table) -> None:
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for heading, *cells in zip(*rows, strict=True):
-        table.add_column(heading, justify="right" if cells and cells[0][-1] in "0123456789%" else "left")
+        table.add_column(heading, justify="right" if cells and cells[0][-1:] in "0123456789%" else "left")
     for row in rows[1:]:
         table.add_row(*row)
     say(table)

@@ -5,6 +5,7 @@ from typing import Any
 from fedmm.config import Config
 from fedmm.data.gaps import count_gaps
 from fedmm.data.rows import MODALITIES, OTHER, Row
+from fedmm.errors import first_few
 from fedmm.preparation import Loaded
 
 Table = list[list[str]]  # its first row is the header
@@ -19,6 +20,7 @@ CASES = {
     "image_only_": "Image only",
     "text_only_": "Text only",
 }
+MAX_SITE_LINES = 30
 STATUSES = ("generated", "reused", "placeholder", "dropped", "failed", "rejected")
 
 
@@ -35,6 +37,10 @@ def describe_data(config: Config, loaded: Loaded) -> list[str]:
         f"{len(data.validation):,} validation and {len(data.test):,} test rows.",
         f"Clients: {len(sizes):,} ({config.partition.name}), with {span} rows each.",
     ]
+    if data.sites and (strays := sorted({str(row.site) for row in data.test} - set(data.sites))):
+        lines.append(
+            f"Sites with test rows only are no clients, and have no personalised score: {first_few(strays)}."
+        )
     if loaded.source.has_text:
         lines.append(_describe_gaps("Training", data.train))
     held_out = {"Validation": data.validation, "Test": data.test}
@@ -99,6 +105,8 @@ def score_table(results: dict[str, Any]) -> Table:
     metrics = results["metrics"]
     groups = [(case, metrics, prefix) for prefix, case in shown_cases(metrics).items()]
     groups += [(f"Domain {domain}", own, "") for domain, own in (results.get("by_domain") or {}).items()]
+    sites = list((results.get("by_site") or {}).items())
+    groups += [(f"Site {site}", own, "") for site, own in sites if len(sites) <= MAX_SITE_LINES]
     return [[f"Test, round {results['rounds']}", "Rows", "Accuracy", "Macro-F1"]] + [
         [name, f"{own[f'{p}rows']:,}", percent(own[f"{p}accuracy"]), percent(own[f"{p}macro_f1"])]
         for name, own, p in groups
@@ -146,6 +154,8 @@ def _describe_clients(results: dict[str, Any]) -> list[str]:
         "adapted": "version of the last model, on test rows in its own label proportions",
     }[results["personal_model"]]
     accuracies = [client["accuracy"] for client in results["by_client"]]
+    if results.get("sites"):
+        scored = scored.replace("test rows in its own label proportions", "its own site's test rows")
     return [
         f"Scores are the mean, weighted by size, of each client's {scored}.",
         f"The clients' accuracies run from {percent(min(accuracies))} to {percent(max(accuracies))}.",

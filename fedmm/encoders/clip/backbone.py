@@ -58,13 +58,13 @@ class Backbone:
     # From pixels to `[B, 1, joint_width]`, followed by the patches' features if they are asked for.
     vision: Callable[[Tensor, bool], Tensor]
     preprocess: Callable[[Image.Image], Tensor]
-    has_patches: bool  # whether single patches have features in the joint space
+    patches: int  # how many have features in the joint space
     joint_width: int
     scale: float
     bias: float
 
     def require_patches(self, method: str) -> None:
-        if not self.has_patches:
+        if not self.patches:
             raise self.source.refusal(
                 f"{method} compares patches with texts, and only its pooled feature can be"
             )

@@ -12,7 +12,7 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 
 from fedmm.encoders.clip.backbone import Backbone, TextTower, VisionTransformer
 from fedmm.encoders.layers import Layer, Transform
-from fedmm.pretrained import Pretrained
+from fedmm.pretrained import Blueprint, Pretrained
 
 INDEX, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 # Keys that hand a tower or the tokenizer to another library, which would download it unasked.
@@ -42,7 +42,10 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
         ),
         vision=partial(_resnet_features, model.visual) if is_resnet else _vit(model.visual),
         preprocess=preprocess,
-        has_patches=True,
+        patches=len(
+            model.visual.attnpool.positional_embedding if is_resnet else model.visual.positional_embedding
+        )
+        - 1,
         joint_width=model.text_projection.shape[1],
         scale=model.logit_scale.exp().item(),
         bias=0.0 if model.logit_bias is None else model.logit_bias.item(),
@@ -52,7 +55,7 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
 def _read(source: Pretrained) -> tuple[Any, Any, Any]:
     import open_clip
 
-    index, weights = source.file(INDEX), source.file(WEIGHTS)
+    index, weights = source.file(INDEX), None if isinstance(source, Blueprint) else source.file(WEIGHTS)
     name = f"local-dir:{index.parent}"
     try:
         config = json.loads(index.read_bytes())["model_cfg"]
@@ -64,7 +67,8 @@ def _read(source: Pretrained) -> tuple[Any, Any, Any]:
             model, _, preprocess = open_clip.create_model_and_transforms(
                 name, load_weights=False, force_quick_gelu=_needs_quick_gelu(source.location)
             )
-        open_clip.load_checkpoint(model, str(weights))
+        if weights:
+            open_clip.load_checkpoint(model, str(weights))
     except (ValueError, KeyError, TypeError, RuntimeError, AssertionError, SafetensorError) as error:
         raise source.refusal(f"{INDEX} and {WEIGHTS} do not make a model ({str(error)[:200]})") from error
     return model, open_clip.get_tokenizer(name), preprocess

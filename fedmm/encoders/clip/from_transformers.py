@@ -34,7 +34,7 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
         ),
         vision=_clip_vision(model) if is_clip else _siglip_vision(model.vision_model),
         preprocess=Pixels(source, device).process,
-        has_patches=is_clip,
+        patches=model.vision_model.embeddings.num_patches if is_clip else 0,
         joint_width=projection.out_features,
         scale=model.logit_scale.exp().item(),
         bias=0.0 if is_clip else model.logit_bias.item(),

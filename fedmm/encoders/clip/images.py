@@ -36,5 +36,9 @@ class ClipFeatures(FrozenEncoder[View]):
     def recipe(self) -> Mapping[str, object]:
         return {"encoder": "clip", "patches": self.patches}
 
+    def mean_bytes(self, items: Sequence[View]) -> float:
+        backbone = self.pixels.backbone
+        return 4 * (1 + self.patches * backbone.patches) * backbone.joint_width
+
     def encode(self, items: Sequence[View]) -> list[Tensor]:
         return list(self.pixels.backbone.vision(self.pixels.collate(items), self.patches))

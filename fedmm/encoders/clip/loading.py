@@ -7,9 +7,11 @@ from fedmm.encoders.clip.backbone import Backbone
 from fedmm.pretrained import Pretrained
 
 
-def load_backbone(name: str, setting: str, device: torch.device) -> Backbone:
+def load_backbone(
+    name: str, setting: str, device: torch.device, kind: type[Pretrained] = Pretrained
+) -> Backbone:
     """A model that is published for both libraries is read with transformers."""
-    source, other = Pretrained(name, setting), Pretrained(name, setting, from_open_clip.INDEX)
+    source, other = kind(name, setting), kind(name, setting, from_open_clip.INDEX)
     if other.exists() and not (source.exists() and source.model_type in from_transformers.KINDS):
         return from_open_clip.load(other, device)
     if source.model_type not in from_transformers.KINDS:

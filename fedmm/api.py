@@ -1,0 +1,69 @@
+"""The Python API. `fedmm` exports it, and nothing else in the package is public."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from fedmm import experiment, limits
+from fedmm.config_files import load_config, resolve
+from fedmm.data.decoding import as_shown
+from fedmm.data.rows import NO_LABEL, Picture, Row
+from fedmm.errors import UserError
+from fedmm.hashing import digest
+from fedmm.saved_run import Prediction, SavedRun
+
+
+class Run:
+    """A finished run. Its models are loaded at the first prediction."""
+
+    def __init__(self, folder: str | PathLike[str], *overrides: str) -> None:
+        self._saved = SavedRun(Path(folder).expanduser(), overrides)
+        self.folder: Path = self._saved.folder
+        self.results: dict[str, Any] = self._saved.results
+
+    def predict(
+        self,
+        image: str | PathLike[str] | Image.Image | None = None,
+        text: str | None = None,
+        *,
+        client: str | int | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> Prediction:
+        """Classify a picture, a text or both. What is absent is filled as it was for the run's test rows."""
+        picture, text = _picture(image), (text or "").strip()
+        if len(text) > limits.TEXT_CHARACTERS:
+            raise UserError(f"The text has over {limits.TEXT_CHARACTERS:,} characters. Shorten it.")
+        row = Row(digest(picture and picture.digest, text), NO_LABEL, picture, (text,))
+        owner = self._saved.client_named(None if client is None else str(client))
+        if picture or text:
+            row = row.without("image") if not picture else row if text else row.without("text")
+            if prediction := self._saved.predict([row], owner, classes)[0]:
+                return prediction
+        raise UserError(
+            f"{self.results['method']} has nothing to read. Give {' or '.join(self._saved.modalities)}."
+        )
+
+
+def _picture(image: str | PathLike[str] | Image.Image | None) -> Picture | None:
+    if isinstance(image, Image.Image):
+        return Picture.from_image("The picture", as_shown(image))
+    if image is not None and not Path(image).expanduser().is_file():
+        raise UserError(f"{image} is not a file. Give a picture's path, or pass a text as text=.")
+    return None if image is None else Picture.from_file(Path(image).expanduser())
+
+
+def run(config: str | PathLike[str] | Mapping[str, Any] = "demo", *overrides: str) -> Run:
+    """As `fedmm train`: run or resume an experiment, from a YAML file, a preset's name or its settings."""
+    settings = (
+        resolve(config, overrides) if isinstance(config, Mapping) else load_config([str(config), *overrides])
+    )
+    experiment.train(settings)
+    return Run(settings.output)
+
+
+def load(folder: str | PathLike[str], *overrides: str) -> Run:
+    """Open a finished run. It takes the overrides that `fedmm predict` takes."""
+    return Run(folder, *overrides)

@@ -1,0 +1,1 @@
+"""Users' own tables: reading and writing the files, and making rows of them."""

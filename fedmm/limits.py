@@ -1,0 +1,8 @@
+"""Past these sizes, input is refused at once: it is a mistake, and would exhaust the memory or the night."""
+
+PIXELS = 250_000_000  # the largest phone cameras give 200 million
+ELONGATION = 200  # scaling the short side to a model's size multiplies the long side too
+TEXT_CHARACTERS = 100_000
+CLASSES = 50_000
+CLIENTS = 1_000_000
+CONFIG_BYTES = 1_000_000
