@@ -38,6 +38,5 @@ if __name__ == "__main__":
             costs.append((time.perf_counter() - started, peak))
             print(f"{size:,} rows: {costs[-1][0]:.1f} s, {peak:,.0f} MiB", flush=True)
     for what, (fixed, small, large) in zip(("Time", "Memory"), zip(*costs, strict=True), strict=True):
-        print(
-            f"{what}: {large / small:.1f} times; {(large - fixed) / (small - fixed):.1f} for what the rows add."
-        )
+        added = (large - fixed) / (small - fixed)
+        print(f"{what}: {large / small:.1f} times, or {added:.1f} above the fixed cost.")

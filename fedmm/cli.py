@@ -107,6 +107,44 @@ def inspect(words: Words = None) -> None:
 
 
 @app.command()
+def compare(
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SUITE [key=value ...]", help="A YAML file or a packaged suite, then overrides."
+        ),
+    ],
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Check every run and list them, but start none.")
+    ] = False,
+) -> None:
+    """Run a grid of experiments, then report it."""
+    with _one_message():
+        from fedmm.suites import runner
+
+        runner.compare(words, plan)
+
+
+@app.command()
+def report(
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="A suite's output, or any folder of runs.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[key=value ...]", help="rows, reference, round or metric.", show_default=False
+        ),
+    ] = None,
+) -> None:
+    """Make tables and plots from finished runs."""
+    with _one_message():
+        from fedmm.suites.report import report
+
+        report(folder.expanduser(), overrides or ())
+
+
+@app.command()
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The output folder of a finished run.")],
     table: Annotated[Path, typer.Argument(metavar="TABLE", help="Rows with an image, a text or both.")],
@@ -138,12 +176,16 @@ def predict(
 
 @app.command("list")
 def list_parts() -> None:
-    """List methods, datasets, generators and presets."""
+    """List methods, datasets, generators, presets and suites."""
     sections = {
         kind: {name: about for name, (_, about) in parts.items()} for kind, parts in registry.PARTS.items()
     }
     sections["preset"] = {
         name: text.splitlines()[0].lstrip("# ") for name, text in registry.presets().items()
+    }
+    sections["suite"] = {
+        name: text.splitlines()[0].removeprefix("title: ").strip('"')
+        for name, text in registry.suites().items()
     }
     width = max(len(name) for entries in sections.values() for name in entries)
     for kind, entries in sections.items():

@@ -25,15 +25,22 @@ STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}|["']?\w+["']?\s*:)""")
 def load_config(arguments: Sequence[str]) -> Config:
     words = list(arguments)
     if words and ("=" not in words[0] or os.path.isfile(words[0])):  # noqa: PTH113
-        return resolve({"output": f"runs/{Path(words[0]).stem}"} | _read_settings(words[0]), words[1:])
+        return resolve(
+            {"output": f"runs/{Path(words[0]).stem}"} | read_settings(words[0], registry.presets()), words[1:]
+        )
     data = as_section(read_overrides(words, tell=lambda _: None).get("data"))
     name = data.get("name", "demo") if isinstance(data, dict) else "demo"
     # The demo's simulated gaps and generators must not befall a user's own data.
-    return resolve({"output": f"runs/{name}"} | (_read_settings(name) if name == "demo" else {}), words)
+    return resolve(
+        {"output": f"runs/{name}"} | (read_settings("demo", registry.presets()) if name == "demo" else {}),
+        words,
+    )
 
 
 def resolve(settings: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
-    changed = overlay(_extended(dict(settings)), read_overrides(overrides), tell=say)
+    if "grid" in settings:
+        raise UserError("These settings have a grid, which makes them a suite. Run it with fedmm compare.")
+    changed = overlay(extended(dict(settings)), read_overrides(overrides), tell=say)
     return validate(_with_launchers_precision(_with_method_options(changed)))
 
 
@@ -45,27 +52,27 @@ def validate(settings: dict[str, Any], schema: Any = Config, prefix: str = "") -
         raise UserError(f"The settings are not valid:{problems}") from error
 
 
-def _read_settings(name: str) -> dict[str, Any]:
-    path, presets = Path(name).expanduser(), registry.presets()
-    if not path.is_file() and name not in presets:
-        raise UserError(f"'{name}' is neither a file nor a preset. {suggestion(name, presets)}")
+def read_settings(name: str, packaged: Mapping[str, str], kind: str = "preset") -> dict[str, Any]:
+    path = Path(name).expanduser()
+    if not path.is_file() and name not in packaged:
+        raise UserError(f"'{name}' is neither a file nor a {kind}. {suggestion(name, packaged)}")
     if path.is_file() and path.stat().st_size > limits.CONFIG_BYTES:
         raise UserError(
             f"{name} has over {limits.CONFIG_BYTES:,} bytes. A table goes in data.root, not here."
         )
-    settings = _parse(path.read_bytes() if path.is_file() else presets[name].encode(), name)
+    settings = _parse(path.read_bytes() if path.is_file() else packaged[name].encode(), name)
     if not isinstance(settings, dict):
         raise UserError(f"{name} must hold 'key: value' lines, such as 'seed: 0'.")
     return settings
 
 
-def _extended(settings: dict[str, Any]) -> dict[str, Any]:
+def extended(settings: dict[str, Any]) -> dict[str, Any]:
     """`extends` names a preset that the other settings are laid over."""
     if (base := settings.pop("extends", None)) is None:
         return settings
     if str(base) not in (presets := registry.presets()):
         raise UserError(f"extends names '{base}', which is not a preset. {suggestion(str(base), presets)}")
-    return overlay(_extended(_parse(presets[base].encode(), base)), settings)
+    return overlay(extended(_parse(presets[base].encode(), base)), settings)
 
 
 def _with_method_options(settings: dict[str, Any]) -> dict[str, Any]:

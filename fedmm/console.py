@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -9,6 +11,16 @@ from rich.console import Console, RenderableType
 
 def is_speaker() -> bool:
     return os.environ.get("RANK", "0") == "0"
+
+
+@contextmanager
+def speaking() -> Iterator[None]:
+    """For a process that runs an experiment of its own, into a log of its own."""
+    rank = os.environ.pop("RANK", None)
+    try:
+        yield
+    finally:
+        os.environ.update({} if rank is None else {"RANK": rank})
 
 
 def say(message: RenderableType = "") -> None:

@@ -10,7 +10,7 @@ from fedmm.config import Config
 from fedmm.console import progress, say
 from fedmm.data.federated import fingerprints
 from fedmm.data.leaks import warnings_about
-from fedmm.encoders.catalog import Encoders
+from fedmm.encoders.catalog import Encoders, Shelf
 from fedmm.encoders.feed import Feed
 from fedmm.errors import UserError
 from fedmm.federation.client import LocalTraining
@@ -29,7 +29,7 @@ from fedmm.run_folder import Record, RunFolder
 from fedmm.storage import write_text
 
 
-def train(config: Config) -> Record:
+def train(config: Config, shelf: Shelf | None = None) -> Record:
     processes = Processes()
     folder = RunFolder(config, processes)
     if results := folder.finished_results():
@@ -41,7 +41,7 @@ def train(config: Config) -> Record:
     terminal.show_machine(processes, config.precision)
     loaded = load_data(config)
     terminal.show_data(config, loaded)
-    encoders = Encoders(config.encoders, config.cache_dir, processes)
+    encoders = Encoders(config.encoders, config.cache_dir, processes, shelf=shelf)
     method = method_for(config, loaded, encoders)
 
     with folder.claimed():
@@ -79,7 +79,7 @@ def train(config: Config) -> Record:
             features=encoders.counts(),
             cut_texts=encoders.cut_texts(),
             probe=completed.describe_probe(),
-            fingerprints=prints,
+            fingerprints=prints | {"dataset": loaded.splits.dataset},
             models=models,
             machine=processes.describe(),
         )

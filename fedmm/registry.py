@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any
 
 from fedmm.errors import suggestion
@@ -126,8 +127,14 @@ def find(kind: str, name: str) -> Any:
 
 def presets() -> dict[str, str]:
     """Each packaged preset's YAML text. Its first line is a comment that sums it up."""
-    return {
-        file.name.removesuffix(".yaml"): file.read_text(encoding="utf-8")
-        for file in sorted(files("fedmm.configs").iterdir(), key=lambda file: file.name)
-        if file.name.endswith(".yaml")
-    }
+    return _texts(files("fedmm.configs"))
+
+
+def suites() -> dict[str, str]:
+    """The same for suites, whose first line is their title."""
+    return _texts(files("fedmm.configs") / "suites")
+
+
+def _texts(folder: Traversable) -> dict[str, str]:
+    found = (file for file in folder.iterdir() if file.name.endswith(".yaml"))
+    return dict(sorted((file.name.removesuffix(".yaml"), file.read_text(encoding="utf-8")) for file in found))

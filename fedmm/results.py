@@ -53,6 +53,7 @@ def summarise(
         },
         "missing": count_gaps(data.train),
         "missing_test": count_gaps(data.test),
+        "labels_by_client": data.label_counts(),
         "classes": data.class_names,
         **facts,
         "versions": {

@@ -53,3 +53,9 @@ def lab(tiny, tmp_path):
 def no_pages(monkeypatch):
     """Drawing the plots takes longer than a tiny run; test_report.py covers them."""
     monkeypatch.setattr("fedmm.experiment.render_page", lambda *_, **__: "")
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Likewise for a suite's; test_suite_reports.py covers them."""
+    monkeypatch.setattr("fedmm.suites.report.figures", lambda _: ())

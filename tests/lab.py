@@ -65,6 +65,15 @@ class Lab:
         experiment.train(self.config(*overrides, output=output))
         return Run(self.folder / output)
 
+    def suite(self, grid, output="suite"):
+        settings = {
+            "output": str(self.folder / output),
+            "base": yaml.safe_load(self.file.read_text()),
+            "grid": grid,
+        }
+        (self.folder / "suite.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+        return str(self.folder / "suite.yaml")
+
     def interrupt(self, overrides, write, output="run"):
         """Stop a run just before its n-th write of tensors, which comes after that round is logged."""
         writes, plain = [], run_folder.write_tensors

@@ -13,6 +13,8 @@ from doomed import train
 from lab import ON_CPU, REPOSITORY, Run, run, two_processes
 from toys import scribe_log
 
+from fedmm.suites.runner import compare
+
 pytestmark = pytest.mark.soak
 KILLS = int(os.environ.get("FEDMM_KILLS", "2"))
 KINDS = {
@@ -138,3 +140,20 @@ def test_a_killed_completion_goes_on_where_it_stopped(lab):
         # The other process may have had other threads, and so other rounding.
         pixels = [torch.tensor(list(row.picture.decode().tobytes())) for row in (again, first)]
         torch.testing.assert_close(*pixels, atol=1, rtol=0)
+
+
+def test_two_processes_share_a_suite_and_give_the_table_that_one_does(lab, no_pages):
+    grid = {"missing.ratio": [0.3, 0.6], "method": ["promptfl", "fedbert", "fedmvp"], "seed": [0, 1]}
+    launch = run([*two_processes(), "-m", "fedmm", "compare", lab.suite(grid, "two"), *lab.blip()], **ON_CPU)
+    assert launch.returncode == 0, launch.stderr
+    assert launch.stdout.count(": started") == 12
+    compare([lab.suite(grid, "one"), *lab.blip(), f"cache_dir={lab.folder / 'own'}"])
+    assert (lab.folder / "two/table.md").read_text() == (lab.folder / "one/table.md").read_text()
+
+    def work(output):
+        runs = [Run(folder) for folder in (lab.folder / output).glob("method=*")]
+        encoded = sum(counts["encoded"] for each in runs for counts in each.results["features"].values())
+        return encoded, sum(each.completion["generated"]["text"] for each in runs)
+
+    assert work("two") == work("one")
+    assert all("Report:" in log.read_text() for log in (lab.folder / "two").glob("*/log.txt"))

@@ -18,6 +18,7 @@ class Cub200(CaptionedFolder):
 
     options: Options
     title = "CUB-200"
+    folders = ("cub200",)
     subject = Subject("bird", ("wings", "belly"))
     templates = template_sets("a photo of a {}, a type of bird.")
     fedmvp_test_share = 1178 / 11788

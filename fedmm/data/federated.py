@@ -23,6 +23,9 @@ class FederatedData:
     def train(self) -> list[Row]:
         return [row for rows in self.clients for row in rows]
 
+    def label_counts(self) -> list[list[tuple[int, int]]]:
+        return [sorted(Counter(row.label for row in rows).items()) for rows in self.clients]
+
     def located_rows(self) -> Iterator[tuple[str, int | None, Row]]:
         """Every row, with its split and its client."""
         for client, rows in enumerate(self.clients):

@@ -26,7 +26,7 @@ class Flowers102(CaptionedFolder):
 
     options: Options
     title = "Flowers-102"
-    folders = ("oxford_flowers", "flowers-102")
+    folders = ("oxford_flowers", "flowers-102", "flowers102")
     subject = Subject("flower", ("petals", "pistil"))
     templates = template_sets("a photo of a {}, a type of flower.", "a type of flower, a photo of a {}.")
     fedmvp_test_share = 819 / 8189

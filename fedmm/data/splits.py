@@ -10,7 +10,7 @@ from fedmm.console import say
 from fedmm.data.rows import Row
 from fedmm.data.source import Source, class_names_of, rows_of
 from fedmm.errors import UserError, first_few, suggestion
-from fedmm.hashing import derive_seed
+from fedmm.hashing import derive_seed, digest
 
 DEFAULT_TEST_FRACTION = 0.2
 
@@ -22,6 +22,7 @@ class Splits:
     validation: list[Row]
     test: list[Row]
     shots_per_client: int | None = None  # if set, `train` is to be dealt evenly, class by class
+    dataset: str = ""  # a digest of the rows' names, labels and texts, before any seed has drawn from them
 
 
 def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
@@ -63,7 +64,8 @@ def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
         _full_rows(table, {number_of[row.id]: row.label for row in rows}, source.has_text)
         for rows in (train, validation, test)
     )
-    return Splits(class_names, train, validation, test, options.shots_per_client)
+    dataset = digest(class_names, ids, labels, table.data.column("texts").to_pylist())
+    return Splits(class_names, train, validation, test, options.shots_per_client, dataset)
 
 
 def _kept_classes(names: list[str], count: int | None, only: Sequence[str] | None) -> dict[int, str]:

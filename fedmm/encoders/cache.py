@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import torch
+from filelock import BaseFileLock, FileLock
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -42,6 +43,9 @@ class FeatureCache:
                     wanted.remove(key)
                 start += length
         return sorted(wanted)
+
+    def lock(self) -> BaseFileLock:
+        return FileLock(self.folder / ".lock")
 
     def add(self, features: Mapping[str, Tensor]) -> None:
         record = {"keys": list(features), "lengths": [len(values) for values in features.values()]}

@@ -1,6 +1,7 @@
 """The encoders of one run. Methods and generators take what they need, and share it."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -38,6 +39,13 @@ class EncoderSettings(Section):
             raise ValueError(f"give a number from 1, or 'live', not {value!r}") from None
 
 
+class Shelf:
+    """It keeps the last backbone loaded from one run to the next. Being frozen, that carries nothing over."""
+
+    def __init__(self) -> None:
+        self.load: Callable[..., Backbone] = lru_cache(maxsize=1)(load_backbone)
+
+
 class Encoders:
     def __init__(
         self,
@@ -45,9 +53,10 @@ class Encoders:
         cache_dir: Path,
         processes: Processes,
         kind: type[Pretrained] = Pretrained,
+        shelf: Shelf | None = None,
     ) -> None:
         self.settings, self.cache_dir, self.processes = settings, cache_dir, processes
-        self.kind = kind
+        self.kind, self.shelf = kind, shelf or Shelf()
         self.used: dict[str, FrozenEncoder[Any]] = {}
         self._sources: dict[str, Pretrained] = {}
         self._tokens: list[Tokens] = []
@@ -75,7 +84,7 @@ class Encoders:
 
     @cached_property
     def clip(self) -> Backbone:
-        backbone = load_backbone(self.settings.clip, "encoders.clip", self.processes.device, self.kind)
+        backbone = self.shelf.load(self.settings.clip, "encoders.clip", self.processes.device, self.kind)
         self._sources["clip"] = backbone.source
         return backbone
 

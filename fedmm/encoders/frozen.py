@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -58,6 +59,14 @@ class FrozenEncoder(Input[Item, Features]):
     def prepare(self, items: Iterable[Item]) -> None:
         by_key = {_key(item): item for item in items if _recurs(item)}
         self.needed.update(by_key)
+        # Of several runs that share the cache, one encodes while the others wait to find its work done.
+        is_lacking = self.processes.is_main and self.cache.find(by_key)
+        with self.cache.lock() if is_lacking else nullcontext():
+            self._encode_missing(by_key)
+        self.release()
+        self.processes.require_shared(self.cache.folder, seen=not self.cache.find(by_key))
+
+    def _encode_missing(self, by_key: Mapping[str, Item]) -> None:
         # One process decides what is missing, so batches (and so their rounding) are the same however
         # many processes share them.
         missing = self.processes.from_main(self.cache.find(by_key))
@@ -73,8 +82,6 @@ class FrozenEncoder(Input[Item, Features]):
             self.processes.wait()
             bar.update(len(missing) - bar.n)
         self.encoded += len(missing)
-        self.release()
-        self.processes.require_shared(self.cache.folder, seen=not self.cache.find(by_key))
 
     def lookup(self, item: Item) -> Tensor:
         return self.cache[_key(item)]

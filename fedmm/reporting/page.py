@@ -23,23 +23,31 @@ def render_page(
     inspection: Sequence[str] = (),
 ) -> str:
     """Without results, the page shows the data and its fills alone."""
-    templates = jinja2.Environment(
+    return (
+        templates()
+        .get_template("report.html.jinja")
+        .render(
+            config=config,
+            settings=yaml.safe_dump(config.as_json(), sort_keys=False, allow_unicode=True),
+            loaded=loaded,
+            summary=completion.summary(),
+            has_gaps=bool(completion.outcomes),
+            gallery=sample_cards(loaded.splits, completion),
+            history=history,
+            results=results,
+            inspection=inspection,
+            plots=plots,
+            wording=wording,
+        )
+    )
+
+
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fedmm.reporting", ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters["svg"] = _svg
-    return templates.get_template("report.html.jinja").render(
-        config=config,
-        settings=yaml.safe_dump(config.as_json(), sort_keys=False, allow_unicode=True),
-        loaded=loaded,
-        summary=completion.summary(),
-        has_gaps=bool(completion.outcomes),
-        gallery=sample_cards(loaded.splits, completion),
-        history=history,
-        results=results,
-        inspection=inspection,
-        plots=plots,
-        wording=wording,
-    )
+    environment.filters["svg"] = _svg
+    return environment
 
 
 def _svg(figure: Any) -> str:

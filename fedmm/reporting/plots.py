@@ -42,11 +42,16 @@ def loss_by_round(history: Sequence[dict[str, Any]]) -> Figure:
     return figure
 
 
-def labels_by_client(data: FederatedData) -> Figure:
-    classes, clients = len(data.class_names), len(data.clients)
-    places = np.array([(client, row.label) for client, rows in enumerate(data.clients) for row in rows])
+def labels_by_client(
+    held: Sequence[Sequence[Sequence[int]]], names: Sequence[str], sites: list[str] | None
+) -> Figure:
+    """`held` is each client's (label, rows) pairs."""
+    classes, clients = len(names), len(held)
+    places = np.array([(client, label, rows) for client, own in enumerate(held) for label, rows in own])
     span = [(-0.5, clients - 0.5), (-0.5, classes - 0.5)]
-    counts, _ = np.histogramdd(places, np.minimum((clients, classes), MAX_CELLS), span)
+    counts, _ = np.histogramdd(
+        places[:, :2], np.minimum((clients, classes), MAX_CELLS), span, weights=places[:, 2]
+    )
     figure, axes = _canvas("Client", "Label")
     image = axes.imshow(
         counts.T,
@@ -58,11 +63,9 @@ def labels_by_client(data: FederatedData) -> Figure:
     )
     figure.colorbar(image, label="Rows", ticks=MaxNLocator(integer=True))
     if classes <= MAX_NAMED_CLASSES:
-        axes.set_yticks(
-            range(classes), [name[:28] for name in data.class_names], fontsize=7, parse_math=False
-        )
+        axes.set_yticks(range(classes), [name[:28] for name in names], fontsize=7, parse_math=False)
         axes.set_ylabel("")
-    _name_sites(axes, data)
+    _name_sites(axes, sites)
     return figure
 
 
@@ -79,13 +82,13 @@ def gaps_by_client(data: FederatedData) -> Figure:
     axes.set(xlim=edges[[0, -1]], ylim=(0, None))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    _name_sites(axes, data)
+    _name_sites(axes, data.sites)
     return figure
 
 
-def _name_sites(axes: Axes, data: FederatedData) -> None:
-    if data.sites and len(data.sites) <= MAX_NAMED_CLASSES:
-        names = [site[:16] for site in data.sites]
+def _name_sites(axes: Axes, sites: list[str] | None) -> None:
+    if sites and len(sites) <= MAX_NAMED_CLASSES:
+        names = [site[:16] for site in sites]
         axes.set_xticks(range(len(names)), names, fontsize=7, rotation=30, ha="right", parse_math=False)
 
 

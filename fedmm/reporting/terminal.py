@@ -40,7 +40,7 @@ def show_clients(data: FederatedData) -> None:
         table.append(
             [data.sites[client] if data.sites else str(client), *(f"{n:,}" for n in figures), commonest]
         )
-    _show_table(table)
+    show_table(table)
     if len(data.clients) > MAX_CLIENT_LINES:
         say(f"... and {len(data.clients) - MAX_CLIENT_LINES:,} more clients.")
 
@@ -48,9 +48,9 @@ def show_clients(data: FederatedData) -> None:
 def show_completion(completed: Completed) -> None:
     summary = completed.completion.summary()
     if completed.completion.outcomes:
-        _show_table(wording.completion_table(summary))
+        show_table(wording.completion_table(summary))
     if summary["agreement"]:
-        _show_table(wording.agreement_table(summary["agreement"]))
+        show_table(wording.agreement_table(summary["agreement"]))
     for note in wording.completion_notes(summary):
         say(note)
     if probe := completed.describe_probe():
@@ -77,14 +77,18 @@ def round_status(record: dict[str, Any]) -> str:
 
 def show_results(results: dict[str, Any], folder: Path) -> None:
     say(f"\n{wording.title(results)}")
-    _show_table(wording.score_table(results))
+    show_table(wording.score_table(results))
     say("\n".join([*wording.result_notes(results), f"Report: {folder / 'report.html'}"]))
 
 
-def _show_table(rows: wording.Table) -> None:
+def show_table(rows: wording.Table) -> None:
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for heading, *cells in zip(*rows, strict=True):
-        table.add_column(heading, justify="right" if cells and cells[0][-1:] in "0123456789%" else "left")
+        table.add_column(
+            heading,
+            overflow="fold",
+            justify="right" if cells and cells[0][-1:] in "0123456789%)]!" else "left",
+        )
     for row in rows[1:]:
         table.add_row(*row)
     say(table)

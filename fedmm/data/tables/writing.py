@@ -23,17 +23,21 @@ def check_kind(path: Path) -> None:
         )
 
 
-def write_table(path: Path, cells: Cells) -> None:
+def write_table(path: Path, cells: Cells, plain: bool = False) -> None:
+    """A `plain` CSV is for scripts, so it has no byte-order mark."""
     with replacing(path) as draft:
-        WRITERS[path.suffix.lower()](draft, cells)
+        if plain:
+            _delimited(draft, cells, encoding="utf-8")
+        else:
+            WRITERS[path.suffix.lower()](draft, cells)
 
 
 def _flat(cell: Any) -> Any:
     return json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, list | dict) else cell
 
 
-def _delimited(path: Path, cells: Cells, separator: str = ",") -> None:
-    with path.open("w", encoding="utf-8-sig", newline="") as file:  # without the mark, Excel garbles accents
+def _delimited(path: Path, cells: Cells, separator: str = ",", encoding: str = "utf-8-sig") -> None:
+    with path.open("w", encoding=encoding, newline="") as file:  # without the mark, Excel garbles accents
         # All text is quoted, or a spreadsheet that splits at semicolons could find a formula inside a cell.
         csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC).writerows(
             [

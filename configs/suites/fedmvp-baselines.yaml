@@ -1,0 +1,15 @@
+title: "FedMVP against its baselines by missing ratio, IID"
+base: {extends: baselines-cub200}
+grid:
+  data: [{name: cub200, split: fedmvp}, {name: flowers102, split: fedmvp}]
+  missing.ratio: [0.3, 0.5, 0.8]
+  method:
+    fedmvp:
+      method: {name: fedmvp, joint_input: pixels}
+      completion: {image: diffusion, text: blip}
+      aggregator: cka
+    fedvit: {method: fedvit}
+    fedbert: {method: fedbert}
+    fedclip: {method: fedclip}
+    fedvilt: {method: fedvilt}
+    mmfed: {method: mmfed}

@@ -1,0 +1,1 @@
+"""Grids of experiments: their definition, running them, and their tables and figures."""

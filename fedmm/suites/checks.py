@@ -1,0 +1,72 @@
+"""Finding, before any run starts, what would stop one. No weights are read."""
+
+import io
+from collections import defaultdict
+from contextlib import redirect_stdout
+
+from fedmm import registry
+from fedmm.completion.fill import Filler, gaps_of
+from fedmm.config import Config
+from fedmm.console import progress
+from fedmm.encoders.catalog import Encoders, Shelf
+from fedmm.errors import UserError
+from fedmm.hashing import digest
+from fedmm.preparation import Loaded, load_data, method_for
+from fedmm.pretrained import Blueprint
+from fedmm.processes import Processes
+from fedmm.reporting.tracking import Tracking
+from fedmm.run_folder import RunFolder
+from fedmm.suites.definition import Suite, refuse
+
+DATA = ("seed", "data", "missing", "partition", "scenario")
+MODELS = ("data", "method", "encoders", "completion", "scenario")
+
+
+def check_suite(suite: Suite) -> list[Config]:
+    """The runs that are still to finish."""
+    problems: dict[str, list[str]] = defaultdict(list)
+    by_data: dict[str, list[Config]] = defaultdict(list)
+    processes = Processes()
+    for config in (cell.config for cell in suite.cells):
+        try:
+            if RunFolder(config, processes).finished_results() is None:
+                Tracking(config)
+                by_data[_key(config, DATA) + str(config.federation.clients)].append(config)
+        except UserError as error:
+            problems[str(error)].append(config.output.name)
+
+    shelf, passed = Shelf(), set()
+    with progress("Checking", sum(map(len, by_data.values())), "run") as bar, redirect_stdout(io.StringIO()):
+        for configs in by_data.values():
+            try:
+                loaded = load_data(configs[0])
+            except UserError as error:
+                problems[str(error)] += [config.output.name for config in configs]
+                continue
+            for config in configs:
+                key = (_key(config, MODELS), config.federation.directions, any(gaps_of(loaded.data)))
+                try:
+                    if key not in passed:
+                        _check_models(
+                            config,
+                            loaded,
+                            Encoders(config.encoders, config.cache_dir, processes, Blueprint, shelf),
+                        )
+                        passed.add(key)
+                except UserError as error:
+                    problems[str(error)].append(config.output.name)
+                bar.update()
+    refuse(problems)
+    waiting = {config.output for configs in by_data.values() for config in configs}
+    return [cell.config for cell in suite.cells if cell.config.output in waiting]
+
+
+def _key(config: Config, sections: tuple[str, ...]) -> str:
+    return digest(config.model_dump(mode="json", include=set(sections)))
+
+
+def _check_models(config: Config, loaded: Loaded, encoders: Encoders) -> None:
+    modalities = registry.find("method", config.method.name).modalities
+    filler = Filler(config.completion, modalities, loaded.source.subject, encoders, config.cache_dir)
+    filler.preview(list({(gap.row.gap, gap.is_training): gap for gap in gaps_of(loaded.data)}.values()))
+    method_for(config, loaded, encoders)

@@ -1,0 +1,121 @@
+"""A table's cells as words and marks, which every format then only has to escape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedmm.suites.records import Record
+from fedmm.suites.table import Column, Table
+
+FLAG = "!"
+ROUNDS = {
+    "last": "the last round",
+    "validation_selected": "the round selected on validation",
+    "best_on_test": "the best round on test, which is optimistic",
+}
+
+
+@dataclass(frozen=True)
+class Shown:
+    text: str
+    rank: int = 0  # 1 for the best, 2 for the second best
+    records: Sequence[Record] = ()
+
+
+Grid = list[list[Shown]]  # its first row is the header
+
+
+def _percent(fraction: float | None) -> str:
+    return "n/a" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def _ranks(means: dict[str, float | None]) -> dict[str, int]:
+    """Figures that are shown alike share a rank."""
+    shown = {row: round(100 * mean, 1) for row, mean in means.items() if mean is not None}
+    top = sorted(set(shown.values()), reverse=True)[:2] if len(shown) > 1 else []
+    return {row: 1 + top.index(figure) for row, figure in shown.items() if figure in top}
+
+
+def _figures(table: Table, column: Column) -> list[Shown]:
+    entries = {row: table.entry(row, column) for row in table.rows}
+    ranks = _ranks({row: entry.mean for row, entry in entries.items() if entry.is_sound})
+    cells = []
+    for row, entry in entries.items():
+        words = ["not pooled" if entry.is_mixed else _percent(entry.mean)] if entry.records else []
+        words += [f"± {_percent(entry.deviation)}"] * (entry.deviation is not None)
+        words += [f"({len(entry.figures)})"] * bool(entry.figures) + [FLAG] * entry.is_flagged
+        if paper := table.published(row, column):
+            words.append(f"[{_percent(paper['accuracy'])}]")
+        cells.append(Shown(" ".join(words), ranks.get(row, 0), entry.records))
+    return [Shown(column.title), *cells, Shown(_percent(table.chance(column)))]
+
+
+def scores(table: Table) -> Grid:
+    columns = [[Shown(name) for name in (table.row_axis, *table.rows, "chance")]]
+    columns += [_figures(table, column) for column in table.columns]
+    if len(table.places) > 1:
+        means = {row: table.average(row) for row in table.rows}
+        flagged = {
+            row for row in table.rows if any(table.entry(row, each).is_flagged for each in table.columns)
+        }
+        ranks = _ranks({row: mean for row, mean in means.items() if row not in flagged})
+        cells = [
+            Shown(_percent(mean) + f" {FLAG}" * (row in flagged), ranks.get(row, 0))
+            for row, mean in means.items()
+        ]
+        columns.append([Shown("Avg."), *cells, Shown("")])
+    if len(table.counted) > 1 and table.reference in table.rows:
+        wins = ["" if row == table.reference else str(table.wins(row)) for row in table.rows]
+        columns.append([Shown(text) for text in ("#", *wins, "")])
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def differences(table: Table) -> Grid:
+    """Only the header, if there is nothing to compare."""
+
+    def cell(row: str, column: Column) -> Shown:
+        if (found := table.difference(row, column)) is None:
+            return Shown("n/a")
+        mean, margin, seeds = found
+        interval = "" if margin is None else f" ± {_percent(margin)}"
+        is_flagged = any(table.entry(each, column).is_flagged for each in (row, table.reference))
+        return Shown(f"{100 * mean:+.1f}{interval} ({seeds}){f' {FLAG}' * is_flagged}")
+
+    columns = [column for column in table.columns if column.is_headline]
+    others = [row for row in table.rows if row != table.reference] if table.reference in table.rows else []
+    header = [Shown(f"minus {table.reference}"), *(Shown(column.title) for column in columns)]
+    return [header, *([Shown(row), *(cell(row, column) for column in columns)] for row in others)]
+
+
+def caption(table: Table) -> str:
+    sentences = [
+        f"Test {table.layout.metric or 'accuracy'} in percent at {ROUNDS[table.layout.round]}: "
+        "the mean ± the population deviation (number of seeds)."
+    ]
+    if any(record.results.get("synthetic_data") for record in table.records):
+        sentences.append("The data is synthetic.")
+    if len(table.counted) > 1 and table.reference in table.rows:
+        sentences.append(f"# counts the columns in which a row beats {table.reference}.")
+    if flags(table):
+        sentences.append(
+            f"{FLAG} marks a cell with a missing, diverged or below-chance run; it is not ranked."
+        )
+    papers = {
+        paper["source"]
+        for row in table.rows
+        for each in table.columns
+        if (paper := table.published(row, each))
+    }
+    return " ".join([*sentences, *(f"In brackets: {source}." for source in sorted(papers))])
+
+
+DIFFERENCES = "Paired by seed: the mean difference in points ± its 95% t-interval (number of pairs)."
+
+
+def flags(table: Table) -> list[str]:
+    lines = [f"{record.folder.name}: {record.flag}" for record in table.records if record.flag]
+    mixed = (table.entry(row, column) for row in table.rows for column in table.columns if column.is_headline)
+    return lines + [
+        f"Not pooled, as protocols or data differ: {', '.join(r.folder.name for r in entry.records)}"
+        for entry in mixed
+        if entry.is_mixed
+    ]

@@ -1,0 +1,161 @@
+"""What a report knows of each run in a folder, whether a suite made them or not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from fedmm.config_files import validate
+from fedmm.errors import UserError
+from fedmm.hashing import digest
+from fedmm.storage import from_json, read_json, write_json
+from fedmm.suites.definition import Layout, Suite, protocol_of
+
+MANIFEST, FAILURE = "suite.json", "failure.json"
+
+
+@dataclass(frozen=True)
+class Record:
+    folder: Path
+    labels: dict[str, str]  # by axis
+    published: dict[str, Any] | None = None
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        """Empty unless the run has finished."""
+        try:
+            return read_json(self.folder / "results.json")
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    @cached_property
+    def rounds(self) -> list[dict[str, Any]]:
+        path = self.folder / "rounds.jsonl"
+        try:
+            return [from_json(line, path) for line in path.read_text(encoding="utf-8").splitlines()]
+        except (FileNotFoundError, ValueError):
+            return []
+
+    @property
+    def seed(self) -> int:
+        return self.results["config"]["seed"]
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return protocol_of(self.results["config"])
+
+    @property
+    def protocol(self) -> str:
+        """Runs are pooled only if this is the same: all settings but the seed, the models and the data."""
+        results = self.results
+        models = {
+            key: model["revision"] for key, model in results["models"].items() if key.startswith("encoders")
+        }
+        data = results["fingerprints"].get("dataset") or (sorted(results["classes"]), results["rows"]["test"])
+        return digest(
+            {key: value for key, value in self.settings.items() if key != "data.root"}, models, data
+        )
+
+    @property
+    def headline(self) -> str:
+        return "harmonic_mean" if "harmonic_mean" in self.results["metrics"] else "accuracy"
+
+    def chance(self, metric: str) -> float | None:
+        """Of a uniform guess, for the metrics that have one whatever the labels' proportions."""
+        classes, base = len(self.results["classes"]), ceil(len(self.results["classes"]) / 2)
+        if self.headline == "harmonic_mean":
+            return {
+                "base_accuracy": 1 / base,
+                "novel_accuracy": 1 / (classes - base),
+                "harmonic_mean": 2 / classes,
+            }.get(metric)
+        return 1 / classes if metric.endswith("accuracy") else None
+
+    @property
+    def flag(self) -> str | None:
+        if not self.results:
+            failure = failure_in(self.folder)
+            return (
+                f"failed: {failure['error']}"
+                if failure
+                else status_of(self.folder).replace("finished", "damaged")
+            )
+        if self.results["diverged_updates"]:
+            return f"diverged: {self.results['diverged_updates']} update(s) were left out"
+        return (
+            "below chance"
+            if self.results["metrics"][self.headline] < (self.chance(self.headline) or 0)
+            else None
+        )
+
+
+def failure_in(folder: Path) -> dict[str, Any] | None:
+    return read_json(folder / FAILURE) if (folder / FAILURE).exists() else None
+
+
+def status_of(folder: Path) -> str:
+    marks = {"results.json": "finished", FAILURE: "failed", "config.yaml": "stopped part way"}
+    return next((status for name, status in marks.items() if (folder / name).exists()), "not run")
+
+
+def write_manifest(suite: Suite) -> None:
+    runs = [
+        {"folder": cell.config.output.name, "labels": cell.labels, "published": cell.published}
+        for cell in suite.cells
+    ]
+    write_json(
+        suite.output / MANIFEST, {"title": suite.title, "report": suite.layout.model_dump(), "runs": runs}
+    )
+
+
+def read_folder(folder: Path) -> tuple[str, Layout, list[Record]]:
+    """A title, how to lay the table out, and the runs."""
+    if (folder / MANIFEST).is_file():
+        try:
+            manifest = read_json(folder / MANIFEST)
+        except ValueError as error:
+            raise UserError(
+                f"{folder / MANIFEST} is damaged. Run fedmm compare again to write it anew."
+            ) from error
+        records = [
+            Record(folder / run["folder"], run["labels"], run["published"]) for run in manifest["runs"]
+        ]
+        return manifest["title"], validate(manifest["report"], Layout), records
+    if (folder / "results.json").exists():
+        raise UserError(f"{folder} is one run, and has its own report.html. Give a folder of runs.")
+    found = [Record(path.parent, {}) for path in sorted(folder.rglob("model.safetensors"))]
+    found += [Record(path.parent, {}) for path in sorted(folder.rglob("checkpoint.safetensors"))]
+    runs = list(
+        {record.folder: record for record in found if (record.folder / "rounds.jsonl").exists()}.values()
+    )
+    if not (finished := [record for record in runs if record.results]):
+        raise UserError(f"{folder} holds no finished run. Give the output of a suite, or a folder of runs.")
+    axes = _differences(finished)
+    return folder.resolve().name, Layout(), [Record(record.folder, _labels(record, axes)) for record in runs]
+
+
+def _differences(records: Sequence[Record]) -> list[str]:
+    """The settings that tell runs apart. One that merely follows from an earlier one is left out."""
+    keys = dict.fromkeys(key for record in records for key in record.settings if key != "data.root")
+    axes = ["method.name"]
+
+    def kinds(keys: Sequence[str]) -> int:
+        return len({digest([record.settings.get(key) for key in keys]) for record in records})
+
+    for key in sorted(keys, key=lambda key: not key.endswith(".name")):
+        # A setting that differs only between methods may be a method's own default, or a different protocol.
+        is_methods = key.startswith(("method.", "optim."))
+        known = axes if is_methods else axes[1:]
+        if kinds([*known, key]) > kinds(known):
+            axes.append(key)
+    return axes
+
+
+def _labels(record: Record, axes: Sequence[str]) -> dict[str, str]:
+    if not record.results:
+        return {}
+    present = [key for key in axes if key in record.settings]
+    labels = {key.removesuffix(".name"): str(record.settings[key]) for key in present}
+    return labels | {"seed": str(record.seed)}

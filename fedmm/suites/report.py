@@ -1,0 +1,77 @@
+"""`fedmm report`: a folder of runs as tables, plots and one page."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from matplotlib import rc_context
+
+from fedmm.config_files import read_overrides, validate
+from fedmm.console import say
+from fedmm.data.tables.writing import write_table
+from fedmm.errors import UserError, suggestion
+from fedmm.reporting.page import templates
+from fedmm.reporting.terminal import show_table
+from fedmm.storage import replacing, write_text
+from fedmm.suites import display, formats
+from fedmm.suites.definition import Layout
+from fedmm.suites.figures import figures
+from fedmm.suites.records import read_folder
+from fedmm.suites.table import Table
+
+WRITTEN = ("results.csv", "table.csv", "table.md", "table.tex", "report.html", "plots", "suite.json")
+MARK = ".fedmm-report"
+
+
+def claim_for_report(folder: Path) -> None:
+    # The mark is looked for last: another process of the launch may be writing both at this moment.
+    foreign = [name for name in WRITTEN if (folder / name).exists()]
+    if foreign and not (folder / MARK).exists():
+        raise UserError(
+            f"A report would overwrite {', '.join(foreign)} in {folder}. Move them, or use another folder."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARK).touch()
+
+
+def report(folder: Path, overrides: Sequence[str] = ()) -> None:
+    title, layout, records = read_folder(folder)
+    changes = read_overrides(overrides)
+    changes = changes.get("report", changes)
+    table = Table(records, validate(layout.model_dump() | changes, Layout))
+    if "reference" in changes and table.reference not in table.rows:
+        raise UserError(
+            f"reference is '{table.reference}', which is no row. {suggestion(table.reference, table.rows)}"
+        )
+    sections = [(display.scores(table), f"{title}. {display.caption(table)}")]
+    if len(differences := display.differences(table)) > 1:
+        sections.append((differences, display.DIFFERENCES))
+    flags, places = (
+        display.flags(table),
+        {run.folder: run.folder.relative_to(folder).as_posix() for run in records},
+    )
+
+    if not (folder / "suite.json").exists():
+        claim_for_report(folder)
+    write_table(folder / "results.csv", formats.runs_as_numbers(table, list(places.values())), plain=True)
+    write_table(folder / "table.csv", formats.cells_as_numbers(table), plain=True)
+    listed = "".join(f"\n- {formats.markdown_text(flag)}" for flag in flags)
+    write_text(folder / "table.md", "\n".join(formats.markdown(*section) for section in sections) + listed)
+    write_text(folder / "table.tex", "\n".join(formats.latex(*section) for section in sections))
+    drawn = dict(figures(table))
+    for name, figure in drawn.items():
+        for kind in ("png", "pdf"):
+            # Publishers refuse the Type 3 fonts that matplotlib would embed.
+            with replacing(folder / "plots" / f"{name}.{kind}") as draft, rc_context({"pdf.fonttype": 42}):
+                figure.savefig(draft, format=kind, dpi=200)
+    page = templates().get_template("suite.html.jinja")
+    links = {run: quote(place) for run, place in places.items()}
+    write_text(
+        folder / "report.html",
+        page.render(title=title, sections=sections, flags=flags, figures=drawn, records=records, links=links),
+    )
+
+    for grid, caption in sections:
+        show_table(formats.for_terminal(grid))
+        say(caption)
+    say("\n".join(["** marks the best and * the second best.", *flags, f"Report: {folder / 'report.html'}"]))
