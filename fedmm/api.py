@@ -11,6 +11,7 @@ from fedmm import experiment, limits
 from fedmm.config_files import load_config, resolve
 from fedmm.data.decoding import as_shown
 from fedmm.data.rows import NO_LABEL, Picture, Row
+from fedmm.data.tables.reading import text_of
 from fedmm.errors import UserError
 from fedmm.hashing import digest
 from fedmm.saved_run import Prediction, SavedRun
@@ -33,7 +34,7 @@ class Run:
         classes: Sequence[str] | None = None,
     ) -> Prediction:
         """Classify a picture, a text or both. What is absent is filled as it was for the run's test rows."""
-        picture, text = _picture(image), (text or "").strip()
+        picture, text = _picture(image), text_of(text)
         if len(text) > limits.TEXT_CHARACTERS:
             raise UserError(f"The text has over {limits.TEXT_CHARACTERS:,} characters. Shorten it.")
         row = Row(digest(picture and picture.digest, text), NO_LABEL, picture, (text,))
@@ -50,9 +51,11 @@ class Run:
 def _picture(image: str | PathLike[str] | Image.Image | None) -> Picture | None:
     if isinstance(image, Image.Image):
         return Picture.from_image("The picture", as_shown(image))
-    if image is not None and not Path(image).expanduser().is_file():
+    if not text_of(image):  # a blank cell of a pandas table is NaN
+        return None
+    if not (path := Path(str(image)).expanduser()).is_file():
         raise UserError(f"{image} is not a file. Give a picture's path, or pass a text as text=.")
-    return None if image is None else Picture.from_file(Path(image).expanduser())
+    return Picture.from_file(path)
 
 
 def run(config: str | PathLike[str] | Mapping[str, Any] = "demo", *overrides: str) -> Run:

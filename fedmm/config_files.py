@@ -19,7 +19,7 @@ from fedmm.errors import UserError, suggestion
 from fedmm.options import as_section
 
 # A list, a quoted text or a section. A template such as "{label}, {text}" is none of these.
-STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}|["']?\w+["']?\s*:)""")
+STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}$|["']?\w+["']?\s*:)""")
 
 
 def load_config(arguments: Sequence[str]) -> Config:

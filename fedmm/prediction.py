@@ -8,9 +8,9 @@ from typing import Any
 from fedmm.console import say
 from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.pairs import Pair, PairsTable
-from fedmm.data.tables.reading import NoHeader, read_sheet
-from fedmm.data.tables.writing import check_kind, write_table
-from fedmm.errors import UserError
+from fedmm.data.tables.reading import NoHeader, key_of, read_sheet
+from fedmm.data.tables.writing import check_kind, column_names, write_table
+from fedmm.errors import UserError, suggestion
 from fedmm.saved_run import SavedRun
 
 ADDED = ("prediction", "probability")
@@ -24,11 +24,15 @@ def predict_table(
     client: str | None = None,
     classes: Sequence[str] | None = None,
 ) -> None:
-    _check_destination(source, out)
+    check_kind(out)
     run = SavedRun(folder, overrides)
     table = PairsTable(source, run.reading, one_of=run.modalities)
     if taken := [name for name in ADDED if table.sheet.place_of(name) is not None]:
         raise UserError(f"{source} already has a column '{taken[0]}'. Rename it, so that it is not lost.")
+    _check_destination(source, out, [*table.sheet.header, *ADDED])
+    for role in run.renamed_columns:
+        if (name := getattr(run.reading.columns, role)) and table.place_of(role) is None:
+            raise UserError(f"{source} has no column '{name}'. {suggestion(name, table.sheet.header)}")
     for modality in run.modalities:
         if table.place_of(modality) is None:
             say(f"{source.name} has no {modality} column (data.columns.{modality}): all rows have that gap.")
@@ -64,14 +68,19 @@ def predict_table(
     say(f"{len(answers):,} predictions: {out}")
 
 
-def _check_destination(source: Path, out: Path) -> None:
-    check_kind(out)
+def _check_destination(source: Path, out: Path, header: Sequence[str]) -> None:
+    """Only earlier predictions are replaced, and not if someone has added a column to them."""
     if not out.exists():
         return
-    if source.exists() and out.samefile(source):
+    if out.samefile(source):
         raise UserError(f"--out is the table itself, {source}. Choose another file.")
+    written = {"", *map(key_of, [*header, *column_names(header)])}
     try:
         if out.is_dir() or out.stat().st_size:
-            read_sheet(out, lambda keys: keys >= set(ADDED), Findings(out))
+            read_sheet(
+                out, lambda keys: set(ADDED) <= {key.lstrip("'") for key in keys} <= written, Findings(out)
+            )
     except (NoHeader, UserError):
-        raise UserError(f"{out} exists, and does not hold predictions. Choose another --out.") from None
+        raise UserError(
+            f"{out} exists, and does not hold predictions for these columns. Choose another --out."
+        ) from None

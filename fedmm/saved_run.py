@@ -57,7 +57,8 @@ class SavedRun:
         for key in (key for key, _ in flatten(changes) if not key.startswith(allowed)):
             raise UserError(f"{key} cannot change once a run is trained. These can: {', '.join(allowed)}.")
         as_trained = {"columns": settings["data"]["columns"]} if "columns" in settings["data"] else {}
-        self.reading = validate(overlay(as_trained, changes.pop("data", {})), Reading, "data.")
+        self.reading = validate(overlay(as_trained, changes.get("data", {})), Reading, "data.")
+        self.renamed_columns = list(changes.pop("data", {}).get("columns") or ())
         self.config = validate(overlay(settings, changes))
         self.encoders = Encoders(self.config.encoders, self.config.cache_dir, self.processes)
         self.modalities: tuple[Modality, ...] = registry.find("method", self.config.method.name).modalities

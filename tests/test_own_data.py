@@ -94,7 +94,7 @@ def test_each_site_is_scored_and_answered_by_its_own_model(lab, words, no_pages)
         fedmm.load(run.folder).predict(text="red")
     table.write_text("notes,site\nred,Molde\n")
     with pytest.raises(UserError, match=r"No client of the run in row 2 \(Molde\)"):
-        predict_table(run.folder, table, out)
+        predict_table(run.folder, table, lab.folder / "other.csv")
 
 
 def test_a_prompt_method_takes_new_class_names_and_answers_no_row_without_a_picture(lab, words, no_pages):
@@ -115,7 +115,7 @@ def test_a_prompt_method_takes_new_class_names_and_answers_no_row_without_a_pict
     )
     assert run.predict(picture) == before
     with pytest.raises(UserError, match=r"nothing to read. Give image"):
-        run.predict(text="red")
+        run.predict(float("nan"), "red")
 
     for kind, reader in (
         ("xlsx", pandas.read_excel),
@@ -134,7 +134,7 @@ def test_predict_refuses_mistakes_and_overwrites_nothing_of_the_users(lab, words
         *words, "method=linear", f"encoders.image={shutil.copytree(lab.tiny['vit'], lab.folder / 'vit')}"
     )
     table, out = lab.folder / "survey/rows.csv", lab.folder / "out.csv"
-    (precious := lab.folder / "precious.csv").write_text("a,b\n1,2\n")
+    (precious := lab.folder / "precious.csv").write_text("prediction,probability,note\n1,2,3\n")
     for arguments, message in (
         ((lab.folder, table, out), "not a finished run"),
         ((run.folder, table, table), "is the table itself"),
@@ -142,12 +142,13 @@ def test_predict_refuses_mistakes_and_overwrites_nothing_of_the_users(lab, words
         ((run.folder, table, run.folder / "rounds.jsonl"), "does not hold predictions"),
         ((run.folder, table, lab.folder / "out.txt"), "End its name in .csv"),
         ((run.folder, precious, out), "no header with the columns 'photo' or 'notes'"),
+        ((run.folder, table, out, ["data.columns.client=stie"]), "no column 'stie'"),
         ((run.folder, table, out, ["seed=1"]), "seed cannot change"),
         ((run.folder, table, out, [], None, ["a", "b"]), "linear knows only the classes"),
     ):
         with pytest.raises(UserError, match=message):
             predict_table(*arguments)
-    assert (precious.read_text(), out.exists()) == ("a,b\n1,2\n", False)
+    assert (precious.read_text(), out.exists()) == ("prediction,probability,note\n1,2,3\n", False)
 
     elsewhere = (lab.folder / "vit").rename(lab.folder / "elsewhere")
     with pytest.raises(UserError, match=r"Set encoders.image"):

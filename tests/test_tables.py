@@ -141,6 +141,16 @@ def test_another_encoding_is_named_and_then_read(load, encoding):
     assert content_of(load(CLEAN.encode(encoding), f"data.encoding={encoding}")) == content_of(load())
 
 
+def test_excel_cells_read_as_they_are_shown(load, capsys):
+    book, content = openpyxl.load_workbook(io.BytesIO(workbook([HEADER, *ROWS]))), io.BytesIO()
+    page = book["s0"]
+    page.merge_cells("D2:D3")
+    page["C3"], page["C3"].number_format, page["F2"] = 7, "000", "#REF!"
+    book.save(content)
+    assert content_of(load(content.getvalue(), name="shown.xlsx")) == content_of(load())
+    assert "An Excel error in row 2 (#REF!)" in capsys.readouterr().out
+
+
 def test_whole_numbers_are_one_label_however_they_are_stored(load):
     frame = pandas.DataFrame(ROWS, columns=HEADER).assign(label=[1, 2, 2, None, 1, 2])
     assert load(frame.to_parquet(), name="numbers.parquet").data.class_names == ["1", "2"]
@@ -215,6 +225,14 @@ def test_rows_that_cannot_be_used_and_merged_spellings_are_reported(load, capsys
         (CLEAN.replace("split", "Text"), "a.csv", [], "2 columns named 'text'"),
         (CLEAN.replace("007", "None"), "a.csv", [], "only the class 'None'"),
         ("image,label,client", "a.csv", [], "a header but no rows"),
+        (CLEAN + "pics/0.png,007,north,train", "a.csv", [], "Fewer cells than the header has in row 9"),
+        (CLEAN + "pics/0.png,a, b,007,north,", "a.csv", [], "More cells than the header has in row 9"),
+        (
+            CLEAN + 'pics/0.png,"a,7,n,train\npics/1.png,5",7,n,train',
+            "a.csv",
+            [],
+            "runs on into the next rows",
+        ),
         (CLEAN, "a.xlsx", [], "not a workbook"),
         (CLEAN, "a.xls", [], "Save .* as .csv"),
         (CLEAN, "a.parquet", [], "not Parquet"),

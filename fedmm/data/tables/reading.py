@@ -4,8 +4,8 @@ import csv
 import io
 import json
 import math
+import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -17,6 +17,7 @@ from fedmm.data.tables.findings import Findings
 from fedmm.errors import UserError, first_few
 
 SEPARATORS = ",;\t|"
+PICTURE_CELL = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp|avif)[,;\t|\n]", re.IGNORECASE)
 TITLE_ROWS = 20  # how far down the header is looked for
 IsHeader = Callable[[set[str]], bool]  # given a row's cells, as `key_of` has them
 
@@ -101,10 +102,13 @@ def _with_header(
         raise NoHeader(max(above, key=len, default=[]))
     keys, width = _keys(header), len(header.cells)
     body = [line for line in filled if key_of(text_of(line.cells[0])) != keys[0] or _keys(line) != keys]
-    usual = max(Counter(len(line.cells) for line in body).most_common(1) or [(width, 0)])[0]
+    named = max(place for place, key in enumerate(keys, 1) if key)
+    is_even = len({len(line.cells) for line in body}) == 1  # some programs end every row with a separator
     for number, cells in body:
-        if any(map(text_of, cells[width:])) or len(cells) > max(width, usual):
+        if any(map(text_of, cells[width:])) or (len(cells) > width and not is_even):
             findings.error(number, "More cells than the header has", "Quote a text that holds the separator.")
+        elif len(cells) < named:
+            findings.error(number, "Fewer cells than the header has", "Keep the separator of an empty cell.")
     lines = [Line(number, (cells + [None] * width)[:width]) for number, cells in body]
     return Sheet([text_of(cell) for cell in header.cells], lines)
 
@@ -126,7 +130,12 @@ def _records(text: str, separator: str, findings: Findings | None) -> Iterator[L
     while True:
         number = reader.line_num + 1
         try:
-            yield Line(number, next(reader))
+            cells = next(reader)
+            if findings and any("\n" in cell and PICTURE_CELL.search(cell) for cell in cells):
+                findings.error(
+                    number, "A quote that runs on into the next rows", 'Close it, or write it as "".'
+                )
+            yield Line(number, cells)
         except StopIteration:
             return
         except csv.Error:
@@ -175,7 +184,7 @@ def _excel(path: Path, wanted: str | None, is_header: IsHeader, findings: Findin
     from openpyxl import load_workbook
 
     try:
-        book = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        book = load_workbook(io.BytesIO(path.read_bytes()), data_only=True)
     except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise UserError(f"{path} is damaged, locked or not a workbook. Save it again as .xlsx.") from error
     if wanted and wanted not in book.sheetnames:
@@ -184,12 +193,10 @@ def _excel(path: Path, wanted: str | None, is_header: IsHeader, findings: Findin
         )
     found, misses = {}, []
     for page in [book[wanted]] if wanted else book.worksheets:
-        page.reset_dimensions()  # some programs write them wrongly
-        rows = [list(cells) for cells in page.iter_rows(values_only=True)]
-        width = max(map(len, rows), default=0)
-        lines = (Line(number, cells + [None] * (width - len(cells))) for number, cells in enumerate(rows, 1))
         try:
-            found[page.title] = _with_header(lines, is_header, findings)
+            found[page.title] = _with_header(_as_shown(page), is_header, findings)
+            for cell in (cell for row in page.iter_rows() for cell in row if cell.data_type == "e"):
+                findings.notice(cell.row, "An Excel error", "It is read as that text.", cell.value)
         except NoHeader as miss:
             misses.append(miss)
     if len(found) > 1:
@@ -197,3 +204,23 @@ def _excel(path: Path, wanted: str | None, is_header: IsHeader, findings: Findin
     if not found:
         raise misses[0]
     return found.popitem()[1]
+
+
+def _as_shown(page: Any) -> Iterator[Line]:
+    """A cell merged over several rows belongs to each, and a number keeps the zeros that its format adds."""
+    above = {
+        (row, span.min_col): page.cell(span.min_row, span.min_col)
+        for span in page.merged_cells.ranges
+        for row in range(span.min_row + 1, span.max_row + 1)
+    }
+    for number, row in enumerate(page.iter_rows(), 1):
+        cells = (above.get((number, cell.column), cell) for cell in row)
+        yield Line(
+            number,
+            [
+                str(cell.value).zfill(len(cell.number_format))
+                if type(cell.value) is int and re.fullmatch("00+", cell.number_format)
+                else cell.value
+                for cell in cells
+            ],
+        )

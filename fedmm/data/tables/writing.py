@@ -66,13 +66,13 @@ def _excel(path: Path, cells: Cells) -> None:
     book.save(path)
 
 
-def _names(header: Sequence[Any]) -> list[str]:
+def column_names(header: Sequence[Any]) -> list[str]:
     """Formats that go by name would lose a column whose heading is empty or repeated."""
     return [name if name and name not in header[:n] else f"{name}_{n + 1}" for n, name in enumerate(header)]
 
 
 def _json_lines(path: Path, cells: Cells) -> None:
-    names = _names(cells[0])
+    names = column_names(cells[0])
     records = (dict(zip(names, row, strict=True)) for row in cells[1:])
     path.write_text(
         "".join(json.dumps(each, ensure_ascii=False, default=str) + "\n" for each in records), "utf-8"
@@ -88,7 +88,7 @@ def _parquet(path: Path, cells: Cells) -> None:
         return pyarrow.array([text_of(_flat(value)) for value in values] if is_mixed else values)
 
     columns = [column(values) for _, *values in zip(*cells, strict=True)]
-    parquet.write_table(pyarrow.table(columns, names=_names(cells[0])), path)
+    parquet.write_table(pyarrow.table(columns, names=column_names(cells[0])), path)
 
 
 WRITERS = {
