@@ -70,7 +70,8 @@ class Trials:
         )
 
 
-def test_runs_killed_at_random_moments_resume_to_the_unbroken_runs_weights(lab, capsys):
+def test_runs_killed_at_random_moments_resume_to_the_unbroken_runs_weights(lab, capsys, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))  # or the server silently preloads nothing
     trials, rng, phases = Trials(lab), random.Random(0), []
     for number in range(KILLS):
         kind = list(KINDS)[number % len(KINDS)]
