@@ -49,10 +49,12 @@ class RunFolder:
     def _examine(self) -> Record | None:
         if self.path.is_file():
             raise UserError(f"output is {self.path}, which is a file. Choose a folder.")
-        is_ours = self.settings.is_file() and self.settings.read_bytes().startswith(HEADING.encode())
-        started = self.results.exists() or self.checkpoint.exists()
+        # A run may be at work here, and writes its settings before its other files.
         files = (self.settings, self.completion, self.rounds, self.model, self.page)
-        if not is_ours and not started and (foreign := [path.name for path in files if path.exists()]):
+        foreign = [path.name for path in files if path.exists()]
+        is_ours = self.settings.is_file() and self.settings.read_bytes().startswith(HEADING.encode())
+        started = self.checkpoint.exists() or self.results.exists()
+        if foreign and not is_ours and not started:
             raise UserError(
                 f"A run would overwrite {', '.join(foreign)} in {self.path}. Choose another output."
             )
@@ -60,6 +62,8 @@ class RunFolder:
             return None
         try:
             record = read_json(self.results) if self.results.exists() else self._read_checkpoint()[1]
+        except FileNotFoundError:  # it has just finished
+            record = read_json(self.results)
         except ValueError as error:
             raise UserError(f"{self.results} is damaged, or not a run's. Choose another output.") from error
         if differences := self.config.differences_from(validate(record["config"])):

@@ -15,8 +15,8 @@ from scipy.stats import ttest_rel
 from fedmm import experiment
 from fedmm.errors import UserError
 from fedmm.suites import display
-from fedmm.suites.definition import Layout
 from fedmm.suites.figures import figures
+from fedmm.suites.layout import Layout
 from fedmm.suites.records import read_folder
 from fedmm.suites.report import report
 from fedmm.suites.table import Table
@@ -122,8 +122,21 @@ def test_an_unsound_run_is_flagged_and_its_cell_wins_nothing(runs, damage, shown
     damage(runs)
     row = display.scores(runs.table())[3]
     assert (row[1].text, row[1].rank, row[3].text[-1], row[4].text) == (shown, 0, "!", "0")
-    (line,) = display.flags(runs.table())
-    assert flag in line
+    assert flag in display.flags(runs.table())[-1]
+
+
+def test_a_blown_up_loss_is_flagged(runs):
+    path = runs.folder / "2-0.3-1/rounds.jsonl"
+    path.write_text(re.sub(r'"loss": [\d.]+', '"loss": 5e10', path.read_text()))
+    assert display.flags(runs.table()) == ["2-0.3-1: diverged: its last loss is 5e+10"]
+
+
+def test_rows_on_different_data_are_not_ranked(runs):
+    for seed in range(3):
+        runs.edit(f"2-0.3-{seed}", "fingerprints", dataset="fish")
+    grid = display.scores(runs.table())
+    assert ({row[column].rank for row in grid for column in (1, 3)}, grid[3][4].text) == ({0}, "0")
+    assert display.flags(runs.table()) == ["Not ranked, as the runs have different data: ratio 0.3"]
 
 
 def test_a_published_figure_needs_the_whole_test_set(runs):
@@ -139,7 +152,7 @@ def test_another_round_or_metric_is_read_from_that_rounds_line(runs):
     best = runs.real.results["best_on_test"]["metrics"]["macro_f1"]
     assert runs.texts(round="best_on_test", metric="macro_f1")["promptfl"][0] == f"{100 * best:.1f} ± 0.0 (3)"
     assert runs.texts(round="validation_selected")["promptfl"][0] == "n/a"
-    with pytest.raises(UserError, match="Did you mean 'accuracy'"):
+    with pytest.raises(ValueError, match="Did you mean 'accuracy'"):
         runs.texts(metric="acuracy")
 
 

@@ -108,6 +108,37 @@ def test_every_cell_is_checked_before_any_starts(lab, grid, message):
     assert not (lab.folder / "suite").exists()
 
 
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["flip-table5", "data=dtd"], "changes data.shots_per_client"),
+        (["study-domain-shift", "data=office31"], "which the axis 'dataset' sets"),
+        (["study-label-skew", "partition=iid"], "changes partition.alpha"),
+        (["completion", "completion.text=retrieval", "method=lora"], "changes completion.text"),
+        (["cub200-sample", "report.rows=metod"], "Did you mean 'method'"),
+        (["cub200-sample", "report.reference=zeroshoot"], "Did you mean 'zeroshot'"),
+    ],
+)
+def test_an_override_that_would_spoil_the_table_is_refused(words, message):
+    with pytest.raises(UserError, match=message):
+        load_suite(words)
+
+
+def test_another_dataset_or_preset_is_never_taken_in_silence(capsys):
+    (cell,) = load_suite(
+        ["flip-table10", "data=dtd", "method=zeroshot", "seed=0", "extends=flip-partial"]
+    ).cells
+    assert capsys.readouterr().out.count("resets its options: shots") == 1
+    assert cell.config.federation.clients == 100
+
+
+def test_a_narrowed_command_keeps_the_other_runs_in_the_report(lab):
+    file = lab.suite({"method": ["zeroshot"], "seed": [0, 1]})
+    for seed in (0, 1):
+        compare([file, f"seed={seed}"])
+    assert list(pandas.read_csv(lab.folder / "suite/results.csv").seed) == [0, 1]
+
+
 def test_the_plan_starts_nothing(lab):
     result = CliRunner().invoke(app, ["compare", lab.suite({"seed": [4, 5]}), "--plan"])
     assert (result.exit_code, result.stdout.count("not run")) == (0, 2)

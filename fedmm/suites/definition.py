@@ -1,34 +1,27 @@
 """From `SUITE [key=value ...]` to the config of every run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
 from fedmm import registry
 from fedmm.config import PLACES, Config, flatten, overlay
 from fedmm.config_files import extended, read_overrides, read_settings, resolve, validate
-from fedmm.errors import UserError, first_few
-from fedmm.options import Location, Section
-from fedmm.suites.grid import Value, folder_name, points, read_axes, short_label
+from fedmm.console import say
+from fedmm.errors import UserError, first_few, suggestion
+from fedmm.options import Location, Section, as_section
+from fedmm.suites.grid import Axes, Value, folder_name, points, read_axes, short_label
+from fedmm.suites.layout import Layout
 from fedmm.suites.narrowing import narrowed, take_pins
 from fedmm.suites.smoke import shrink_axes, shrink_config
 
 # These may differ from a paper's suite without making it another protocol.
 INCIDENTAL = ("data.root", "data.download", "data.imagenet_root", "precision", "seed")
 MOST_RUNS = 100_000
-
-
-class Layout(Section):
-    """How the report's table is made."""
-
-    rows: str | None = Field(None, description="The axis of the rows; if unset, `method` or else the first.")
-    reference: str | None = Field(None, description="The row to compare with; promptfl, or else the first.")
-    round: Literal["last", "validation_selected", "best_on_test"] = "last"
-    metric: str | None = Field(None, description="If unset, the scenario's headline.")
 
 
 class Published(Section):
@@ -39,7 +32,7 @@ class Published(Section):
 
 class SuiteFile(Section):
     title: str = ""
-    output: Location
+    output: Location | None = None
     base: dict[str, Any] = Field(default_factory=dict)
     grid: dict[Any, Any] | list[Any]
     report: Layout = Layout()
@@ -69,41 +62,81 @@ def load_suite(words: Sequence[str]) -> Suite:
         raise UserError(f"{name} has no grid, so it is no suite. To run one experiment, use fedmm train.")
     changes = read_overrides(overrides)
     own = {key: changes.pop(key) for key in ("title", "output", "report", "smoke") if key in changes}
-    regridded, changes = changes.pop("grid", None), overlay(changes.pop("base", {}), changes)
-    default = {"output": (written.get("base") or {}).get("output") or f"runs/{Path(name).stem}"}
-    file: SuiteFile = validate(overlay(default | written, own), SuiteFile)
-    output = (
-        file.output.with_name(f"{file.output.name}-smoke")
-        if file.smoke and "output" not in own
-        else file.output
-    )
+    file: SuiteFile = validate(overlay(written, own), SuiteFile)
+    output = file.output or Path(file.base.get("output") or f"runs/{Path(name).stem}").expanduser().resolve()
+    output = output.with_name(f"{output.name}-smoke") if file.smoke and "output" not in own else output
 
-    grids = [read_axes(grid) for grid in (file.grid if isinstance(file.grid, list) else [file.grid])]
-    grids = narrowed(grids, (read_axes(regridded) if regridded else {}) | take_pins(changes, grids))
+    regridded, changes = changes.pop("grid", None), overlay(changes.pop("base", {}), changes)
+    base = extended(file.base | ({"extends": changes.pop("extends")} if "extends" in changes else {}))
+    whole = [read_axes(grid) for grid in (file.grid if isinstance(file.grid, list) else [file.grid])]
+    grids = narrowed(whole, (read_axes(regridded) if regridded else {}) | take_pins(changes, whole))
+    _check_layout(file.report, [*whole, *grids])
     grids = [shrink_axes(axes) for axes in grids] if file.smoke else grids
     if (count := sum(prod(map(len, axes.values())) for axes in grids)) > MOST_RUNS:
         raise UserError(f"The grid has {count:,} points, and the limit is {MOST_RUNS:,}. Split it up.")
 
     cells: dict[str, Cell] = {}
     problems: dict[str, list[str]] = {}
-    base = extended(dict(file.base))
+    resets: dict[str, None] = {}
     for point in (point for axes in grids for point in points(axes)):
-        folder, as_written = folder_name(point), _settings(base, point)
+        folder, labels = folder_name(point), _labels(point, [*whole, *grids])
         try:
-            config = resolve(overlay(as_written, changes) | {"output": output / folder})
+            as_written = _settings(base, point, resets.setdefault)
+            settings = overlay(as_written, changes, resets.setdefault)
+            _require_true_labels(point, labels, as_written, settings)
+            config = resolve(settings | {"output": output / folder})
             config = shrink_config(config) if file.smoke else config
         except UserError as error:
             problems.setdefault(str(error), []).append(folder)
             continue
-        everywhere = {key: [value for axes in grids for value in axes.get(key, ())] for key in point}
-        labels = {key: short_label(value, everywhere[key]) for key, value in point.items()}
-        is_as_published = file.published and not file.smoke and _is_papers(written, point, config)
+        is_as_published = file.published and not file.smoke and _is_papers(file, whole, point, config)
         cells[folder] = Cell(labels, config, _figure(file.published, config) if is_as_published else None)
+    for reset in resets:
+        say(reset)
     refuse(problems)
     if not cells:
         raise UserError("The suite has no run with those values together. See them all with --plan.")
     title = (file.title or Path(name).stem) + " (smoke run)" * file.smoke
     return Suite(title, output, file.report, list(cells.values()))
+
+
+def _labels(point: dict[str, Value], grids: list[Axes]) -> dict[str, str]:
+    return {
+        key: short_label(value, [each for axes in grids for each in axes.get(key, ())])
+        for key, value in point.items()
+    }
+
+
+def _check_layout(layout: Layout, grids: list[Axes]) -> None:
+    axes = list(dict.fromkeys(key for grid in grids for key in grid if key != "seed"))
+    values = [value for grid in grids for value in grid.get(layout.row_axis(axes), ())]
+    rows = {short_label(value, values) for value in values}
+    if layout.reference and layout.reference not in rows:
+        raise UserError(
+            f"report.reference is '{layout.reference}', which is no row. {suggestion(layout.reference, rows)}"
+        )
+
+
+def _require_true_labels(
+    point: dict[str, Value], labels: dict[str, str], as_written: dict[str, Any], settings: dict[str, Any]
+) -> None:
+    """An override must not undo what a run's label says of it."""
+    for axis, value in point.items():
+        keys = [f"{axis}.name"] if labels[axis] == value.name else [key for key, _ in flatten(value.settings)]
+        for key in keys:
+            if _setting(settings, key) != _setting(as_written, key):
+                raise UserError(
+                    f"An override changes {key}, which the axis '{axis}' sets. Choose among its values with "
+                    f"{axis}=VALUE, give it others with grid.{axis}=[...], or edit a copy of the suite."
+                )
+
+
+def _setting(settings: Any, key: str) -> str:
+    """As text, which is how overrides come. A section counts as its name."""
+    for part in key.split("."):
+        section = as_section(settings)
+        settings = section.get(part) if isinstance(section, dict) else None
+    return str(settings.get("name") if isinstance(settings, dict) else settings)
 
 
 def refuse(problems: dict[str, list[str]]) -> None:
@@ -113,19 +146,20 @@ def refuse(problems: dict[str, list[str]]) -> None:
         raise UserError(f"No run was started, because of {len(problems)} problem(s):{''.join(lines)}")
 
 
-def _settings(base: dict[str, Any], point: dict[str, Value]) -> dict[str, Any]:
+def _settings(
+    base: dict[str, Any], point: dict[str, Value], tell: Callable[[str], None] = lambda _: None
+) -> dict[str, Any]:
     # Sections go before the keys inside them, since a section that changes its name resets those.
     for key in sorted(point, key=lambda key: (key.count("."), not key.endswith(".name"))):
-        base = overlay(base, point[key].settings)
+        base = overlay(base, point[key].settings, tell)
     return base
 
 
-def _is_papers(written: dict[str, Any], point: dict[str, Value], config: Config) -> bool:
+def _is_papers(file: SuiteFile, grids: list[Axes], point: dict[str, Value], config: Config) -> bool:
     """Whether the file, as it was written, has this point and gives it this protocol."""
-    grids = written["grid"] if isinstance(written["grid"], list) else [written["grid"]]
-    for axes in map(read_axes, grids):
+    for axes in grids:
         if axes.keys() == point.keys() and all(point[key] in axes[key] for key in axes if key != "seed"):
-            plain = resolve(_settings(extended(dict(written.get("base") or {})), point))
+            plain = resolve(_settings(extended(dict(file.base)), point))
             return protocol_of(plain.as_json(), INCIDENTAL) == protocol_of(config.as_json(), INCIDENTAL)
     return False
 

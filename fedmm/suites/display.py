@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedmm.suites.records import Record
-from fedmm.suites.table import Column, Table
+from fedmm.suites.table import Column, Table, describe
 
 FLAG = "!"
 ROUNDS = {
@@ -37,7 +37,11 @@ def _ranks(means: dict[str, float | None]) -> dict[str, int]:
 
 def _figures(table: Table, column: Column) -> list[Shown]:
     entries = {row: table.entry(row, column) for row in table.rows}
-    ranks = _ranks({row: entry.mean for row, entry in entries.items() if entry.is_sound})
+    ranks = (
+        _ranks({row: entry.mean for row, entry in entries.items() if entry.is_sound})
+        if table.is_comparable(column.place)
+        else {}
+    )
     cells = []
     for row, entry in entries.items():
         words = ["not pooled" if entry.is_mixed else _percent(entry.mean)] if entry.records else []
@@ -57,7 +61,8 @@ def scores(table: Table) -> Grid:
         flagged = {
             row for row in table.rows if any(table.entry(row, each).is_flagged for each in table.columns)
         }
-        ranks = _ranks({row: mean for row, mean in means.items() if row not in flagged})
+        ranked = set(table.rows) - flagged if all(map(table.is_comparable, table.places)) else set()
+        ranks = _ranks({row: means[row] for row in ranked})
         cells = [
             Shown(_percent(mean) + f" {FLAG}" * (row in flagged), ranks.get(row, 0))
             for row, mean in means.items()
@@ -97,7 +102,7 @@ def caption(table: Table) -> str:
         sentences.append(f"# counts the columns in which a row beats {table.reference}.")
     if flags(table):
         sentences.append(
-            f"{FLAG} marks a cell with a missing, diverged or below-chance run; it is not ranked."
+            f"{FLAG} marks a cell with a missing, diverged or chance-level run; it is not ranked."
         )
     papers = {
         paper["source"]
@@ -113,6 +118,8 @@ DIFFERENCES = "Paired by seed: the mean difference in points ± its 95% t-interv
 
 def flags(table: Table) -> list[str]:
     lines = [f"{record.folder.name}: {record.flag}" for record in table.records if record.flag]
+    unlike = [describe(place) or "the table" for place in table.places if not table.is_comparable(place)]
+    lines += [f"Not ranked, as the runs have different data: {where}" for where in unlike]
     mixed = (table.entry(row, column) for row in table.rows for column in table.columns if column.is_headline)
     return lines + [
         f"Not pooled, as protocols or data differ: {', '.join(r.folder.name for r in entry.records)}"

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedmm.reporting.plots import COLOURS, labels_by_client
+from fedmm.suites.display import FLAG
 from fedmm.suites.records import Record
 from fedmm.suites.table import Column, Place, Table, describe
 
@@ -75,11 +76,13 @@ def _panels(titles: Sequence[str], x_label: str, y_label: str) -> tuple[Figure, 
 def _style(table: Table, row: str) -> dict[str, Any]:
     number = table.rows.index(row)
     line = ":" if row == "zeroshot" else ("-", "--", "-.")[number // len(COLOURS) % 3]
+    is_flagged = any(table.entry(row, column).is_flagged for column in table.columns)
+    label = row.replace("$", r"\$") + f" {FLAG}" * is_flagged
     marks = {"marker": MARKERS[number % len(MARKERS)], "markersize": 4}
     return {
         "color": COLOURS[number % len(COLOURS)],
         "linestyle": line,
-        "label": row.replace("$", r"\$"),
+        "label": label,
         **marks,
     }
 

@@ -65,5 +65,6 @@ def short_label(value: Value, among: list[Value]) -> str:
 def folder_name(point: Mapping[str, Value]) -> str:
     """It depends on the point alone, so a grid that grows or shrinks finds its finished runs."""
     name = ",".join(f"{key}={value.label.replace(' ', '+')}" for key, value in sorted(point.items()))
+    name = name or "base"
     safe = re.sub(r"[^\w=,.+-]", "_", name)
     return name if safe == name and len(name) <= LONGEST_NAME else f"{safe[:60]}-{digest(name)[:10]}"

@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
+from math import ceil, log
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from fedmm.config_files import validate
 from fedmm.errors import UserError
 from fedmm.hashing import digest
 from fedmm.storage import from_json, read_json, write_json
-from fedmm.suites.definition import Layout, Suite, protocol_of
+from fedmm.suites.definition import Suite, protocol_of
+from fedmm.suites.layout import Layout
 
 MANIFEST, FAILURE = "suite.json", "failure.json"
+BLOWN_UP = 20  # times the loss of a uniform guess
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,16 @@ class Record:
         models = {
             key: model["revision"] for key, model in results["models"].items() if key.startswith("encoders")
         }
-        data = results["fingerprints"].get("dataset") or (sorted(results["classes"]), results["rows"]["test"])
         return digest(
-            {key: value for key, value in self.settings.items() if key != "data.root"}, models, data
+            {key: value for key, value in self.settings.items() if key != "data.root"}, models, self.dataset
+        )
+
+    @property
+    def dataset(self) -> str:
+        # The first release stored no such digest.
+        results = self.results
+        return results["fingerprints"].get("dataset") or digest(
+            sorted(results["classes"]), results["rows"]["test"]
         )
 
     @property
@@ -84,11 +95,11 @@ class Record:
             )
         if self.results["diverged_updates"]:
             return f"diverged: {self.results['diverged_updates']} update(s) were left out"
-        return (
-            "below chance"
-            if self.results["metrics"][self.headline] < (self.chance(self.headline) or 0)
-            else None
-        )
+        losses = [each["loss"] for each in self.rounds if each["loss"] is not None]
+        if losses and losses[-1] > BLOWN_UP * max(1, log(len(self.results["classes"]))):
+            return f"diverged: its last loss is {losses[-1]:.3g}"
+        is_guessing = self.results["metrics"][self.headline] <= (self.chance(self.headline) or 0) + 1e-9
+        return "at or below chance" if is_guessing else None
 
 
 def failure_in(folder: Path) -> dict[str, Any] | None:
@@ -101,13 +112,28 @@ def status_of(folder: Path) -> str:
 
 
 def write_manifest(suite: Suite) -> None:
-    runs = [
-        {"folder": cell.config.output.name, "labels": cell.labels, "published": cell.published}
+    """Runs that an earlier or a parallel command listed stay in the report, if they have begun."""
+    runs = {
+        cell.config.output.name: {
+            "folder": cell.config.output.name,
+            "labels": cell.labels,
+            "published": cell.published,
+        }
         for cell in suite.cells
-    ]
-    write_json(
-        suite.output / MANIFEST, {"title": suite.title, "report": suite.layout.model_dump(), "runs": runs}
-    )
+    }
+    path = suite.output / MANIFEST
+    with FileLock(suite.output / ".locks" / MANIFEST):
+        try:
+            earlier = read_json(path)["runs"]
+        except (FileNotFoundError, ValueError):
+            earlier = []
+        kept = {
+            run["folder"]: run
+            for run in earlier
+            if run["folder"] in runs or (suite.output / run["folder"]).exists()
+        }
+        layout = suite.layout.model_dump()
+        write_json(path, {"title": suite.title, "report": layout, "runs": [*(kept | runs).values()]})
 
 
 def read_folder(folder: Path) -> tuple[str, Layout, list[Record]]:
@@ -150,7 +176,8 @@ def _differences(records: Sequence[Record]) -> list[str]:
         known = axes if is_methods else axes[1:]
         if kinds([*known, key]) > kinds(known):
             axes.append(key)
-    return axes
+    places = {(digest([record.settings.get(key) for key in axes[1:]]), record.dataset) for record in records}
+    return [*axes, "data.root"] if len(places) > kinds(axes[1:]) else axes
 
 
 def _labels(record: Record, axes: Sequence[str]) -> dict[str, str]:

@@ -14,8 +14,8 @@ from fedmm.reporting.page import templates
 from fedmm.reporting.terminal import show_table
 from fedmm.storage import replacing, write_text
 from fedmm.suites import display, formats
-from fedmm.suites.definition import Layout
 from fedmm.suites.figures import figures
+from fedmm.suites.layout import Layout
 from fedmm.suites.records import read_folder
 from fedmm.suites.table import Table
 
@@ -37,7 +37,7 @@ def claim_for_report(folder: Path) -> None:
 def report(folder: Path, overrides: Sequence[str] = ()) -> None:
     title, layout, records = read_folder(folder)
     changes = read_overrides(overrides)
-    changes = changes.get("report", changes)
+    changes = changes["report"] if isinstance(changes.get("report"), dict) else changes
     table = Table(records, validate(layout.model_dump() | changes, Layout))
     if "reference" in changes and table.reference not in table.rows:
         raise UserError(

@@ -40,6 +40,8 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
     write_manifest(suite)
 
     shelf = Shelf()
+    # Runs that were tried before go last: one that kills its process must not hold up the rest every time.
+    waiting.sort(key=lambda config: (config.output / "log.txt").exists())
     for patient in (False, True):  # the second pass waits for the others, and takes over from any that died
         for number, config in enumerate(waiting, 1):
             try:
@@ -52,6 +54,7 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
             except Timeout:
                 continue
     if leads:
+        write_manifest(suite)
         report(suite.output)
         if failed := [config for config in waiting if status_of(config.output) != "finished"]:
             raise UserError(

@@ -6,12 +6,22 @@ from fedmm.config import Config, overlay
 from fedmm.config_files import validate
 from fedmm.suites.grid import Axes
 
+SHRUNK = (
+    "data.shots",
+    "data.shots_per_client",
+    "data.classes",
+    "federation.clients",
+    "federation.rounds",
+    "federation.local_epochs",
+    "encoders.views",
+    "optim.batch_size",
+)
+KEPT = {"method": None, "method.name": None, "seed": 1}
+
 
 def shrink_axes(axes: Axes) -> Axes:
-    return {
-        key: values if key == "method" else values[: 1 if key == "seed" else 2]
-        for key, values in axes.items()
-    }
+    """An axis whose setting is shrunk goes, or its labels would be false."""
+    return {key: values[: KEPT.get(key, 2)] for key, values in axes.items() if key not in SHRUNK}
 
 
 def shrink_config(config: Config) -> Config:

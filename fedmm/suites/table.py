@@ -6,8 +6,7 @@ from functools import cache, cached_property
 from statistics import fmean, pstdev, stdev
 from typing import Any
 
-from fedmm.errors import UserError, suggestion
-from fedmm.suites.definition import Layout
+from fedmm.suites.layout import Layout
 from fedmm.suites.records import Record
 
 Place = tuple[tuple[str, str], ...]  # a label on each axis but the rows' and the seed
@@ -67,9 +66,7 @@ class Table:
     def __init__(self, records: Sequence[Record], layout: Layout) -> None:
         self.records, self.layout = records, layout
         axes = list(dict.fromkeys(key for record in records for key in record.labels if key != "seed"))
-        self.row_axis = layout.rows or ("method" if "method" in axes or not axes else axes[0])
-        if layout.rows and layout.rows not in axes:
-            raise UserError(f"rows is '{layout.rows}', which is not an axis. {suggestion(layout.rows, axes)}")
+        self.row_axis = layout.row_axis(axes)
         self.axes = [key for key in axes if key != self.row_axis]
         placed = [record for record in records if record.labels]
         self.rows = list(dict.fromkeys(map(self.row_of, placed)))
@@ -93,6 +90,10 @@ class Table:
     def finished_at(self, place: Place) -> list[Record]:
         return [record for row in self.rows for record in self.runs(row, place) if record.results]
 
+    def is_comparable(self, place: Place) -> bool:
+        """Whether all rows at this place had the same dataset."""
+        return len({record.dataset for record in self.finished_at(place)}) <= 1
+
     @cached_property
     def columns(self) -> list[Column]:
         return [column for place in self.places for column in self._columns_at(place)]
@@ -102,8 +103,6 @@ class Table:
         known = {
             name for record in finished for name in record.results["metrics"] if not name.endswith("rows")
         }
-        if metric and finished and metric not in known:
-            raise UserError(f"metric is '{metric}', which the runs lack. {suggestion(metric, known)}")
         if metric:
             return [Column(place, metric)]
         if "harmonic_mean" in known:
@@ -161,7 +160,11 @@ class Table:
         return None if None in means else fmean(mean or 0 for mean in means)
 
     def wins(self, row: str) -> int:
-        pairs = [(self.entry(row, each), self.entry(self.reference, each)) for each in self.counted]
+        pairs = [
+            (self.entry(row, each), self.entry(self.reference, each))
+            for each in self.counted
+            if self.is_comparable(each.place)
+        ]
         return sum(
             own.is_sound and other.is_sound and (own.mean or 0) > (other.mean or 0) for own, other in pairs
         )
