@@ -30,13 +30,13 @@ if __name__ == "__main__":
             (folder / f"{number}.jpg").write_bytes(picture.getvalue() + b"%d" % number)
             lines.append(f"{number}.jpg,bird {number} has wings,c{number // 5 % 100},s{rng.randrange(20)}\n")
         costs = []
-        for size in SIZES:
+        for size in (SIZES[0], *SIZES):  # the first only warms the disk's cache
             (folder / "rows.csv").write_text("".join(lines[: size + 1]))
             started = time.perf_counter()
             words = ["inspect", "data={name: table, root: rows.csv}", "partition=column", "cache_dir=cache"]
             peak = peak_megabytes(folder, *words)
             costs.append((time.perf_counter() - started, peak))
             print(f"{size:,} rows: {costs[-1][0]:.1f} s, {peak:,.0f} MiB", flush=True)
-    for what, (fixed, small, large) in zip(("Time", "Memory"), zip(*costs, strict=True), strict=True):
+    for what, (fixed, small, large) in zip(("Time", "Memory"), zip(*costs[1:], strict=True), strict=True):
         added = (large - fixed) / (small - fixed)
         print(f"{what}: {large / small:.1f} times, or {added:.1f} above the fixed cost.")

@@ -22,7 +22,7 @@ from fedmm.preparation import build_method, complete_data, load_data
 from fedmm.processes import Processes
 from fedmm.run_folder import RunFolder
 
-TURNS = 2
+TURNS = 1
 WORKLOAD = [
     "method=fedvit",
     "data={classes: 4, rows_per_class: 20}",

@@ -70,15 +70,19 @@ def test_the_packed_path_gives_the_plain_paths_logits_and_gradients(make, plain,
         return method(batch), gradients(method, method.loss(batch))
 
     packed = outcome()
+    monkeypatch.setattr("fedmm.encoders.clip.packing.ROW_LENGTH", 12)
+    monkeypatch.setattr("fedmm.encoders.clip.text.CPU_BUDGET", 1)
+    chunked = outcome()
     monkeypatch.setattr(
         promptfl,
         "around_names",
         lambda _, names, length, position: lambda contexts: plain.class_features(names, contexts, position),
     )
     logits, expected = outcome()
-    close(packed[0], logits)
-    for name, gradient in expected.items():
-        assert (packed[1][name] - gradient).norm() <= 1e-4 * gradient.norm()
+    for own_logits, own in (packed, chunked):
+        close(own_logits, logits)
+        for name, gradient in expected.items():
+            assert (own[name] - gradient).norm() <= 1e-4 * gradient.norm()
 
 
 def test_a_context_that_spells_a_template_is_zero_shot_and_costs_kgcoop_nothing(make):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from fedmm.reporting.plots import COLOURS, labels_by_client
 from fedmm.suites.display import FLAG
@@ -92,7 +92,7 @@ def _finish(figure: Figure, as_percent: bool = True) -> Figure:
     for axes in figure.axes:
         axes.grid(axis="y", alpha=0.3)
         if as_percent:
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
         lines |= {label: line for line, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     if lines:
         across = max(1, int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, lines)))))
@@ -163,6 +163,9 @@ def _by_cost(table: Table, columns: Sequence[Column], key: str | None) -> Figure
     figure, panels = _panels([*map(describe, series)], "Values communicated", _y_label(columns))
     for axes, own in zip(panels, series.values(), strict=False):
         axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3), numticks=6))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.minorticks_off()
         for row in table.rows:
             found = [
                 (runs, table.entry(row, each).mean) for each in own if (runs := _pooled(table, row, each))

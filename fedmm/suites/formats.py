@@ -35,7 +35,9 @@ def latex(grid: Grid, caption: str) -> str:
     escapes = str.maketrans(LATEX)
 
     def cell(shown: Shown) -> str:
-        return ("%s", r"\textbf{%s}", r"\underline{%s}")[shown.rank] % shown.text.translate(escapes)
+        return ("%s", r"\textbf{%s}", r"\underline{%s}")[shown.rank] % re.sub(
+            r"^-(?=\d)", "$-$", shown.text.translate(escapes)
+        )
 
     header, *body = (" & ".join(map(cell, row)) + r" \\" for row in grid)
     lines = [

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from fedmm.encoders.clip.backbone import TextTower
 from fedmm.encoders.clip.packing import lay_out
+from fedmm.encoders.layers import Transform
 from fedmm.errors import UserError
 
 Position = Literal["end", "middle", "front"]  # of the class name
 
 # What backpropagation keeps of a token in one layer, in bytes for each unit of the tower's width.
 KEPT_BYTES = 64
-CPU_BUDGET = 2 * 2**30
+CPU_BUDGET = 2**30
 
 
 def around_names(tower: TextTower, names: Sequence[str], length: int, position: Position) -> "Texts":
@@ -80,8 +80,12 @@ class Texts:
     def _encode(self, contexts: Tensor) -> Tensor:
         *earlier, last = torch.arange(len(contexts) * len(self.symbols)).split(self.rows_per_chunk)
         # Only one chunk's activations are ever held: the others are computed again for their gradient.
-        run = partial(checkpoint, self._chunk, use_reentrant=False) if contexts.requires_grad else self._chunk
-        features = torch.cat([*(run(contexts, numbers) for numbers in earlier), self._chunk(contexts, last)])
+        features = torch.cat(
+            [
+                *(_Recomputed.apply(partial(self._chunk, numbers=numbers), contexts) for numbers in earlier),
+                self._chunk(contexts, last),
+            ]
+        )
         return features.view(len(contexts), -1, features.shape[-1])[:, self.order]
 
     def _chunk(self, contexts: Tensor, numbers: Tensor) -> Tensor:
@@ -102,3 +106,26 @@ class Texts:
                 mask = None if mask is None else mask.take_along_dim(reads[:, None], 2)
                 tokens = layer(tokens, mask, pick=lambda states: states.take_along_dim(reads, 1))
         return tower.project(tokens).float()
+
+
+class _Recomputed(torch.autograd.Function):
+    """Checkpointing that builds no graph until the gradient is wanted.
+
+    torch's own builds one for every chunk, whose small nodes keep the freed activations' memory from being
+    used again; and its reentrant form does not allow ProGrad's two gradients.
+    """
+
+    @staticmethod
+    def forward(context: Any, function: Transform, given: Tensor) -> Tensor:
+        device = given.device.type
+        context.autocast = (device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
+        context.function = function
+        context.save_for_backward(given)
+        return function(given)
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[None, Tensor]:
+        given = context.saved_tensors[0].detach().requires_grad_()
+        with torch.enable_grad(), torch.autocast(*context.autocast):
+            output = context.function(given)
+        return None, torch.autograd.grad(output, given, upstream)[0]
