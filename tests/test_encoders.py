@@ -89,7 +89,7 @@ def test_a_damaged_shard_is_encoded_again(lab):
     first = lab.encoders().text
     first.prepare(TEXTS)
     expected = first.collate(TEXTS).tokens
-    (shard,) = first.cache.folder.iterdir()
+    (shard,) = first.cache.folder.glob("*.safetensors")
     shard.write_bytes(shard.read_bytes()[:-9])
     second = lab.encoders().text
     assert encoded(second, TEXTS) == 3
