@@ -20,6 +20,8 @@ from fedmm.options import as_section
 
 # A list, a quoted text or a section. A template such as "{label}, {text}" is none of these.
 STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}$|["']?\w+["']?\s*:)""")
+# With no CONFIG, scripts rely on the demo's settings for these. Its gaps must not befall a user's own data.
+UNDER_THE_DEMO = ("demo", "cub200", "flowers102")
 
 
 def load_config(arguments: Sequence[str]) -> Config:
@@ -30,11 +32,9 @@ def load_config(arguments: Sequence[str]) -> Config:
         )
     data = as_section(read_overrides(words, tell=lambda _: None).get("data"))
     name = data.get("name", "demo") if isinstance(data, dict) else "demo"
-    # The demo's simulated gaps and generators must not befall a user's own data.
-    return resolve(
-        {"output": f"runs/{name}"} | (read_settings("demo", registry.presets()) if name == "demo" else {}),
-        words,
-    )
+    if name in UNDER_THE_DEMO:
+        return load_config(["demo", *words])
+    return resolve({"output": f"runs/{name}"}, words)
 
 
 def resolve(settings: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:

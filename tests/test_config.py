@@ -121,3 +121,8 @@ def test_a_preset_is_valid_and_its_resolved_form_repeats_it(load, preset):
     assert load(yaml.safe_dump(config.as_json())) == config
     if preset.startswith("fedmvp"):
         assert (config.method.joint_input, config.aggregator.name) == ("pixels", "cka")
+
+
+def test_with_no_config_only_the_captioned_datasets_take_the_demos_settings():
+    assert load_config(["data.name=cub200"]) == load_config(["demo", "data.name=cub200"])
+    assert load_config(["data.name=dtd"]).missing.ratio == 0
