@@ -9,6 +9,7 @@ from pydantic import SerializeAsAny, model_validator
 from fedmm import registry
 from fedmm.completion.fill import CompletionSettings
 from fedmm.data.gaps import Missing
+from fedmm.data.rows import Modality
 from fedmm.encoders.catalog import EncoderSettings
 from fedmm.federation.optim import Optim, Precision
 from fedmm.federation.rounds import FederationSettings
@@ -47,6 +48,11 @@ class Config(Section):
             return given  # the method's own field will say what is wrong
         defaults = registry.find("method", str(name)).optim_defaults
         return {**given, "optim": overlay(defaults, given.get("optim") or {})}
+
+    @property
+    def modalities(self) -> tuple[Modality, ...]:
+        """Those that the method reads."""
+        return registry.find("method", self.method.name).modalities
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-from fedmm import registry
 from fedmm.completion.fill import Filler, gaps_of
 from fedmm.completion.outcomes import Completion
 from fedmm.config import Config
@@ -21,7 +20,7 @@ from fedmm.processes import Processes
 
 def forecast(config: Config, loaded: Loaded) -> list[str]:
     encoders = Encoders(config.encoders, config.cache_dir, Processes(), Blueprint)
-    modalities = registry.find("method", config.method.name).modalities
+    modalities = config.modalities
     gaps, lines = gaps_of(loaded.data), []
     for modality in modalities:
         if count := sum(gap.row.gap == modality for gap in gaps):

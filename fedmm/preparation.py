@@ -76,10 +76,7 @@ def fill_gaps(
     encoders: Encoders,
     probe: Sequence[Row] = (),
 ) -> Completed:
-    modalities, agreement = (
-        registry.find("method", config.method.name).modalities,
-        config.completion.agreement,
-    )
+    modalities, agreement = config.modalities, config.completion.agreement
     filler = Filler(config.completion, modalities, subject, encoders, config.cache_dir)
     judge = (
         Judge(agreement.model, agreement.threshold, config.cache_dir, encoders.processes)
@@ -121,7 +118,7 @@ def build_method(
 
 def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
     """The untrained method. What it cannot do is refused here, before any long work."""
-    if not loaded.source.has_text and "text" in registry.find("method", config.method.name).modalities:
+    if not loaded.source.has_text and "text" in config.modalities:
         raise UserError(
             f"{config.method.name} reads texts, and the dataset {config.data.name} has none. Choose a method "
             "that reads only images, such as promptfl or fedvit; or set a table's data.columns.text."

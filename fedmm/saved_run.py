@@ -16,7 +16,7 @@ from fedmm.config import flatten, overlay
 from fedmm.config_files import nested, read_overrides, validate
 from fedmm.console import progress
 from fedmm.data.federated import FederatedData
-from fedmm.data.rows import Modality, Row
+from fedmm.data.rows import Row
 from fedmm.data.tables.pairs import Reading
 from fedmm.data.tables.reading import key_of
 from fedmm.encoders.catalog import Encoders
@@ -61,7 +61,7 @@ class SavedRun:
         self.renamed_columns = list(changes.pop("data", {}).get("columns") or ())
         self.config = validate(overlay(settings, changes))
         self.encoders = Encoders(self.config.encoders, self.config.cache_dir, self.processes)
-        self.modalities: tuple[Modality, ...] = registry.find("method", self.config.method.name).modalities
+        self.modalities = self.config.modalities
         numbers = range(self.config.federation.clients)
         self.clients: list[str] = self.results.get("sites") or [str(number) for number in numbers]
         self._numbers = {key_of(name): number for number, name in enumerate(self.clients)}

@@ -4,7 +4,6 @@ import io
 from collections import defaultdict
 from contextlib import redirect_stdout
 
-from fedmm import registry
 from fedmm.completion.fill import Filler, gaps_of
 from fedmm.config import Config
 from fedmm.console import progress
@@ -43,8 +42,9 @@ def check_suite(suite: Suite) -> list[Config]:
             except UserError as error:
                 problems[str(error)] += [config.output.name for config in configs]
                 continue
+            has_gaps = any(row.gap for *_, row in loaded.data.located_rows())
             for config in configs:
-                key = (_key(config, MODELS), config.federation.directions, any(gaps_of(loaded.data)))
+                key = (_key(config, MODELS), config.federation.directions, has_gaps)
                 try:
                     if key not in passed:
                         _check_models(
@@ -66,7 +66,6 @@ def _key(config: Config, sections: tuple[str, ...]) -> str:
 
 
 def _check_models(config: Config, loaded: Loaded, encoders: Encoders) -> None:
-    modalities = registry.find("method", config.method.name).modalities
-    filler = Filler(config.completion, modalities, loaded.source.subject, encoders, config.cache_dir)
+    filler = Filler(config.completion, config.modalities, loaded.source.subject, encoders, config.cache_dir)
     filler.preview(list({(gap.row.gap, gap.is_training): gap for gap in gaps_of(loaded.data)}.values()))
     method_for(config, loaded, encoders)
