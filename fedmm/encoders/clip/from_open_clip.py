@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
 from fedmm.encoders.clip.backbone import Backbone, TextTower, VisionTransformer
+from fedmm.encoders.clip.frozen_layers import FrozenMlp, frozen_linear
 from fedmm.encoders.layers import Layer, Transform
 from fedmm.pretrained import Blueprint, Pretrained
 
@@ -103,16 +104,14 @@ def _layers(transformer: Any) -> list[Layer]:
     for block in transformer.resblocks:
         attention = block.attn
         query, key, value = (
-            partial(linear, weight=weight, bias=bias)
+            frozen_linear(weight, bias)
             for weight, bias in zip(
                 attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3), strict=True
             )
         )
-        layers.append(
-            Layer(
-                block.ln_1, query, key, value, attention.out_proj, block.ln_2, block.mlp, attention.num_heads
-            )
-        )
+        out = frozen_linear(attention.out_proj.weight, attention.out_proj.bias)
+        mlp = FrozenMlp(block.mlp.c_fc, block.mlp.gelu, block.mlp.c_proj)
+        layers.append(Layer(block.ln_1, query, key, value, out, block.ln_2, mlp, attention.num_heads))
     return layers
 
 

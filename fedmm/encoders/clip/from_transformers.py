@@ -6,8 +6,9 @@ import torch
 from torch import nn
 
 from fedmm.encoders.clip.backbone import Backbone, TextTower, VisionTransformer
+from fedmm.encoders.clip.frozen_layers import FrozenMlp, frozen_linear
 from fedmm.encoders.image import Pixels
-from fedmm.encoders.layers import Layer
+from fedmm.encoders.layers import Layer, Transform
 from fedmm.pretrained import Pretrained
 
 KINDS = ("clip", "siglip")
@@ -68,13 +69,18 @@ def _layers(tower: Any) -> list[Layer]:
     return [
         Layer(
             layer.layer_norm1,
-            layer.self_attn.q_proj,
-            layer.self_attn.k_proj,
-            layer.self_attn.v_proj,
-            layer.self_attn.out_proj,
+            *_projections(layer.self_attn),
             layer.layer_norm2,
-            layer.mlp,
+            FrozenMlp(layer.mlp.fc1, layer.mlp.activation_fn, layer.mlp.fc2),
             tower.config.num_attention_heads,
         )
         for layer in tower.encoder.layers
     ]
+
+
+def _projections(attention: Any) -> tuple[Transform, Transform, Transform, Transform]:
+    query, key, value, out = (
+        frozen_linear(each.weight, each.bias)
+        for each in (attention.q_proj, attention.k_proj, attention.v_proj, attention.out_proj)
+    )
+    return query, key, value, out
