@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import SerializeAsAny, model_validator
+from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 
 from fedmm import registry
 from fedmm.completion.fill import CompletionSettings
@@ -17,8 +17,14 @@ from fedmm.options import Choice, Location, Section, as_section, one_of
 
 Chosen = SerializeAsAny[Choice]
 DEFAULT_METHOD = "fedmvp"
-# Where files and logs go has no bearing on the result.
-PLACES = {"output", "cache_dir", "trackers"}
+# Where files and logs go, and how the same sums are made fast, have no bearing on the result.
+PLACES = {"output", "cache_dir", "trackers", "speed"}
+
+
+class Speed(Section):
+    together: PositiveInt | None = Field(
+        None, description="Clients that train at once. If unset: what fits on a GPU, and 1 elsewhere."
+    )
 
 
 class Config(Section):
@@ -37,6 +43,7 @@ class Config(Section):
     method: Annotated[Chosen, one_of("method", DEFAULT_METHOD)] = Choice(name=DEFAULT_METHOD)
     optim: Optim = Optim()
     precision: Precision = "fp32"
+    speed: Speed = Speed()
     trackers: tuple[str, ...] = ("tensorboard",)
 
     @model_validator(mode="before")
@@ -44,9 +51,10 @@ class Config(Section):
     def _take_the_methods_optimiser(cls, given: Any) -> Any:
         method = as_section(given.get("method") or {})
         name = method.get("name", DEFAULT_METHOD) if isinstance(method, dict) else None
-        if str(name) not in registry.PARTS["method"]:
+        try:
+            defaults = registry.find("method", str(name)).optim_defaults
+        except ValueError:
             return given  # the method's own field will say what is wrong
-        defaults = registry.find("method", str(name)).optim_defaults
         return {**given, "optim": overlay(defaults, given.get("optim") or {})}
 
     @property

@@ -113,7 +113,14 @@ def assemble(
     method.to(processes.device)
     local = LocalTraining(method, feed, config.optim, epochs, config.precision, aggregator.regularise)
     return Federation(
-        config.federation, stage, local, aggregator, completed.probe, loaded.scenario, processes
+        config.federation,
+        stage,
+        local,
+        aggregator,
+        completed.probe,
+        loaded.scenario,
+        processes,
+        config.speed.together,
     )
 
 

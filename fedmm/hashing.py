@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -16,6 +17,9 @@ def digest_bytes(content: bytes) -> str:
 def digest(*parts: object) -> str:
     """A key for JSON values. Stored fills and features are found by it, so it must never change."""
     return digest_bytes(json.dumps(parts, sort_keys=True).encode())
+
+
+recurring_digest = lru_cache(2**16, typed=True)(digest)  # for the keys that every epoch asks for again
 
 
 def derive_seed(*parts: object) -> int:
@@ -31,5 +35,10 @@ def torch_seeded(*parts: object) -> Iterator[None]:
     """Seed what only draws from torch's global state (initialisers, dropout), then restore that state."""
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices):
-        torch.manual_seed(derive_seed(*parts))
+        # torch.manual_seed takes a millisecond to queue a seed for each kind of device that is absent.
+        torch.default_generator.manual_seed(seed := derive_seed(*parts))
+        if devices:
+            torch.cuda.manual_seed(seed)
+        elif torch.backends.mps.is_available():
+            torch.mps.manual_seed(seed)
         yield

@@ -43,6 +43,10 @@ class Method(nn.Module, ABC):
     optim_defaults: ClassVar[dict[str, Any]] = {}  # the paper's values for the `optim` section
     inputs: Sequence[Input[Any, Any]] = ()  # what batches hold
     adapts = False  # whether `adapt` does anything
+    stacks = False  # whether clients can train together: see `stack_size`
+
+    def __init_subclass__(cls) -> None:
+        cls.stacks = vars(cls).get("stacks", False)  # a parent cannot vouch for another loss
 
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__()
@@ -60,6 +64,15 @@ class Method(nn.Module, ABC):
         """Add the batch's gradient to `.grad`. The losses may arrive scaled, all alike."""
         if losses:  # a batch may hold no row that a method can use
             torch.stack(list(losses.values())).sum().backward()
+
+    def stack_size(self) -> int:
+        """The most clients that it pays to train together on a GPU.
+
+        A method that `stacks` has a loss that runs under `torch.vmap`: it draws no random numbers, branches
+        on no tensor, and averages over rows only by `cross_entropy` or `batch.mean`, which skip padding.
+        Its `backward` then gets the clients' summed losses, and parameters with a first dimension for them.
+        """
+        return 32
 
     def representation(self, batch: Batch) -> Tensor:
         """The `[B, width]` features by which clients' models are compared."""

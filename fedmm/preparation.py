@@ -18,6 +18,7 @@ from fedmm.data.splits import Splits, load_splits
 from fedmm.encoders.catalog import Encoders
 from fedmm.errors import UserError, first_few
 from fedmm.evaluation.scenarios import Scenario, Stage
+from fedmm.federation.cohort import obstacle_to_stacking
 from fedmm.hashing import torch_seeded
 from fedmm.method import Method, Task
 from fedmm.options import build
@@ -128,6 +129,9 @@ def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
         method.use_classes(loaded.taught_names)
     if config.federation.directions and method.trained() and not method.prompt_tokens(dict(method.trained())):
         raise UserError(f"federation.directions compares CLIP prompts, and {config.method.name} has none.")
+    obstacle = obstacle_to_stacking(method, config.optim, config.precision)
+    if obstacle and (config.speed.together or 1) > 1 and method.trained():
+        raise UserError(f"Clients cannot train together: {obstacle}. Leave speed.together out.")
     return method
 
 

@@ -186,4 +186,4 @@ def test_a_live_view_is_rendered_once_a_step_and_then_forgotten(lab, rows, monke
     vit = lab.encoders().image
     feed = Feed([vit, vit.pixels], "live", 0, vit.processes.device)
     assert len(list(feed.epoch(rows, 4, np.random.default_rng(0)))) == 2
-    assert (len(renders), len(vit.pixels._live)) == (6, 0)
+    assert (len(renders), len(vit.pixels.decoder.live)) == (6, 0)

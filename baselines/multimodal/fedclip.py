@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from fedmm.baselines.multimodal.towers import Bert, FineTuned, VitWithHead
 from fedmm.data.rows import Row
-from fedmm.encoders.inputs import Batch
+from fedmm.encoders.inputs import Batch, row_numbers
 from fedmm.method import Losses, Task
 
 EMBEDDING = 256
@@ -47,7 +47,7 @@ class FedCLIP(FineTuned):
         return self.classifier(self.representation(batch))
 
     def loss(self, batch: Batch) -> Losses:
-        paired = batch.has_image & batch.has_text
+        paired = batch.shows["image"] & batch.shows["text"]
         can_align = paired.sum() > 1
         if self.aligning:
             return (
@@ -58,7 +58,8 @@ class FedCLIP(FineTuned):
         joined = self.representation(batch)
         losses = {"cross_entropy": cross_entropy(self.classifier(joined), batch.labels)}
         if self.options.contrastive_weight and can_align:
-            losses["contrastive"] = self.options.contrastive_weight * self.contrastive(joined[paired])
+            pairs = joined.index_select(0, row_numbers(paired, joined.device))
+            losses["contrastive"] = self.options.contrastive_weight * self.contrastive(pairs)
         return losses
 
     def shares(self, rows: Sequence[Row]) -> dict[str, float]:

@@ -1,7 +1,5 @@
 """FedViLT (FedMVP's supplement, 0.C.3.4): ViLT with the multi-task loss of Ma et al. (CVPR 2022)."""
 
-from dataclasses import replace
-
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -9,6 +7,7 @@ from torch.nn.functional import cross_entropy
 
 from fedmm.baselines.multimodal.towers import FineTuned
 from fedmm.baselines.multimodal.vilt import Vilt
+from fedmm.devices import send
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Task
 
@@ -30,18 +29,19 @@ class FedViLT(FineTuned):
 
     def loss(self, batch: Batch) -> Losses:
         """A row's loss is the weighted mean over the tasks that it can take part in."""
-        hidden, single = torch.zeros_like(batch.has_image), self.options.single_weight
+        image, text, single = batch.shows["image"], batch.shows["text"], self.options.single_weight
         tasks = {
-            "image_only": (replace(batch, has_text=hidden), single * batch.has_image),
-            "text_only": (replace(batch, has_image=hidden), single * batch.has_text),
-            "both": (batch, 1.0 * (batch.has_image & batch.has_text)),
+            "image_only": (batch.masking("text"), single * image),
+            "text_only": (batch.masking("image"), single * text),
+            "both": (batch, 1.0 * (image & text)),
         }
         total = sum(weights for _, weights in tasks.values()) * len(batch)
         return {name: self.weighted_error(view, weights / total) for name, (view, weights) in tasks.items()}
 
     def weighted_error(self, batch: Batch, weights: Tensor) -> Tensor:
-        rows = weights > 0
+        rows, device = weights > 0, batch.labels.device
         if not rows.any():
-            return weights.new_zeros(())
-        errors = cross_entropy(self(batch.select(rows)), batch.labels[rows], reduction="none")
-        return (errors * weights[rows]).sum()
+            return torch.zeros((), device=device)
+        chosen = batch.select(rows)
+        errors = cross_entropy(self(chosen), chosen.labels, reduction="none")
+        return (errors * send(weights[rows], device)).sum()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fedmm.console import say
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.frozen import FrozenEncoder
-from fedmm.encoders.inputs import Batch, Features, Input, select
+from fedmm.encoders.inputs import Batch, Features, Input, row_numbers, select
 from fedmm.encoders.text import TokenIds, load_bert
 from fedmm.method import Method
 
@@ -46,11 +46,11 @@ class Tower(nn.Module, ABC):
     def encode(self, collated: Any) -> Tensor: ...
 
     def forward(self, batch: Batch) -> Tensor:
-        shown = batch.has_image if self.source.modality == "image" else batch.has_text
+        shown = row_numbers(batch.shows[self.source.modality], batch.labels.device)
         vectors = torch.zeros(len(batch), self.width, device=shown.device)
-        if not shown.any():
+        if not len(shown):
             return vectors
-        return vectors.index_put((shown,), self.encode(select(batch[self.source], shown)).float())
+        return vectors.index_copy(0, shown, self.encode(select(batch[self.source], shown)).float())
 
     def checkpointing(self, options: FineTuned.Options) -> Self:
         if options.gradient_checkpointing:

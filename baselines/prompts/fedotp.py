@@ -13,6 +13,8 @@ class FedOTP(Plot):
         prompts: PositiveInt = Field(1, description="Global ones; there are as many local ones.")
         mass: float = Field(0.8, gt=0, le=1, description="The share of the patches that is matched.")
 
+    stacks = True
+
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
         self.local_context = self.new_context(words=None)  # two prompts that start alike would stay alike

@@ -14,6 +14,8 @@ class KgCoOp(PromptFL):
         anchor_weight: float = Field(8.0, ge=0, description="Pull towards the hand-written prompt.")
         template: Template = "kgcoop"
 
+    stacks = True
+
     def loss(self, batch: Batch) -> Losses:
         classes = self.class_features()
         drift = 1 - (classes * self.handwritten(self.options.template)).sum(-1).mean()

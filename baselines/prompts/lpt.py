@@ -11,3 +11,4 @@ class LPT(PromptFL):
         length: PositiveInt = 16
 
     optim_defaults = STUDY_RECIPE
+    stacks = True

@@ -1,5 +1,7 @@
 """PLOT (Chen et al., ICLR 2023): several prompts, matched to an image's patches by optimal transport."""
 
+from functools import partial
+
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
@@ -9,6 +11,7 @@ from fedmm.baselines.prompts.base import full_precision, unit
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.baselines.prompts.transport import transport_plan
 from fedmm.encoders.inputs import Batch
+from fedmm.stacking import for_all_clients
 
 
 class Plot(PromptFL):
@@ -21,6 +24,7 @@ class Plot(PromptFL):
         add_pooled: bool = Field(False, description="Add the pooled feature's logit, as on ImageNet.")
 
     reads_patches = True
+    stacks = True
 
     def contexts(self) -> Tensor:
         return self.context
@@ -30,9 +34,10 @@ class Plot(PromptFL):
         patches = unit(batch[self.inputs[0]].tokens, batch)
         with full_precision(patches):
             cosines = torch.einsum("bmd,pcd->bcpm", patches, normalize(classes, dim=-1))
-        plan = transport_plan(
-            1 - cosines, options.epsilon, options.mass, options.iterations, options.tolerance
+        solver = partial(
+            transport_plan, **options.model_dump(include={"epsilon", "mass", "iterations", "tolerance"})
         )
+        plan = for_all_clients(solver, 1 - cosines.detach())
         logits = self.clip.scale * (plan * cosines).sum((2, 3))
         if options.add_pooled:
             return logits + self.logits(self.image_features(batch), normalize(classes.mean(0), dim=-1))

@@ -45,24 +45,34 @@ class ProDA(PromptFL):
         varied: list[Position] = ["front", "middle"]
         self.positions = sorted(varied * quarter) + [options.position] * (options.prompts - 2 * quarter)
         self.waiting: list[int] = []
+        self.stacks = options.per_step == options.prompts  # otherwise each client draws its own
 
     def begin_client(self) -> None:
+        super().begin_client()
         self.waiting = []
 
     def features_of(self, prompts: Sequence[int]) -> Tensor:
         groups = groupby(sorted(prompts), self.positions.__getitem__)
-        features = [self.encode(self.context[list(group)], position) for position, group in groups]
+        features = [
+            self.encode(torch.stack([self.context[p] for p in group]), position) for position, group in groups
+        ]
         return normalize(torch.cat(features), dim=-1)
 
     def class_features(self) -> Tensor:
         return self.features_of(range(self.options.prompts)).mean(0)
 
+    def next_prompts(self) -> Sequence[int]:
+        if (count := self.options.per_step) == self.options.prompts:
+            return range(count)
+        waiting = self.waiting or torch.randperm(self.options.prompts).tolist()
+        self.waiting = waiting[count:]
+        return waiting[:count]
+
     def loss(self, batch: Batch) -> Losses:
-        waiting, count = self.waiting or torch.randperm(self.options.prompts).tolist(), self.options.per_step
-        features, self.waiting = self.features_of(waiting[:count]), waiting[count:]
+        features = self.features_of(self.next_prompts())
         images, mean = self.image_features(batch), features.mean(0)
         logits = self.logits(images, mean) + self.clip.scale**2 / 2 * spread(
-            images, features - mean, batch.labels
+            images, features - mean, batch.labels.clamp(min=0)
         )
         losses = {"cross_entropy": cross_entropy(logits, batch.labels)}
         if self.options.prompts > 1:

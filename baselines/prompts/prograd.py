@@ -2,6 +2,7 @@
 
 import torch
 from pydantic import Field
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fedmm.baselines.prompts.base import Template
@@ -16,18 +17,26 @@ class ProGrad(PromptFL):
         temperature: float = Field(1.0, gt=0)
         template: Template = "flip"
 
+    stacks = True
+
     def loss(self, batch: Batch) -> Losses:
         logits, heat = self(batch), self.options.temperature
         teacher = self.logits(self.image_features(batch), self.handwritten(self.options.template))
+        errors = cross_entropy(logits / heat, (teacher / heat).softmax(-1), reduction="none")
         return {
             "cross_entropy": cross_entropy(logits, batch.labels),
-            "distillation": heat**2 * cross_entropy(logits / heat, (teacher / heat).softmax(-1)),
+            "distillation": heat**2 * batch.mean(errors),
         }
 
     def backward(self, losses: Losses) -> None:
         """The distillation term only steers the step. It is never descended."""
         (step,) = torch.autograd.grad(losses["cross_entropy"], self.context, retain_graph=True)
         (general,) = torch.autograd.grad(losses["distillation"], self.context)
-        conflict = (step * general).sum().clamp(max=0)
-        along = conflict / general.square().sum().clamp(min=torch.finfo(step.dtype).tiny)
+        conflict = dot(step, general).clamp(max=0)
+        along = conflict / dot(general, general).clamp(min=torch.finfo(step.dtype).tiny)
         torch.autograd.backward(self.context, step - self.options.projection * along * general)
+
+
+def dot(one: Tensor, other: Tensor) -> Tensor:
+    """Over a context's four dimensions, so that stacked clients keep their own."""
+    return (one * other).sum((-4, -3, -2, -1), keepdim=True)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
-from fedmm.encoders.clip.text import Position, around_names
+from fedmm.encoders.clip.text import Position, Texts, around_names
 from fedmm.encoders.inputs import Batch, Input
 from fedmm.errors import UserError
 from fedmm.method import Task
@@ -24,6 +24,7 @@ class PromptFL(ClipMethod):
         position: Position = Field("end", description="Of the class name.")
 
     reads_patches: ClassVar[bool] = False
+    stacks = True
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
@@ -32,9 +33,7 @@ class PromptFL(ClipMethod):
         self.inputs = self.image_inputs()
         self.context = self.new_context(options.words)
         self.texts = cache(partial(around_names, self.clip.text))
-        self.texts(
-            self.names, options.length, options.position
-        )  # a name too long is refused before long work
+        self.class_texts()  # a name too long is refused before long work
 
     def image_inputs(self) -> list[Input[Any, Any]]:
         return [self.task.encoders.clip_features(self.reads_patches)]
@@ -51,9 +50,20 @@ class PromptFL(ClipMethod):
             context.data[0, 0] = torch.cat([torch.zeros(spare, tower.width), tower.embeddings[ids].cpu()])
         return context
 
+    def class_texts(self, position: Position | None = None) -> Texts:
+        return self.texts(self.names, self.options.length, position or self.options.position)
+
+    def begin_client(self) -> None:
+        self.class_texts().begin_client()
+
+    def stack_size(self) -> int:
+        """Past one chunk, the texts would be computed twice."""
+        prompts = sum(len(value) for name, value in self.trained().items() if name.endswith("context"))
+        return max(1, min(super().stack_size(), self.class_texts().contexts_per_chunk // max(1, prompts)))
+
     def encode(self, contexts: Tensor, position: Position | None = None) -> Tensor:
         """`[contexts, classes, joint width]`, not normalised."""
-        return self.texts(self.names, self.options.length, position or self.options.position)(contexts)
+        return self.class_texts(position)(contexts)
 
     def class_features(self) -> Tensor:
         """`[classes, joint width]`: the mean of the prompts' unit features."""

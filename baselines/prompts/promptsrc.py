@@ -3,7 +3,7 @@
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
-from torch.nn.functional import cross_entropy, kl_div, l1_loss
+from torch.nn.functional import cross_entropy, l1_loss
 
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.baselines.prompts.visual import VisualPrompt
@@ -48,7 +48,7 @@ class PromptSRC(PromptFL):
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
-        self.visual = None
+        self.visual, self.stacks = None, options.image_depth == 0  # a ViT's batch fills a GPU as it is
         if options.image_depth != 0:
             vit = self.clip.require_vit(options.name, ". For text prompts alone, set method.image_depth=0")
             self.visual = VisualPrompt(vit, task.encoders, options.length, options.image_depth, "image_depth")
@@ -64,11 +64,11 @@ class PromptSRC(PromptFL):
             self.logits(images, classes),
             self.logits(frozen_images, frozen_classes),
         )
-        divergence = kl_div(logits.log_softmax(-1), teacher.log_softmax(-1), reduction="sum", log_target=True)
+        divergence = teacher.softmax(-1) * (teacher.log_softmax(-1) - logits.log_softmax(-1))
         losses = {
             "cross_entropy": cross_entropy(logits, batch.labels),
             "text_drift": self.options.text_weight * l1_loss(classes, frozen_classes),
-            "divergence": divergence / logits.numel(),
+            "divergence": batch.mean(divergence.mean(-1)),
         }
         if self.visual:
             losses["image_drift"] = self.options.image_weight * l1_loss(images, frozen_images)

@@ -5,6 +5,8 @@ from math import log
 import torch
 from torch import Tensor
 
+from fedmm.devices import is_accelerator
+
 
 @torch.no_grad()
 def transport_plan(cost: Tensor, epsilon: float, mass: float, iterations: int, tolerance: float) -> Tensor:
@@ -16,13 +18,12 @@ def transport_plan(cost: Tensor, epsilon: float, mass: float, iterations: int, t
     prompts, patches = cost.shape[-2:]
     kernel = (-cost / epsilon).reshape(-1, prompts, patches)
     u, v = torch.zeros_like(kernel[:, :1]), torch.zeros_like(kernel[:, :, :1])
-    active = torch.arange(len(kernel), device=cost.device)
+    is_open = torch.ones_like(kernel[:, :1, :1], dtype=torch.bool)
     for _ in range(iterations):
-        own, before = kernel[active], v[active]
-        given = -log(patches) - (own + before).logsumexp(1, keepdim=True)
-        u[active] = given = given.clamp(max=0) if mass < 1 else given
-        v[active] = after = log(mass / prompts) - (own + given).logsumexp(2, keepdim=True)
-        active = active[(after - before).abs().amax((1, 2)) >= tolerance]
-        if not len(active):
+        given = -log(patches) - (kernel + v).logsumexp(1, keepdim=True)
+        u = (given.clamp(max=0) if mass < 1 else given).where(is_open, u)
+        before, v = v, log(mass / prompts) - (kernel + u).logsumexp(2, keepdim=True)
+        is_open &= (v - before).abs().amax(1, keepdim=True) >= tolerance
+        if not is_accelerator(cost.device) and not is_open.any():  # to ask a GPU would make the step wait
             break
     return (kernel + u + v).exp().view(cost.shape)

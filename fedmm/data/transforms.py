@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from fedmm.data.rows import Picture
-from fedmm.hashing import digest, rng_for
+from fedmm.hashing import recurring_digest, rng_for
 
 SIDE = 224
 Augmentation = Literal["fedmvp", "crop", "resized_crop"]
@@ -26,7 +26,7 @@ class View:
     def key(self) -> str:
         """Of its features in the cache, which held FedMVP's views before it held any others."""
         style = [self.augmentation] if self.number and self.augmentation != "fedmvp" else []
-        return digest(self.picture.digest, self.number, *style)
+        return recurring_digest(self.picture.digest, self.number, *style)
 
     def render(self) -> Image.Image:
         image = self.picture.decode()

@@ -1,17 +1,41 @@
 """From rows to batches: which view and which caption a step sees."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from fedmm.batching import chunks
-from fedmm.data.rows import Row
+from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.data.transforms import Augmentation, View
+from fedmm.devices import send
 from fedmm.encoders.catalog import Views
-from fedmm.encoders.inputs import Batch, Input
+from fedmm.encoders.inputs import PADDING, Batch, Input
 from fedmm.hashing import derive_seed
+
+BATCHES_AHEAD = 2
+Items = dict[Modality, list[Any]]
+
+
+class Draw(NamedTuple):
+    """A training row, and the random numbers that pick its caption and its view."""
+
+    row: Row
+    caption: int
+    view: int
+
+    def as_padding(self) -> "Draw":
+        return self._replace(row=replace(self.row, label=PADDING))
+
+
+def shuffled(rows: Sequence[Row], batch_size: int, rng: np.random.Generator) -> list[Sequence[Draw]]:
+    """An epoch's batches. The short last one is kept."""
+    order = rng.permutation(len(rows)).tolist()
+    captions, views = rng.integers(1, 2**62, (2, len(rows))).tolist()
+    return chunks([Draw(rows[n], captions[n], views[n]) for n in order], batch_size)
 
 
 class Feed:
@@ -31,8 +55,8 @@ class Feed:
         for source in self.inputs:
             source.prepare(items[source.modality])
 
-    def items(self, training: Sequence[Row], fixed: Sequence[Row]) -> dict[str, list[Any]]:
-        """By modality, all that `epoch` can draw from the training rows, and `fixed_batch` from the rest."""
+    def items(self, training: Sequence[Row], fixed: Sequence[Row]) -> Items:
+        """All that `batches` can draw from the training rows, and `fixed_batch` from the rest."""
         return {
             "image": [view for row in training for view in self._cached_views(row)]
             + [View(row.picture) for row in fixed],
@@ -40,23 +64,27 @@ class Feed:
         }
 
     def epoch(self, rows: Sequence[Row], batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """Shuffled batches, with a caption and a view drawn for each row. The short last one is kept."""
-        order = rng.permutation(len(rows)).tolist()
-        caption_draws, view_draws = rng.integers(1, 2**62, (2, len(rows))).tolist()
-        for numbers in chunks(order, batch_size):
-            yield self._batch(
-                [rows[n] for n in numbers],
-                [self._view(rows[n], view_draws[n]) for n in numbers],
-                [_caption(rows[n], caption_draws[n]) for n in numbers],
-            )
+        return self.batches(shuffled(rows, batch_size, rng))
+
+    def batches(self, plan: Iterable[Sequence[Draw]]) -> Iterator[Batch]:
+        """The inputs hear of each batch a little before it is due."""
+        waiting: deque[tuple[list[Row], Items]] = deque()
+        for draws in plan:
+            items: Items = {
+                "image": [self._view(draw.row, draw.view) for draw in draws],
+                "text": [_caption(draw.row, draw.caption) for draw in draws],
+            }
+            for source in self.inputs:
+                source.anticipate(items[source.modality])
+            waiting.append(([draw.row for draw in draws], items))
+            if len(waiting) > BATCHES_AHEAD:
+                yield self._batch(*waiting.popleft())
+        while waiting:
+            yield self._batch(*waiting.popleft())
 
     def fixed_batch(self, rows: Sequence[Row]) -> Batch:
         """For scoring: no augmentation, each row's one caption of this run, and no labels."""
-        return self._batch(
-            [row.unlabelled() for row in rows],
-            [View(row.picture) for row in rows],
-            [self._caption(row) for row in rows],
-        )
+        return self._batch([row.unlabelled() for row in rows], self.items((), rows))
 
     def _cached_views(self, row: Row) -> list[View]:
         if not row.shows("image"):
@@ -72,17 +100,13 @@ class Feed:
         return cached[draw % len(cached)] if cached else View(row.picture, draw, False, self.augmentation)
 
     def _caption(self, row: Row) -> str:
-        return _caption(row, derive_seed(self.seed, "caption", row.id))
+        return _caption(row, derive_seed(self.seed, "caption", row.id) if len(row.texts) > 1 else 0)
 
-    def _batch(self, rows: Sequence[Row], views: list[View], texts: list[str]) -> Batch:
-        return Batch(
-            {
-                source: source.collate(views if source.modality == "image" else texts)
-                for source in self.inputs
-            },
-            labels=torch.tensor([row.label for row in rows], device=self.device),
-            has_image=torch.tensor([row.shows("image") for row in rows], device=self.device),
-            has_text=torch.tensor([row.shows("text") for row in rows], device=self.device),
+    def _batch(self, rows: Sequence[Row], items: Items) -> Batch:
+        return Batch.from_host(
+            {source: source.collate(items[source.modality]) for source in self.inputs},
+            send(torch.tensor([row.label for row in rows]), self.device),
+            {modality: torch.tensor([row.shows(modality) for row in rows]) for modality in MODALITIES},
         )
 
 

@@ -14,9 +14,11 @@ from torch.nn.utils.rnn import pad_sequence
 from fedmm.batching import chunks
 from fedmm.console import progress
 from fedmm.data.transforms import View
+from fedmm.devices import is_accelerator, memory_budget, send
 from fedmm.encoders.cache import FeatureCache
 from fedmm.encoders.inputs import Features, Input, Item
-from fedmm.hashing import digest
+from fedmm.encoders.resident import Resident
+from fedmm.hashing import recurring_digest
 from fedmm.pretrained import Pretrained, unload
 from fedmm.processes import Processes
 
@@ -42,6 +44,9 @@ class FrozenEncoder(Input[Item, Features]):
         """What one of these takes in the cache, for an encoder that a method reads."""
         raise NotImplementedError
 
+    def read_ahead(self, items: Sequence[Item]) -> None:
+        """These will soon be encoded."""
+
     def missing(self, items: Iterable[Item]) -> tuple[list[Item], int]:
         """The different items that the cache lacks, and how many it has."""
         by_key = {_key(item): item for item in items}
@@ -58,6 +63,8 @@ class FrozenEncoder(Input[Item, Features]):
 
     def prepare(self, items: Iterable[Item]) -> None:
         by_key = {_key(item): item for item in items if _recurs(item)}
+        if not self.needed.issuperset(by_key):
+            vars(self).pop("_resident", None)
         self.needed.update(by_key)
         # Of several runs that share the cache, one encodes while the others wait to find its work done.
         is_lacking = self.processes.is_main and self.cache.find(by_key)
@@ -75,10 +82,11 @@ class FrozenEncoder(Input[Item, Features]):
         with progress(f"Encoding {self.modality}s", len(missing), self.modality) as bar:
             for shard in self.processes.share_of(shards):
                 features: dict[str, Tensor] = {}
+                self.read_ahead([by_key[key] for key in shard])
                 for keys in chunks(shard, self.batch_size):
                     features.update(zip(keys, self._encode([by_key[key] for key in keys]), strict=True))
                     bar.update(min(len(keys) * self.processes.count, len(missing) - bar.n))
-                self.cache.add(features)
+                self.cache.add({key: values.cpu() for key, values in features.items()})
             self.processes.wait()
             bar.update(len(missing) - bar.n)
         self.encoded += len(missing)
@@ -86,14 +94,34 @@ class FrozenEncoder(Input[Item, Features]):
     def lookup(self, item: Item) -> Tensor:
         return self.cache[_key(item)]
 
+    def anticipate(self, items: Sequence[Item]) -> None:
+        self.read_ahead([item for item in items if not _recurs(item)])
+
     def collate(self, items: Sequence[Item]) -> Features:
         live = [item for item in items if not _recurs(item)]
+        if not live and self._resident:
+            padded, mask = self._resident.padded([_key(item) for item in items])
+            return Features(padded[:, 0], padded[:, 1:], mask[:, 1:])
+        device = self.processes.device
         fresh = (values for chunk in chunks(live, self.batch_size) for values in self._encode(chunk))
         found = [self.lookup(item) if _recurs(item) else next(fresh) for item in items]
-        padded = pad_sequence(found, batch_first=True).to(self.processes.device)
-        lengths = torch.tensor([len(values) for values in found], device=padded.device)
-        positions = torch.arange(1, padded.shape[1], device=padded.device)
-        return Features(padded[:, 0], padded[:, 1:], positions < lengths[:, None])
+        if live:  # otherwise they are joined first, to make one transfer
+            found = [send(values, device) for values in found]
+        lengths = [values.shape[0] for values in found]
+        padded = torch.stack(found) if len(set(lengths)) == 1 else pad_sequence(found, batch_first=True)
+        mask = torch.arange(1, padded.shape[1]) < torch.tensor(lengths)[:, None]
+        padded = send(padded, device)
+        return Features(padded[:, 0], padded[:, 1:], send(mask, device))
+
+    @cached_property
+    def _resident(self) -> Resident | None:
+        """All the prepared features, if the device has room. The CPU reads them from the files' pages."""
+        device = self.processes.device
+        if not is_accelerator(device):
+            return None
+        features = {key: self.cache[key] for key in self.needed}
+        fits = sum(values.nbytes for values in features.values()) <= memory_budget(device)
+        return Resident(features, device) if fits else None
 
     def release(self) -> None:
         """Free the model, which subclasses keep in a cached property of that name."""
@@ -101,11 +129,11 @@ class FrozenEncoder(Input[Item, Features]):
 
     @torch.no_grad()
     def _encode(self, items: Sequence[Item]) -> list[Tensor]:
-        return [values.cpu() for values in self.encode(items)]
+        return self.encode(items)
 
 
 def _key(item: object) -> str:
-    return item.key if isinstance(item, View) else digest(item)
+    return item.key if isinstance(item, View) else recurring_digest(item)
 
 
 def _recurs(item: object) -> bool:

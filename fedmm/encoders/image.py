@@ -1,10 +1,9 @@
 """Images as a ViT's pixels, and as its frozen features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from PIL import Image
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from fedmm.data.transforms import View
+from fedmm.encoders.decoder import Decoder
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Input
 from fedmm.pretrained import Pretrained
@@ -25,8 +25,7 @@ class Pixels(Input[View, Tensor]):
 
     def __init__(self, source: Pretrained, device: torch.device) -> None:
         self.source, self.device = source, device
-        # A batch's live views are read twice, as pixels and by the ViT. They are kept while it is made.
-        self._live: WeakKeyDictionary[View, Tensor] = WeakKeyDictionary()
+        self.decoder = Decoder(self.process, device)
 
     @cached_property
     def processor(self) -> Any:
@@ -34,16 +33,15 @@ class Pixels(Input[View, Tensor]):
 
         return self.source.load(AutoImageProcessor)
 
-    def collate(self, items: Sequence[View]) -> Tensor:
-        return torch.stack([self._preprocess(view) for view in items]).to(self.device)
+    def prepare(self, items: Iterable[View]) -> None:
+        self.decoder.recurring = set(items)
 
-    def _preprocess(self, view: View) -> Tensor:
-        if view in self._live:
-            return self._live[view]
-        pixels = self.process(view.render())
-        if not view.recurs:
-            self._live[view] = pixels
-        return pixels
+    def anticipate(self, items: Sequence[View]) -> None:
+        self.decoder.anticipate(items)
+
+    def collate(self, items: Sequence[View]) -> Tensor:
+        self.anticipate(items)
+        return torch.stack([self.decoder[view] for view in items])
 
     def process(self, image: Image.Image) -> Tensor:
         return self.processor(images=image, return_tensors="pt")["pixel_values"][0]
@@ -63,11 +61,17 @@ def patch_size_of(vit: Pretrained) -> int:
     return vit.config.patch_size
 
 
-class ImageFeatures(FrozenEncoder[View]):
-    """A ViT's class token, and its patch tokens averaged into a `grid` by `grid` map."""
-
+class FromPixels(FrozenEncoder[View]):
     modality = "image"
     batch_size = 16
+    pixels: Pixels
+
+    def read_ahead(self, items: Sequence[View]) -> None:
+        self.pixels.anticipate(items)
+
+
+class ImageFeatures(FromPixels):
+    """A ViT's class token, and its patch tokens averaged into a `grid` by `grid` map."""
 
     def __init__(self, source: Pretrained, cache_dir: Path, processes: Processes, grid: int) -> None:
         super().__init__(source, cache_dir, processes)
@@ -89,7 +93,8 @@ class ImageFeatures(FrozenEncoder[View]):
     def encode(self, items: Sequence[View]) -> list[Tensor]:
         pixels = self.pixels.collate(items)
         rows, columns = (side // self.patch_size for side in pixels.shape[2:])
-        states = self.model(pixel_values=pixels).last_hidden_state.cpu()  # MPS cannot pool 14 cells into 4
+        states = self.model(pixel_values=pixels).last_hidden_state
+        states = states.cpu() if states.is_mps else states  # MPS cannot pool 14 cells into 4
         patches = states[:, -rows * columns :].mT.unflatten(2, (rows, columns))
         cells = adaptive_avg_pool2d(patches, self.grid).flatten(2).mT
         return list(torch.cat([states[:, :1], cells], dim=1))

@@ -1,13 +1,18 @@
 """What a method asks to read, and the batches in which it arrives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
-from fedmm.data.rows import Modality
+from fedmm.data.rows import MODALITIES, Modality
+from fedmm.devices import send
+
+PADDING = -100  # the label that cross_entropy leaves out
 
 Item = TypeVar("Item")  # a View of a picture, or a text
 Collated = TypeVar("Collated")  # a tensor, or a named tuple of them, with a row each
@@ -20,6 +25,9 @@ class Input(ABC, Generic[Item, Collated]):
 
     def prepare(self, items: Iterable[Item]) -> None:
         """Work ahead for the items that will be asked for. Every process calls this, with the same items."""
+
+    def anticipate(self, items: Sequence[Item]) -> None:
+        """These will soon be collated. Work for them may start in the background."""
 
     @abstractmethod
     def collate(self, items: Sequence[Item]) -> Collated:
@@ -35,9 +43,22 @@ class Features(NamedTuple):
 @dataclass(frozen=True)
 class Batch:
     inputs: dict[Input[Any, Any], Any]
-    labels: Tensor  # [B]; NO_LABEL when scoring
+    labels: Tensor  # [B]; NO_LABEL when scoring, and PADDING where a row only fills a stack
     has_image: Tensor  # [B], false where a placeholder stands
     has_text: Tensor
+
+    @classmethod
+    def from_host(
+        cls, inputs: dict[Input[Any, Any], Any], labels: Tensor, shows: Mapping[Modality, Tensor]
+    ) -> "Batch":
+        batch = cls(inputs, labels, *(send(shows[modality], labels.device) for modality in MODALITIES))
+        vars(batch)["shows"] = shows
+        return batch
+
+    @cached_property
+    def shows(self) -> Mapping[Modality, Tensor]:
+        """`has_image` and `has_text` on the CPU. To branch on these does not wait for a GPU."""
+        return {"image": self.has_image.cpu(), "text": self.has_text.cpu()}
 
     def __getitem__(self, source: Input[Any, Collated]) -> Collated:
         return self.inputs[source]
@@ -45,12 +66,38 @@ class Batch:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def is_real(self) -> Tensor:
+        return self.labels != PADDING
+
+    def mean(self, by_row: Tensor) -> Tensor:
+        """Of `[B]` values, leaving out the padding."""
+        return by_row.where(self.is_real, 0).sum() / self.is_real.sum()
+
     def select(self, rows: Tensor | slice) -> "Batch":
-        inputs = {source: select(value, rows) for source, value in self.inputs.items()}
-        return Batch(inputs, self.labels[rows], self.has_image[rows], self.has_text[rows])
+        chosen = rows if isinstance(rows, slice) else row_numbers(rows, self.labels.device)
+        inputs = {source: select(value, chosen) for source, value in self.inputs.items()}
+        on_host = rows if isinstance(rows, slice) else rows.cpu()
+        shows = {modality: shown[on_host] for modality, shown in self.shows.items()}
+        return Batch.from_host(inputs, self.labels[chosen], shows)
+
+    def masking(self, modality: Modality) -> "Batch":
+        hidden = {modality: self.shows[modality] & False}
+        return Batch.from_host(self.inputs, self.labels, {**self.shows, **hidden})
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        inputs = {source: _map(value, change) for source, value in self.inputs.items()}
+        return Batch(inputs, change(self.labels), change(self.has_image), change(self.has_text))
+
+
+def row_numbers(rows: Tensor, device: torch.device) -> Tensor:
+    """Indexing by a mask makes the host wait to learn how many rows it keeps. Indexing by these does not."""
+    return send(rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows, device)
 
 
 def select(collated: Any, rows: Tensor | slice) -> Any:
-    if isinstance(collated, Tensor):
-        return collated[rows]
-    return type(collated)(*(part[rows] for part in collated))
+    return _map(collated, lambda values: values[rows])
+
+
+def _map(collated: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    return change(collated) if isinstance(collated, Tensor) else type(collated)(*map(change, collated))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fedmm.devices import send
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Input
 from fedmm.pretrained import Pretrained
@@ -51,8 +52,10 @@ class Tokens(Input[str, TokenIds]):
             truncation=True,
             max_length=self.limit,
             return_tensors="pt",
-        ).to(self.device)
-        return TokenIds(tokens["input_ids"], tokens["attention_mask"].bool())
+        )
+        return TokenIds(
+            send(tokens["input_ids"], self.device), send(tokens["attention_mask"].bool(), self.device)
+        )
 
 
 def load_bert(source: Pretrained, device: torch.device) -> Any:

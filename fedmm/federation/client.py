@@ -4,17 +4,28 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain
+from math import isfinite
 
 import torch
 from torch import Tensor
 
+from fedmm.batching import chunks
 from fedmm.data.rows import Row
-from fedmm.encoders.feed import Feed
+from fedmm.encoders.feed import Draw, Feed, shuffled
 from fedmm.federation.optim import Optim, Precision, Stepper
 from fedmm.federation.state import read_from, write_to
 from fedmm.hashing import rng_for, torch_seeded
 from fedmm.method import Losses, Method, Tensors
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A client's own part of its round's arguments."""
+
+    private: Tensors
+    rows: Sequence[Row]
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -25,8 +36,10 @@ class LocalResult:
 
     def is_finite(self) -> bool:
         # A sum is not finite if any of its terms is not, and takes one pass with no mask to allocate.
-        sums = [value.sum().cpu() for value in (self.shared | self.private).values()]
-        return bool(torch.tensor([*sums, *self.losses.values()]).isfinite().all())
+        sums = ([value.sum() for value in tensors.values()] for tensors in (self.shared, self.private))
+        return all(map(isfinite, self.losses.values())) and all(
+            torch.stack(each).isfinite().all() for each in sums if each
+        )
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,11 @@ class LocalTraining:
     def stepper(self) -> Stepper:
         return Stepper(self.method, self.optim, self.precision, self.feed.device)
 
+    def steps(self, rows: Sequence[Row], seed: int) -> list[Sequence[Sequence[Draw]]]:
+        """The batches of each step of a round."""
+        size, rngs = self.optim.batch_size, (rng_for(seed, "batches", epoch) for epoch in range(self.epochs))
+        return [step for rng in rngs for step in chunks(shuffled(rows, size, rng), self.optim.accumulation)]
+
     def run(
         self, broadcast: Tensors, private: Tensors, rows: Sequence[Row], lr: float, seed: int
     ) -> LocalResult:
@@ -54,13 +72,14 @@ class LocalTraining:
         regularise = partial(self.regularise, self.method.trained(), broadcast)
         totals: Tensors = defaultdict(lambda: torch.zeros((), device=self.feed.device))
         seen: Counter[str] = Counter()
+        steps = self.steps(rows, seed)
+        batches = self.feed.batches(chain.from_iterable(steps))
         with torch_seeded(seed, "dropout"):
-            for epoch in range(self.epochs):
-                batches = self.feed.epoch(rows, self.optim.batch_size, rng_for(seed, "batches", epoch))
-                while step := list(islice(batches, self.optim.accumulation)):
-                    for name, loss in self.stepper.step(step, regularise).items():
-                        totals[name] += loss * sum(map(len, step))
-                        seen[name] += sum(map(len, step))
+            for step in steps:
+                size = sum(map(len, step))
+                for name, loss in self.stepper.step([next(batches) for _ in step], regularise).items():
+                    totals[name] += loss * size
+                    seen[name] += size
         self.method.zero_grad()
         losses = {name: total.item() / seen[name] for name, total in totals.items()}
         shared = read_from(self.method, broadcast, self.feed.device)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
+from torch import Tensor
 
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Method
@@ -35,18 +36,23 @@ def autocast(precision: Precision, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
+def make_optimizer(parameters: Sequence[Tensor], optim: Optim, lr: float) -> torch.optim.Optimizer:
+    if optim.optimizer == "adamw":
+        return torch.optim.AdamW(parameters, lr, weight_decay=optim.weight_decay, fused=True)
+    sgd = torch.optim.SGD(parameters, lr, optim.momentum, weight_decay=optim.weight_decay, fused=True)
+    # The fused kernel fails if only some tensors have had a step. Zeros give the same first step.
+    for parameter in parameters if optim.momentum else ():
+        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return sgd
+
+
 class Stepper:
     """One optimiser serves all of a process's clients, since allocating its state costs as much as a step."""
 
     def __init__(self, method: Method, optim: Optim, precision: Precision, device: torch.device) -> None:
         self.method, self.precision, self.device = method, precision, device
-        parameters = list(method.trained().values())
-        self.optimizer = (
-            torch.optim.AdamW(parameters, weight_decay=optim.weight_decay, fused=True)
-            if optim.optimizer == "adamw"
-            else torch.optim.SGD(parameters, momentum=optim.momentum, weight_decay=optim.weight_decay)
-        )
-        self.parameters = parameters
+        self.parameters = list(method.trained().values())
+        self.optimizer = make_optimizer(self.parameters, optim, optim.lr)
 
     def start(self, lr: float) -> None:
         """Become as new, so that no momentum or loss scale passes from one client or round to the next."""

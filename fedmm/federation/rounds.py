@@ -18,7 +18,8 @@ from fedmm.data.rows import Row
 from fedmm.errors import UserError
 from fedmm.evaluation.scenarios import SCORES, Scenario, Stage
 from fedmm.federation.aggregator import Aggregator, Server, Update
-from fedmm.federation.client import LocalResult, LocalTraining
+from fedmm.federation.client import Assignment, LocalResult, LocalTraining
+from fedmm.federation.cohort import Cohort
 from fedmm.federation.directions import compare_directions
 from fedmm.federation.examiner import Examiner
 from fedmm.federation.inference import Inference
@@ -60,8 +61,10 @@ class Federation:
     probe: Sequence[Row]
     scenario: Scenario
     processes: Processes
+    together: int | None = None  # `speed.together`
 
     def __post_init__(self) -> None:
+        self.cohort = Cohort(self.local, self.together)
         self.schedule: Schedule = build("schedule", self.local.optim.schedule)
         self.method = method = self.local.method
         kept = [name for name in method.trained() if self.aggregator.stays_on_client(method, name)]
@@ -108,15 +111,23 @@ class Federation:
 
         def updates() -> Iterator[Update]:
             placed = place(sizes, self.processes.count)[self.processes.rank]
+            assignments = [
+                Assignment(
+                    state.private.get(client, self.initial_private),
+                    self.trainers[client],
+                    derive_seed(self.stage.seed, "client", number, client),
+                )
+                for client in placed
+            ]
             with progress(f"Round {number}", len(placed), "client", keep=False) as bar:
-                for client in placed:
-                    private, rows = state.private.get(client, self.initial_private), self.trainers[client]
-                    seed = derive_seed(self.stage.seed, "client", number, client)
-                    result = self.local.run(state.shared, private, rows, lr, seed)
+                for client, result in zip(
+                    placed, self.cohort.train(state.shared, assignments, lr), strict=True
+                ):
                     bar.update()
                     if result.is_finite():
                         mine.append(self._report(client, result))
-                        yield Update(client, len(rows), result.shared, self.method.shares(rows))
+                        shares = self.method.shares(self.trainers[client])
+                        yield Update(client, sizes[client], result.shared, shares)
 
         state.shared = self.aggregator.aggregate(
             state, updates(), Server(self.processes, self._represent_probe)

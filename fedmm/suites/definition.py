@@ -165,7 +165,11 @@ def _is_papers(file: SuiteFile, grids: list[Axes], point: dict[str, Value], conf
 
 
 def protocol_of(settings: dict[str, Any], ignored: Sequence[str] = ("seed",)) -> dict[str, Any]:
-    return {key: value for key, value in flatten(settings) if key not in (*PLACES, *ignored)}
+    return {
+        key: value
+        for key, value in flatten(settings)
+        if key.partition(".")[0] not in PLACES and key not in ignored
+    }
 
 
 def _figure(published: Published | None, config: Config) -> dict[str, Any] | None:

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from fedmm.data.transforms import View
 from fedmm.encoders.clip.backbone import Backbone
-from fedmm.encoders.frozen import FrozenEncoder
-from fedmm.encoders.image import Pixels
+from fedmm.encoders.image import FromPixels, Pixels
 from fedmm.processes import Processes
 
 
@@ -23,11 +22,10 @@ class ClipPixels(Pixels):
         return self.backbone.preprocess(image)
 
 
-class ClipFeatures(FrozenEncoder[View]):
+class ClipFeatures(FromPixels):
     """The pooled feature, and the patches' only if they are wanted. None is normalised."""
 
-    modality = "image"
-    batch_size = 16
+    pixels: ClipPixels
 
     def __init__(self, pixels: ClipPixels, cache_dir: Path, processes: Processes, patches: bool) -> None:
         super().__init__(pixels.source, cache_dir, processes)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from fedmm.devices import is_accelerator, memory_budget
 from fedmm.encoders.clip.backbone import TextTower
+from fedmm.encoders.clip.gradients import Recomputed, Recording
 from fedmm.encoders.clip.packing import lay_out
-from fedmm.encoders.layers import Transform
 from fedmm.errors import UserError
+from fedmm.stacking import for_all_clients
 
 Position = Literal["end", "middle", "front"]  # of the class name
 
@@ -57,10 +59,19 @@ class Texts:
         # A product with this puts a context in its slots. Unlike indexing, its gradient is deterministic.
         self.slots = (~self.symbols[..., None] == torch.arange(length, device=device)).float()
 
-        budget = torch.cuda.mem_get_info(device)[1] // 8 if device.type == "cuda" else CPU_BUDGET
         row_bytes = KEPT_BYTES * tower.width * len(tower.layers) * self.symbols.shape[1]
-        self.rows_per_chunk = max(1, budget // row_bytes)
+        self.rows_per_chunk = max(1, memory_budget(device, CPU_BUDGET) // row_bytes)
         self._last: tuple[Tensor, Tensor] | None = None
+        self._opening: Recording | None = None
+        self._is_opening = False
+
+    @property
+    def contexts_per_chunk(self) -> int:
+        return self.rows_per_chunk // len(self.symbols)
+
+    def begin_client(self) -> None:
+        """Clients start from the same contexts, so their first steps can share one forward pass."""
+        self._is_opening = not is_accelerator(self.symbols.device)  # comparing them would wait for a GPU
 
     def plain(self) -> Tensor:
         """`[classes, joint width]`, for texts with no learned token."""
@@ -72,17 +83,27 @@ class Texts:
         Before each of the first `depth` layers, the learned tokens' states are replaced by that layer's.
         """
         if torch.is_grad_enabled():
-            return self._encode(contexts)
+            return for_all_clients(self._differentiable, contexts)
         if self._last is None or not torch.equal(self._last[0], contexts):  # scoring asks batch after batch
             self._last = (contexts.clone(), self._encode(contexts))
         return self._last[1]
 
+    def _differentiable(self, contexts: Tensor) -> Tensor:
+        is_opening, self._is_opening = self._is_opening, False
+        if not is_opening or len(contexts) > self.contexts_per_chunk:
+            return self._encode(contexts)
+        if self._opening is None or not torch.equal(self._opening.given, contexts):
+            self._opening = None  # its activations make room for the next
+            self._opening = Recording(self._encode, contexts)
+        return self._opening.replay(contexts)
+
     def _encode(self, contexts: Tensor) -> Tensor:
-        *earlier, last = torch.arange(len(contexts) * len(self.symbols)).split(self.rows_per_chunk)
+        rows = torch.arange(len(contexts) * len(self.symbols), device=contexts.device)
+        *earlier, last = rows.split(self.rows_per_chunk)
         # Only one chunk's activations are ever held: the others are computed again for their gradient.
         features = torch.cat(
             [
-                *(_Recomputed.apply(partial(self._chunk, numbers=numbers), contexts) for numbers in earlier),
+                *(Recomputed.apply(partial(self._chunk, numbers=numbers), contexts) for numbers in earlier),
                 self._chunk(contexts, last),
             ]
         )
@@ -90,7 +111,7 @@ class Texts:
 
     def _chunk(self, contexts: Tensor, numbers: Tensor) -> Tensor:
         """The features read in some rows. Rows are numbered context by context."""
-        tower, numbers = self.tower, numbers.to(contexts.device)
+        tower = self.tower
         row, contexts = numbers % len(self.symbols), contexts.index_select(0, numbers // len(self.symbols))
         symbols, slots, reads = self.symbols[row], self.slots[row], self.reads[row, :, None]
         is_word, mask = symbols[..., None] >= 0, None if self.mask is None else self.mask[row, None]
@@ -106,26 +127,3 @@ class Texts:
                 mask = None if mask is None else mask.take_along_dim(reads[:, None], 2)
                 tokens = layer(tokens, mask, pick=lambda states: states.take_along_dim(reads, 1))
         return tower.project(tokens).float()
-
-
-class _Recomputed(torch.autograd.Function):
-    """Checkpointing that builds no graph until the gradient is wanted.
-
-    torch's own builds one for every chunk, whose small nodes keep the freed activations' memory from being
-    used again; and its reentrant form does not allow ProGrad's two gradients.
-    """
-
-    @staticmethod
-    def forward(context: Any, function: Transform, given: Tensor) -> Tensor:
-        device = given.device.type
-        context.autocast = (device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
-        context.function = function
-        context.save_for_backward(given)
-        return function(given)
-
-    @staticmethod
-    def backward(context: Any, upstream: Tensor) -> tuple[None, Tensor]:
-        given = context.saved_tensors[0].detach().requires_grad_()
-        with torch.enable_grad(), torch.autocast(*context.autocast):
-            output = context.function(given)
-        return None, torch.autograd.grad(output, given, upstream)[0]

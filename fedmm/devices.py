@@ -1,0 +1,20 @@
+"""What differs between the CPU and an accelerator, whose queue of work must never be left to run dry."""
+
+import torch
+from torch import Tensor
+
+
+def is_accelerator(device: torch.device) -> bool:
+    return device.type != "cpu"
+
+
+def send(values: Tensor, device: torch.device) -> Tensor:
+    """A plain copy to a GPU would wait for all the work before it. One from pinned memory does not."""
+    if device.type == "cuda" and values.is_cpu:
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
+
+
+def memory_budget(device: torch.device, otherwise: int = 2**30) -> int:
+    """The bytes that one use may take: a chunk's activations, or an input that is kept at hand."""
+    return torch.cuda.mem_get_info(device)[1] // 8 if device.type == "cuda" else otherwise
