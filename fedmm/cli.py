@@ -1,6 +1,7 @@
 """The `fedmm` command. Heavy modules are imported inside the commands, so that help and lists are instant."""
 
 import csv
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -34,6 +35,13 @@ Words = Annotated[
     ),
 ]
 DEFERENCE_SECONDS = 10
+
+
+@app.callback()
+def _use_huge_pages() -> None:
+    # Large fresh tensors otherwise spend much of a step on page faults. torch reads this when it starts.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 @contextmanager
@@ -178,7 +186,7 @@ def predict(
 def list_parts() -> None:
     """List methods, datasets, generators, presets and suites."""
     sections = {
-        kind: {name: about for name, (_, about) in parts.items()} for kind, parts in registry.PARTS.items()
+        kind: {name: about for name, (_, about) in registry.parts(kind).items()} for kind in registry.PARTS
     }
     sections["preset"] = {
         name: text.splitlines()[0].lstrip("# ") for name, text in registry.presets().items()

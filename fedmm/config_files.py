@@ -34,7 +34,7 @@ def load_config(arguments: Sequence[str]) -> Config:
     name = data.get("name", "demo") if isinstance(data, dict) else "demo"
     if name in UNDER_THE_DEMO:
         return load_config(["demo", *words])
-    return resolve({"output": f"runs/{name}"}, words)
+    return resolve({"output": f"runs/{str(name).rpartition(':')[2]}"}, words)
 
 
 def resolve(settings: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
@@ -80,10 +80,9 @@ def _with_method_options(settings: dict[str, Any]) -> dict[str, Any]:
     offered, method = settings.pop("per_method", None) or {}, as_section(settings.get("method") or {})
     if not isinstance(offered, dict) or not all(isinstance(options, dict) for options in offered.values()):
         raise UserError("per_method must give sections of options by method, such as {plot: {prompts: 1}}.")
-    for name in sorted(offered.keys() - registry.PARTS["method"].keys(), key=str):
-        raise UserError(
-            f"per_method names the method '{name}'. {suggestion(str(name), registry.PARTS['method'])}"
-        )
+    known = registry.parts("method")
+    for name in sorted(str(name) for name in offered if name not in known and ":" not in str(name)):
+        raise UserError(f"per_method names the method '{name}'. {suggestion(name, known)}")
     if not isinstance(method, dict):
         return settings  # the method's own field will say what is wrong
     return settings | {"method": offered.get(str(method.get("name", DEFAULT_METHOD)), {}) | method}

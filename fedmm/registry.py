@@ -1,8 +1,13 @@
 """Every pluggable part by name. Nothing is imported until it is chosen, so listing them is instant."""
 
+import inspect
+import sys
+from functools import cache
 from importlib import import_module
+from importlib.metadata import entry_points
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import Any
 
 from fedmm.errors import suggestion
@@ -116,13 +121,60 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
     },
 }
 
+CONTRACTS = {
+    "method": ".method:Method",
+    "dataset": ".data.source:Source",
+    "generator": ".completion.generator:Generator",
+    "partition": ".data.partitions:Partition",
+    "aggregator": ".federation.aggregator:Aggregator",
+    "schedule": ".federation.schedules:Schedule",
+    "scenario": ".evaluation.scenarios:Scenario",
+}
+
+
+def parts(kind: str) -> dict[str, tuple[str, str]]:
+    """Ours, and then those of other installed packages, which cannot take one of our names."""
+    return PARTS[kind] | {name: part for name, part in _installed(kind).items() if name not in PARTS[kind]}
+
+
+@cache
+def _installed(kind: str) -> dict[str, tuple[str, str]]:
+    found = entry_points(group=f"fedmm.{kind}s")
+    return {each.name: (each.value, f"from {each.dist.name if each.dist else each.value}") for each in found}
+
 
 def find(kind: str, name: str) -> Any:
-    """The class registered under `name`."""
-    if name not in PARTS[kind]:
-        raise ValueError(f"unknown {kind} '{name}'. {suggestion(name, PARTS[kind])}")
-    module, attribute = PARTS[kind][name][0].split(":")
+    """The class that is registered as `name`, or that `name` gives as `module:Class`."""
+    if name in PARTS[kind]:
+        return load(PARTS[kind][name][0])
+    if name not in (known := parts(kind)) and ":" not in name:
+        raise ValueError(f"unknown {kind} '{name}'. {suggestion(name, known)} Or give module:Class.")
+    return _plug_in(kind, known[name][0] if name in known else name)
+
+
+def load(path: str) -> Any:
+    module, attribute = path.split(":")
     return getattr(import_module(module, "fedmm"), attribute)
+
+
+def _plug_in(kind: str, path: str) -> Any:
+    module, _, attribute = path.partition(":")
+    if not all(word.isidentifier() for word in (*module.split("."), attribute)) or module.endswith(".py"):
+        raise ValueError(f"'{path}' is not an import path. For the class Mine in mine.py, write mine:Mine.")
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)  # last, so that a stray file cannot stand in for a library
+    try:
+        found = getattr(import_module(module), attribute, None)
+    except ImportError as error:
+        raise ValueError(
+            f"cannot import {path} ({error}). Run in its folder, install it, or set PYTHONPATH."
+        ) from error
+    contract = load(CONTRACTS[kind])
+    if not (isinstance(found, type) and issubclass(found, contract)):
+        raise ValueError(f"{module} has no {kind} named {attribute}. Name a subclass of {contract.__name__}.")
+    if inspect.isabstract(found):
+        raise ValueError(f"{path} must define {', '.join(sorted(vars(found)['__abstractmethods__']))}.")
+    return found
 
 
 def presets() -> dict[str, str]:
