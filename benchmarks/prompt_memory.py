@@ -11,12 +11,12 @@ import sys
 from pathlib import Path
 
 import torch
-from plain_prompts import PlainCoOp, save_resnet
+from plain_prompts import PromptFL
+from random_models import save_clip
 from timing import seconds
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fedmm.batching import chunks
 from fedmm.config_files import load_config
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch, Features
@@ -33,18 +33,18 @@ def gradient(method: Method, batch: Batch) -> Tensor:
     return torch.cat([value.grad.flatten() for value in method.trained().values()])
 
 
-def plain_gradient(method: Method, batch: Batch, plain: PlainCoOp) -> Tensor:
-    context, pieces = method.context[0, 0].detach().requires_grad_(), chunks(method.names, 50)
-    classes = torch.cat([plain.class_features(names, context.detach()) for names in pieces]).requires_grad_()
-    scale = plain.model.logit_scale.exp()
+def plain_gradient(method: Method, batch: Batch, plain: PromptFL) -> Tensor:
+    context, pieces = method.context[0].detach().requires_grad_(), plain.ids.split(50)
+    classes = torch.cat([plain.text_features(context.detach(), ids) for ids in pieces]).requires_grad_()
+    scale = plain.clip.logit_scale.exp()
     cross_entropy(scale * method.image_features(batch) @ classes.T, batch.labels).backward()
-    for names, upstream in zip(pieces, classes.grad.split(50), strict=True):
-        plain.class_features(names, context).backward(upstream)
+    for ids, upstream in zip(pieces, classes.grad.split(50), strict=True):
+        plain.text_features(context, ids).backward(upstream)
     return context.grad.flatten()
 
 
 def main(folder: str, name: str, class_list: str) -> None:
-    resnet, processes = save_resnet(Path(folder, "rn50")), Processes()
+    resnet, processes = save_clip(Path(folder, "rn50")), Processes()
     config, device = load_config([f"method={name}", f"encoders.clip={resnet}"]), processes.device
     names = [line.split(maxsplit=1)[1] for line in Path(class_list).read_text().splitlines()]
     method = build_method(config, names, Encoders(config.encoders, config.cache_dir, processes)).to(device)
@@ -67,9 +67,9 @@ def main(folder: str, name: str, class_list: str) -> None:
     )
 
     if name == "promptfl":
-        expected = plain_gradient(method, batch, PlainCoOp(resnet, device))
+        expected = plain_gradient(method, batch, PromptFL(resnet, method.names).to(device))
     else:
-        method.texts(method.names, config.method.length, config.method.position).rows_per_chunk = sys.maxsize
+        method.class_texts().rows_per_chunk = sys.maxsize
         expected = sum(gradient(method, batch.select(slice(n, n + 1))) for n in range(SIZE)) / SIZE
     print(f"Relative difference of the gradient: {(found[0] - expected).norm() / expected.norm():.1e}")
 

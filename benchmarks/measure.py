@@ -1,0 +1,182 @@
+"""One side of one of speed.py's workloads, in a process of its own so that its peak memory is its own.
+
+python benchmarks/measure.py FUNCTION ARGUMENTS_AS_JSON    # prints what the function returns, as JSON
+"""
+
+import copy
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+import torch
+from timing import operations, peak_bytes, product_rate, profile, seconds
+
+from fedmm.config import Config
+from fedmm.config_files import load_config
+from fedmm.encoders.catalog import Encoders
+from fedmm.experiment import assemble
+from fedmm.federation.optim import DTYPES, autocast
+from fedmm.federation.rounds import Federation
+from fedmm.preparation import complete_data, load_data, method_for
+from fedmm.processes import Processes
+from fedmm.run_folder import RunFolder
+
+Figures = dict[str, Any]
+
+
+def make_models(words: list[str], wanted: list[str]) -> Figures:
+    from random_models import save_bert, save_clip, save_vit
+
+    def captions() -> list[str]:
+        return [text for row in load_data(load_config(words)).data.train for text in row.texts]
+
+    makers = {
+        "vit": save_vit,
+        "small-vit": lambda folder: save_vit(folder, side=32, layers=1),
+        "bert": lambda folder: save_bert(folder, captions()),
+    }
+    for name in wanted:
+        makers.get(name, save_clip)(Path(name))
+    return Processes().describe() | {"torch": torch.__version__}
+
+
+def federation_of(config: Config, one_batch: bool = False) -> tuple[Federation, Figures]:
+    """Ready for its first round; and what it encoded on the way, in how long."""
+    loaded, processes = load_data(config), Processes()
+    if one_batch:
+        rows = loaded.data.train[:: len(loaded.data.train) // config.optim.batch_size][
+            : config.optim.batch_size
+        ]
+        loaded = replace(loaded, data=replace(loaded.data, clients=[rows], validation=[], test=[]))
+    encoders, made = Encoders(config.encoders, config.cache_dir, processes), []
+    method, completed = method_for(config, loaded, encoders), complete_data(config, loaded, encoders)
+    took = seconds(lambda: made.append(assemble(config, method, loaded, completed, processes)))
+    encoded = {encoder.modality: encoder.encoded for encoder in encoders.used.values() if encoder.encoded}
+    return made[0], {"seconds": took, "encoded": encoded}
+
+
+def rounds_of(federation: Federation, config: Config) -> Callable[[], None]:
+    """Each call trains, aggregates, scores and writes a checkpoint."""
+    state, folder = federation.initial_state(), RunFolder(config, federation.processes)
+    folder.path.mkdir(parents=True, exist_ok=True)
+    rounds = federation.run(state)
+    return lambda: folder.save_round(next(rounds), state, {})
+
+
+def cold(words: list[str], is_step: bool) -> Figures:
+    return federation_of(load_config(words), is_step)[1]
+
+
+def ours(words: list[str], is_step: bool, turns: int, profiled: bool) -> Figures:
+    config = load_config(words)
+    federation, _ = federation_of(config, is_step)
+    data, device, start = federation.stage.data, federation.processes.device, federation.initial_state()
+
+    def step() -> None:
+        start.shared = federation.local.run(start.shared, {}, data.train, config.optim.lr, 0).shared
+
+    work = step if is_step else rounds_of(federation, config)
+    # What a run does once, such as encoding hand-written prompts, must not be counted.
+    federation.local.run(start.shared, federation.initial_private, data.train[:1], config.optim.lr, 0)
+    count, rates, times = operations(work), [product_rate(device, DTYPES[config.precision])], []
+    for _ in range(turns):
+        times.append(seconds(work))
+        rates.append(product_rate(device, DTYPES[config.precision]))
+    return {
+        "seconds": median(times),
+        "times": times,
+        "operations": count,
+        "rate": mean(rates),
+        "peak": peak_bytes(device),
+        "profile": profile(work) if profiled else "",
+    }
+
+
+def plain(words: list[str], is_step: bool, turns: int) -> Figures:
+    """Extrapolated from warm parts. Decoding is free, as if a loader's workers hid it."""
+    import plain_fedmvp
+    import plain_prompts
+
+    config, device = load_config(words), Processes().device
+    data, name, batch_size = load_data(config).data, config.method.name, config.optim.batch_size
+    rows = data.train[: 1 if name == "cocoop" else batch_size]  # more would not fit in memory
+    pictures = [row.picture.decode() for row in rows]
+    if name == "fedmvp":
+        model = plain_fedmvp.FedMVP(config.encoders.image, config.encoders.text, len(data.class_names))
+        inputs = model.read(pictures, [row.texts[0] for row in rows])
+    else:
+        model = plain_prompts.METHODS[name](config.encoders.clip, data.class_names)
+        inputs = [torch.stack([model.preprocess(picture) for picture in pictures])]
+    inputs, labels = (
+        [each.to(device) for each in inputs],
+        torch.tensor([row.label for row in rows]).to(device),
+    )
+    model.to(device).set_up()
+    trained = [value for value in model.parameters() if value.requires_grad]
+    optimizer = torch.optim.AdamW(trained) if name == "fedmvp" else torch.optim.SGD(trained, 0.002, 0.9)
+    copying, held = mean(seconds(lambda: copy.deepcopy(model)) for _ in range(2)), {}
+
+    def frozen(key: str, function: Callable[..., Any], *arguments: Any) -> float:
+        with torch.no_grad(), autocast(config.precision, device):
+            return seconds(lambda: held.update({key: function(*arguments)}))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with autocast(config.precision, device):
+            loss = model.loss(held["encoded"], labels)
+        model.backward(loss)
+        optimizer.step()
+
+    timed = [(frozen("encoded", model.encode, *inputs), seconds(step)) for _ in range(1 + turns)]
+    encoding, stepping = (median(column) for column in zip(*timed[1:], strict=True))
+    if is_step:
+        return {"seconds": (encoding + stepping) * batch_size / len(rows), "peak": peak_bytes(device)}
+    scoring = frozen("classes", model.classes)  # once a round, though the usual code does it for every batch
+    scoring += (
+        frozen("logits", model.score, held["classes"], *inputs)
+        * len([*data.validation, *data.test])
+        / len(rows)
+    )
+    steps = sum(-(-len(own) // batch_size) for own in data.clients)
+    training = len(data.clients) * copying + len(data.train) / len(rows) * encoding + steps * stepping
+    return {"seconds": training + scoring, "steps": steps, "peak": peak_bytes(device)}
+
+
+def small_rounds(words: list[str], turns: int, export: str = "") -> Figures:
+    """With `export`, the job's rows and first weights go to that file, and the last weights beside it."""
+    from safetensors.torch import save_file
+
+    config = load_config(words)
+    federation, encoding = federation_of(config)
+    feed, data, head = federation.local.feed, federation.stage.data, federation.method.head
+    if export:
+        job = {"weight": head.weight.detach().clone(), "bias": head.bias.detach().clone()}
+        for prefix, groups in (("", data.clients), ("test_", [data.test])):
+            job[f"{prefix}x"] = torch.stack(
+                [feed.fixed_batch(rows)[feed.inputs[0]].summary for rows in groups]
+            ).squeeze(0)
+            job[f"{prefix}y"] = torch.tensor([[row.label for row in rows] for rows in groups]).squeeze(0)
+        settings = config.optim.model_dump() | {"epochs": config.federation.local_epochs, "rounds": 1 + turns}
+        save_file(job, export, {"settings": json.dumps(settings)})
+    work = rounds_of(federation, config)
+    times = [seconds(work) for _ in range(1 + turns)]
+    if export:
+        save_file(head.state_dict(), f"{export}.ours")  # scoring has left the aggregate in the model
+    record = json.loads((config.output / "rounds.jsonl").read_text().splitlines()[-1])
+    return {"times": times, "cold": encoding["seconds"], "accuracy": record["metrics"]["accuracy"]}
+
+
+def difference(export: str) -> float:
+    """Between our last weights and Flower's, relative to how far they moved."""
+    from safetensors.torch import load_file
+
+    first, own, flowers = (load_file(export + suffix)["weight"] for suffix in ("", ".ours", ".result"))
+    return ((own - flowers).norm() / (own - first).norm()).item()
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))

@@ -1,0 +1,196 @@
+"""Each workload beside its baseline, on the GPU if there is one. docs/performance.md explains the figures.
+
+python benchmarks/speed.py FLOWERS [WORKLOAD ...] [key=value ...]
+
+FLOWERS is Flowers-102 with captions, or the folder above it. Settings go to every workload, as in
+precision=bf16. Models and the cache are made afresh in a temporary folder, so the first run is a cold one.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from workloads import FEDMVP, ROUNDS, SMALL, STEPS, TURNS
+
+HERE = Path(__file__).parent.resolve()
+COLUMNS = [
+    "Workload",
+    "Ours",
+    "Plain",
+    "Faster by",
+    "Share of the rate",
+    "Peak, ours",
+    "Peak, plain",
+    "Cold cache",
+]
+
+
+class Bench:
+    """This process imports nothing large, since a child's peak memory starts from its parent's."""
+
+    def __init__(self, folder: Path, arguments: argparse.Namespace, settings: list[str]) -> None:
+        self.folder, self.arguments = folder, arguments
+        self.settings = ["cache_dir=cache", "trackers=[]", *settings]
+        self.on_flowers = [f"data.root={arguments.flowers.resolve()}", *self.settings]
+
+    def call(self, *command: str, **environment: str) -> str:
+        """The last line that it prints."""
+        paths = os.pathsep.join([str(HERE), *filter(None, [os.environ.get("PYTHONPATH")])])
+        # Huge pages, as the `fedmm` command has them, for both sides.
+        environment = os.environ | {"PYTHONPATH": paths, "THP_MEM_ALLOC_ENABLE": "1"} | environment
+        done = subprocess.run(
+            [sys.executable, *command], cwd=self.folder, env=environment, stdout=subprocess.PIPE, text=True
+        )
+        if done.returncode:
+            sys.exit(f"This failed: {' '.join(command)}")
+        return done.stdout.splitlines()[-1]
+
+    def measure(self, function: str, *arguments: object) -> Any:
+        return json.loads(self.call(str(HERE / "measure.py"), function, json.dumps(arguments)))
+
+    def need(self, words: list[str]) -> None:
+        named = "".join(words).replace("}", ",")
+        models = [name for name in ("rn50", "vit-b16", "vit", "bert", "small-vit") if f": {name}," in named]
+        if wanted := [name for name in models if not (self.folder / name).exists()]:
+            self.measure("make_models", [*FEDMVP, *self.on_flowers], wanted)
+
+    def against_plain(self, name: str) -> str:
+        is_step, turns = name in STEPS, self.arguments.turns or TURNS.get(name, 1)
+        self.need(words := [*(ROUNDS | STEPS)[name], *self.on_flowers])
+        cold = self.measure("cold", words, is_step)
+        ours = self.measure("ours", words, is_step, turns, self.arguments.profile)
+        plain = self.measure("plain", words, is_step, max(2, turns))
+        print(
+            name,
+            json.dumps([cold, ours | {"profile": ""}, plain]),
+            ours["profile"],
+            sep="\n",
+            file=sys.stderr,
+        )
+        encoded = " and ".join(f"{count:,} {modality}s" for modality, count in cold["encoded"].items())
+        cells = [
+            f"`{name}` {'step' if is_step else 'round'}",
+            f"{ours['seconds']:.3g} s",
+            f"{plain['seconds']:,.1f} s",
+            f"{plain['seconds'] / ours['seconds']:.1f}",
+            f"{ours['operations'] / ours['seconds'] / ours['rate']:.0%} of {ours['rate'] / 1e9:,.0f} GFLOP/s",
+            *(f"{side['peak'] / 1e9:.1f} GB" for side in (ours, plain)),
+            f"{cold['seconds']:.0f} s for {encoded}" if encoded else "",
+        ]
+        return f"| {' | '.join(cells)} |"
+
+    def small(self, *words: str, turns: int = 10, export: str = "") -> Any:
+        self.need(SMALL)
+        return self.measure("small_rounds", [*SMALL, *words, *self.settings], turns, export)
+
+    def flower(self) -> Iterator[str]:
+        if not find_spec("flwr"):
+            yield "Flower is not installed, so it was not measured. Install the extra `benchmarks`."
+            return
+        job = str(self.folder / "job.safetensors")
+        ours = self.small(export=job)["times"]
+        theirs = json.loads(self.call(str(HERE / "flower_job.py"), job))
+        gap = self.measure("difference", job)
+        yield (
+            f"100 clients: a round takes {median(ours[1:]):.3f} s, and in Flower {median(theirs[1:]):.2f} s: "
+            f"{median(theirs[1:]) / median(ours[1:]):.1f} times as long. The first takes {ours[0]:.1f} s and "
+            f"{theirs[0]:.1f} s. The last weights differ by {gap:.0e} of their change."
+        )
+
+    def processes(self) -> Iterator[str]:
+        self.need(words := [*ROUNDS["promptfl"], *self.on_flowers, "federation.rounds=2"])
+        self.measure("cold", words, False)
+        took = []
+        for count in (1, 2):
+            launch = [
+                "-m",
+                "torch.distributed.run",
+                "--standalone",
+                "--local-addr=127.0.0.1",
+                f"--nproc-per-node={count}",
+            ]
+            command = [*launch, "-m", "fedmm", "train", *words, f"output=on-{count}"]
+            self.call(*command, OMP_NUM_THREADS="1", ACCELERATE_USE_CPU="true")
+            rounds = (self.folder / f"on-{count}" / "rounds.jsonl").read_text().splitlines()
+            took.append(json.loads(rounds[-1])["seconds"])
+        one, two = took
+        yield f"A PromptFL round: {one:.1f} s on one core, {two:.1f} s on two: {one / two:.2f} times as fast."
+
+    def scale(self) -> Iterator[str]:
+        for clients, rows, test in (
+            (100, 20, 500),
+            (1000, 20, 500),
+            (10_000, 20, 500),
+            (10, 200, 500),
+            (10, 2000, 5000),
+        ):
+            data = f"data={{train: {clients * rows}, test: {test}}}"
+            times = self.small(
+                data, f"federation={{clients: {clients}, participation: {10 / clients}}}", turns=20
+            )["times"]
+            took = 1000 * median(times[1:])
+            yield f"{clients:,} clients of {rows:,} rows, 10 a round, {test:,} scored: {took:.0f} ms."
+
+    def memory(self) -> Iterator[str]:
+        memory, picture = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 4 * 1365 * 768
+        count = 10 * int(1.15 * memory / picture / 10)
+        if shutil.disk_usage(self.folder).free < 1.2 * count * picture:
+            yield f"Not measured: a cache larger than memory needs {count * picture / 1e9:.0f} GB of disk."
+            return
+        data = f"data={{train: {count - 100}, test: 100, pictures: {count}}}"
+        run = self.small(data, "method=small_job:Bulky", "federation={clients: 10, local_epochs: 1}", turns=0)
+        size = sum(shard.stat().st_size for shard in self.folder.glob("cache/**/*.safetensors"))
+        yield (
+            f"A cache of {size / 1e9:.0f} GB beside {memory / 1e9:.0f} GB of memory: "
+            f"{run['cold']:.0f} s to fill, and {run['times'][0]:.0f} s for a round that reads it all "
+            f"and scores {run['accuracy']:.0%}."
+        )
+
+    def help(self) -> Iterator[str]:
+        took = []
+        for _ in range(5):
+            started = time.perf_counter()
+            self.call("-m", "fedmm", "--help")
+            took.append(time.perf_counter() - started)
+        yield f"`fedmm --help`: {median(took):.2f} s."
+
+
+OTHERS = ("flower", "processes", "scale", "memory", "help")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("flowers", type=Path)
+    parser.add_argument(
+        "words", nargs="*", help=f"settings, and any of: {' '.join([*ROUNDS, *STEPS, *OTHERS])}"
+    )
+    parser.add_argument("--turns", type=int, help="timed rounds or steps, after one to warm up")
+    parser.add_argument("--profile", action="store_true", help="show where our time goes")
+    arguments, known = parser.parse_intermixed_args(), [*ROUNDS, *STEPS, *OTHERS]
+    names = [word for word in arguments.words if "=" not in word] or known
+    for name in set(names) - set(known):
+        parser.error(f"there is no workload '{name}'. Choose from: {', '.join(known)}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), arguments, [word for word in arguments.words if "=" in word])
+        print(bench.measure("make_models", [], []), flush=True)
+        if compared := [name for name in names if name not in OTHERS]:
+            print(f"\n| {' | '.join(COLUMNS)} |\n|{' --- |' * len(COLUMNS)}")
+        for name in compared:
+            print(bench.against_plain(name), flush=True)
+        for name in (name for name in names if name in OTHERS):
+            print("", *getattr(bench, name)(), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
