@@ -129,7 +129,8 @@ def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
         method.use_classes(loaded.taught_names)
     if config.federation.directions and method.trained() and not method.prompt_tokens(dict(method.trained())):
         raise UserError(f"federation.directions compares CLIP prompts, and {config.method.name} has none.")
-    obstacle = obstacle_to_stacking(method, config.optim, config.precision)
+    regularise = build("aggregator", config.aggregator).regularise
+    obstacle = obstacle_to_stacking(method, regularise, config.optim, config.precision)
     if obstacle and (config.speed.together or 1) > 1 and method.trained():
         raise UserError(f"Clients cannot train together: {obstacle}. Leave speed.together out.")
     return method

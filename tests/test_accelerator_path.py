@@ -98,8 +98,11 @@ def test_resident_features_are_the_caches(lab, monkeypatch, fits):
     method, feed, rows = method_and_feed(lab, "fedmvp", CPU, "encoders.views=2")
     assert_same_batches(batches(feed, rows), plain)
     assert (method.bert._resident is not None) == fits
+    monkeypatch.setattr(frozen, "memory_budget", lambda *_: 2**30)
     method.bert.prepare(["a new text"])  # as `predict` does
     assert method.bert.collate(["a new text"]).mask.all()
+    assert len(method.bert._resident.places) == 1  # what came before is not moved again
+    assert_same_batches(batches(feed, rows), plain)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.clip.text import Texts
 from fedmm.errors import UserError
 from fedmm.federation import cohort
+from fedmm.federation.client import LocalTraining
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 # Clients of unlike sizes, so that batches are short at different steps and clients finish at different ones.
@@ -100,6 +101,25 @@ def test_a_stack_that_does_not_fit_is_halved_and_loses_nothing(lab, monkeypatch,
     together = lab.train(*UNEVEN, "method=promptfl", "speed.together=4", output="together")
     assert capsys.readouterr().out.count("Going on with 2") == 1
     assert_alike(together, lab.train(*UNEVEN, "method=promptfl", "speed.together=1"))
+
+
+def test_a_client_that_does_not_fit_is_tried_once_more_with_nothing_kept(lab, monkeypatch):
+    kept, plain = [], LocalTraining.run
+
+    def cramped(local, *arguments):
+        result = plain(local, *arguments)
+        kept.append(len(local.feed.inputs[0].decoder.kept))
+        if kept[-1] >= limit:
+            raise torch.OutOfMemoryError
+        return result
+
+    roomy, limit = lab.train("method=vpt", output="roomy"), 1
+    monkeypatch.setattr(LocalTraining, "run", cramped)
+    torch.testing.assert_close(lab.train("method=vpt").weights, roomy.weights)
+    assert kept == [8] + [0] * 6
+    limit = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        lab.train("method=vpt", output="hopeless")
 
 
 def test_a_stack_is_bounded_by_one_chunk_of_texts(lab):

@@ -3,9 +3,11 @@
 import os
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
 from zipfile import ZipFile
 
 IN_ARCHIVE = "zip://"
+_ONE_READER = Lock()  # in some Python releases, threads that share an archive move each other's position
 
 
 def file_behind(path: str) -> Path:
@@ -15,7 +17,8 @@ def file_behind(path: str) -> Path:
 def read_stored(path: str) -> bytes:
     if not path.startswith(IN_ARCHIVE):
         return Path(path).read_bytes()
-    return _archive(file_behind(path), os.getpid()).read(path.removeprefix(IN_ARCHIVE).partition("::")[0])
+    with _ONE_READER:
+        return _archive(file_behind(path), os.getpid()).read(path.removeprefix(IN_ARCHIVE).partition("::")[0])
 
 
 @lru_cache(maxsize=16)

@@ -22,11 +22,15 @@ Views = Annotated[int, Field(ge=1)] | Literal["live"]
 
 
 class EncoderSettings(Section):
-    image: ModelName = "google/vit-base-patch16-224"
-    text: ModelName = "google-bert/bert-base-uncased"
-    vilt: ModelName = "dandelin/vilt-b32-mlm"
-    clip: ModelName = "openai/clip-vit-base-patch16"
-    views: Views = Field(1, description="Cached views of a training image; `live` augments every epoch.")
+    image: ModelName = Field("google/vit-base-patch16-224", description="A ViT.")
+    text: ModelName = Field("google-bert/bert-base-uncased", description="A BERT.")
+    vilt: ModelName = Field("dandelin/vilt-b32-mlm", description="A ViLT.")
+    clip: ModelName = Field(
+        "openai/clip-vit-base-patch16", description="A CLIP or SigLIP, for the prompt methods."
+    )
+    views: Views = Field(
+        1, description="Cached views of a training image; 1 is unaugmented, and `live` augments every epoch."
+    )
     augmentation: Augmentation = Field("fedmvp", description="What every view but the first is.")
     grid: int = Field(4, ge=1, le=32, description="The ViT's patch tokens are pooled to this many a side.")
 

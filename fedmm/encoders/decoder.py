@@ -34,6 +34,12 @@ class Decoder:
         self.live: WeakKeyDictionary[View, Tensor] = WeakKeyDictionary()
         self._is_loaded = False  # `process` loads its settings on first use, which threads must not race for
 
+    def expect(self, views: Iterable[View]) -> None:
+        """From now on these are the ones that recur."""
+        self.recurring = set(views)
+        for view in self.kept.keys() - self.recurring:
+            self.room += self.kept.pop(view).nbytes
+
     def anticipate(self, views: Iterable[View]) -> None:
         """On the CPU this does nothing, since no core is idle during a step."""
         if self._is_loaded and is_accelerator(self.device):

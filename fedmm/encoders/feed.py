@@ -87,17 +87,15 @@ class Feed:
         return self._batch([row.unlabelled() for row in rows], self.items((), rows))
 
     def _cached_views(self, row: Row) -> list[View]:
-        if not row.shows("image"):
-            return [View(row.picture)]
-        return (
-            []
-            if self.views == "live"
-            else [View(row.picture, number, True, self.augmentation) for number in range(self.views)]
-        )
+        views = (self._view(row, number) for number in range(1 if self.views == "live" else self.views))
+        return [view for view in views if view.recurs]
 
     def _view(self, row: Row, draw: int) -> View:
-        cached = self._cached_views(row)
-        return cached[draw % len(cached)] if cached else View(row.picture, draw, False, self.augmentation)
+        if not row.shows("image"):
+            return View(row.picture)
+        if self.views == "live":
+            return View(row.picture, draw, False, self.augmentation)
+        return View(row.picture, draw % self.views, True, self.augmentation)
 
     def _caption(self, row: Row) -> str:
         return _caption(row, derive_seed(self.seed, "caption", row.id) if len(row.texts) > 1 else 0)

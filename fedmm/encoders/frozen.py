@@ -1,7 +1,7 @@
 """A frozen encoder as an input: it runs once for each item, ever, and is loaded only if it has to run."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +31,7 @@ class FrozenEncoder(Input[Item, Features]):
         self.source, self.cache_dir, self.processes = source, cache_dir, processes
         self.needed: set[str] = set()
         self.encoded = 0
+        self._at_hand: Collection[str] = ()
 
     @abstractmethod
     def recipe(self) -> Mapping[str, object]:
@@ -63,8 +64,7 @@ class FrozenEncoder(Input[Item, Features]):
 
     def prepare(self, items: Iterable[Item]) -> None:
         by_key = {_key(item): item for item in items if _recurs(item)}
-        if not self.needed.issuperset(by_key):
-            vars(self).pop("_resident", None)
+        self._keep_at_hand(by_key)
         self.needed.update(by_key)
         # Of several runs that share the cache, one encodes while the others wait to find its work done.
         is_lacking = self.processes.is_main and self.cache.find(by_key)
@@ -98,13 +98,14 @@ class FrozenEncoder(Input[Item, Features]):
         self.read_ahead([item for item in items if not _recurs(item)])
 
     def collate(self, items: Sequence[Item]) -> Features:
-        live = [item for item in items if not _recurs(item)]
-        if not live and self._resident:
-            padded, mask = self._resident.padded([_key(item) for item in items])
+        live = list(dict.fromkeys(item for item in items if not _recurs(item)))  # padding repeats a row
+        if not live and self._resident and self._resident.holds(keys := [_key(item) for item in items]):
+            padded, mask = self._resident.padded(keys)
             return Features(padded[:, 0], padded[:, 1:], mask[:, 1:])
         device = self.processes.device
-        fresh = (values for chunk in chunks(live, self.batch_size) for values in self._encode(chunk))
-        found = [self.lookup(item) if _recurs(item) else next(fresh) for item in items]
+        encoded = (values for chunk in chunks(live, self.batch_size) for values in self._encode(chunk))
+        fresh = dict(zip(live, encoded, strict=True))
+        found = [self.lookup(item) if _recurs(item) else fresh[item] for item in items]
         if live:  # otherwise they are joined first, to make one transfer
             found = [send(values, device) for values in found]
         lengths = [values.shape[0] for values in found]
@@ -113,13 +114,20 @@ class FrozenEncoder(Input[Item, Features]):
         padded = send(padded, device)
         return Features(padded[:, 0], padded[:, 1:], send(mask, device))
 
+    def make_room(self) -> None:
+        self._keep_at_hand(())
+
+    def _keep_at_hand(self, keys: Collection[str]) -> None:
+        self._at_hand = list(keys)
+        vars(self).pop("_resident", None)
+
     @cached_property
     def _resident(self) -> Resident | None:
-        """All the prepared features, if the device has room. The CPU reads them from the files' pages."""
+        """The features last prepared, if the device has room. The CPU reads them from the files' pages."""
         device = self.processes.device
-        if not is_accelerator(device):
+        if not is_accelerator(device) or not self._at_hand:
             return None
-        features = {key: self.cache[key] for key in self.needed}
+        features = {key: self.cache[key] for key in self._at_hand}
         fits = sum(values.nbytes for values in features.values()) <= memory_budget(device)
         return Resident(features, device) if fits else None
 

@@ -34,7 +34,10 @@ class Pixels(Input[View, Tensor]):
         return self.source.load(AutoImageProcessor)
 
     def prepare(self, items: Iterable[View]) -> None:
-        self.decoder.recurring = set(items)
+        self.decoder.expect(items)
+
+    def make_room(self) -> None:
+        self.decoder.expect(())
 
     def anticipate(self, items: Sequence[View]) -> None:
         self.decoder.anticipate(items)

@@ -29,6 +29,9 @@ class Input(ABC, Generic[Item, Collated]):
     def anticipate(self, items: Sequence[Item]) -> None:
         """These will soon be collated. Work for them may start in the background."""
 
+    def make_room(self) -> None:
+        """Memory has run out: stop keeping anything on the device."""
+
     @abstractmethod
     def collate(self, items: Sequence[Item]) -> Collated:
         """The items as one batch, on the device."""

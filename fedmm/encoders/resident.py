@@ -18,6 +18,9 @@ class Resident:
         for key, (start, length) in self.places.items():
             self.table[start : start + length] = features[key]
 
+    def holds(self, keys: Sequence[str]) -> bool:
+        return all(key in self.places for key in keys)
+
     def padded(self, keys: Sequence[str]) -> tuple[Tensor, Tensor]:
         """`[keys, longest, width]`, and a mask that is false on its padding."""
         starts, lengths = torch.tensor([self.places[key] for key in keys]).T[..., None]

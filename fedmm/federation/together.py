@@ -35,7 +35,6 @@ def train_together(
     steps = [[draws for draws in step if draws] for step in zip_longest(*plans)]
 
     method.train()
-    method.begin_client()
     totals: Losses = {}
     for step, batch in zip(steps, local.feed.batches([_padded(step) for step in steps]), strict=True):
         at_work = {name: values[: len(step)].detach().requires_grad_() for name, values in stack.items()}

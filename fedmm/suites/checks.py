@@ -19,6 +19,7 @@ from fedmm.suites.definition import Suite, refuse
 
 DATA = ("seed", "data", "missing", "partition", "scenario")
 MODELS = ("data", "method", "encoders", "completion", "scenario")
+STACKING = ("speed", "precision", "optim", "aggregator")
 
 
 def check_suite(suite: Suite) -> list[Config]:
@@ -44,7 +45,8 @@ def check_suite(suite: Suite) -> list[Config]:
                 continue
             has_gaps = any(row.gap for *_, row in loaded.data.located_rows())
             for config in configs:
-                key = (_key(config, MODELS), config.federation.directions, has_gaps)
+                stacking = config.speed.together and _key(config, STACKING)
+                key = (_key(config, MODELS), config.federation.directions, has_gaps, stacking)
                 try:
                     if key not in passed:
                         _check_models(
