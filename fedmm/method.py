@@ -71,6 +71,7 @@ class Method(nn.Module, ABC):
         A method that `stacks` has a loss that runs under `torch.vmap`: it draws no random numbers, branches
         on no tensor, and averages over rows only by `cross_entropy` or `batch.mean`, which skip padding.
         Its `backward` then gets the clients' summed losses, and parameters with a first dimension for them.
+        A stack gets neither `begin_client` nor `meet_client`.
         """
         return 32
 
@@ -94,6 +95,9 @@ class Method(nn.Module, ABC):
 
     def begin_client(self) -> None:
         """Called before a client's round, to forget whatever the last one's steps left."""
+
+    def meet_client(self, labels: Sequence[int]) -> None:
+        """Called next, with the different labels that the client holds."""
 
     def share_in_average(self, number: int, rounds: int) -> float | None:
         """To be scored on a running mean of the aggregates: the share in it of this round's."""

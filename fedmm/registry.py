@@ -49,6 +49,11 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "lpt": (".baselines.prompts.lpt:LPT", "the empirical study's text prompt"),
         "vpt": (".baselines.prompts.vpt:VPT", "the empirical study's deep visual prompts"),
         "vlpt": (".baselines.prompts.vlpt:VLPT", "the empirical study's text and visual prompts"),
+        "fedtpg": (".baselines.prompts.fedtpg:FedTPG", "a context generated from the class names"),
+        "bpl": (".baselines.prompts.bpl:BPL", "a context with a learned random shift"),
+        "maple": (".baselines.prompts.maple:MaPLe", "deep text prompts, projected into the ViT"),
+        "fedpgp": (".baselines.prompts.fedpgp:FedPGP", "a global context, and a low-rank local term"),
+        "promptfolio": (".baselines.prompts.promptfolio:PromptFolio", "a mix of a global and a local prompt"),
     },
     "dataset": {
         "cub200": (".data.cub200:Cub200", "CUB-200-2011 birds, ten captions an image"),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
 import torch
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -27,7 +27,11 @@ def _check_template(template: str) -> str:
     return template
 
 
-Template = Annotated[str, AfterValidator(_check_template)]
+Template = Annotated[
+    str,
+    AfterValidator(_check_template),
+    Field(description="A text with {} for the class name, or the dataset's own: coop, flip or kgcoop."),
+]
 
 
 class ClipMethod(Method):

@@ -1,7 +1,6 @@
 """CoCoOp (Zhou et al., CVPR 2022): a small network shifts the context for each image."""
 
 from torch import Tensor, nn
-from torch.nn.functional import normalize, pad
 
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
@@ -19,8 +18,4 @@ class CoCoOp(PromptFL):
 
     def forward(self, batch: Batch) -> Tensor:
         images = self.image_features(batch)
-        deeper = self.context.shape[1] - 1  # only the first layer's tokens are shifted
-        shifts = pad(self.meta_net(images)[:, None], (0, 0, 0, deeper))
-        contexts = self.context + shifts[:, None, :, None]
-        classes = normalize(self.encode(contexts.flatten(end_dim=1)), dim=-1)
-        return self.logits(images[:, None], classes.unflatten(0, contexts.shape[:2]).mean(1))[:, 0]
+        return self.logits(images[:, None], self.shifted_class_features(self.meta_net(images)))[:, 0]

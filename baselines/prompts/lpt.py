@@ -8,7 +8,7 @@ from fedmm.baselines.prompts.promptfl import PromptFL
 
 class LPT(PromptFL):
     class Options(PromptFL.Options):
-        length: PositiveInt = 16
+        length: PositiveInt | None = 16
 
     optim_defaults = STUDY_RECIPE
     stacks = True

@@ -16,7 +16,7 @@ from fedmm.stacking import for_all_clients
 
 class Plot(PromptFL):
     class Options(PromptFL.Options):
-        prompts: PositiveInt = 4
+        prompts: PositiveInt = Field(4, description="Each is matched to its own patches.")
         epsilon: float = Field(0.1, gt=0, description="The weight of the plan's entropy.")
         mass: float = Field(1.0, gt=0, le=1, description="The share of the patches that is matched.")
         iterations: PositiveInt = Field(100, description="The most that the solver takes.")
@@ -26,17 +26,13 @@ class Plot(PromptFL):
     reads_patches = True
     stacks = True
 
-    def contexts(self) -> Tensor:
-        return self.context
-
     def forward(self, batch: Batch) -> Tensor:
         options, classes = self.options, self.encode(self.contexts())
         patches = unit(batch[self.inputs[0]].tokens, batch)
         with full_precision(patches):
             cosines = torch.einsum("bmd,pcd->bcpm", patches, normalize(classes, dim=-1))
-        solver = partial(
-            transport_plan, **options.model_dump(include={"epsilon", "mass", "iterations", "tolerance"})
-        )
+        settings = options.model_dump(include={"epsilon", "mass", "iterations", "tolerance"})
+        solver = partial(transport_plan, **settings, may_wait=not torch.is_grad_enabled())
         plan = for_all_clients(solver, 1 - cosines.detach())
         logits = self.clip.scale * (plan * cosines).sum((2, 3))
         if options.add_pooled:

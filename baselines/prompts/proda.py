@@ -20,10 +20,10 @@ SAMPLED = 4
 
 class ProDA(PromptFL):
     class Options(PromptFL.Options):
-        prompts: PositiveInt = 2
+        prompts: PositiveInt = Field(2, description="They describe the distribution.")
         sampled: PositiveInt | None = Field(None, description="Prompts in a step; if unset, 4 or all.")
         vary_position: bool = Field(True, description="A quarter put the name in front, a quarter mid-way.")
-        orthogonality_weight: float = Field(0.1, ge=0)
+        orthogonality_weight: float = Field(0.1, ge=0, description="Of the loss that keeps them apart.")
 
         @property
         def per_step(self) -> int:
@@ -76,7 +76,7 @@ class ProDA(PromptFL):
         )
         losses = {"cross_entropy": cross_entropy(logits, batch.labels)}
         if self.options.prompts > 1:
-            bare = normalize(self.texts(("",), self.options.length, "end")(self.context)[:, 0], dim=-1)
+            bare = normalize(self.texts(("",), self.length, "end")(self.context)[:, 0], dim=-1)
             cosines = (bare @ bare.T).abs().triu(1).sum() / (len(bare) * (len(bare) - 1) / 2)
             losses["orthogonality"] = self.options.orthogonality_weight * cosines
         return losses

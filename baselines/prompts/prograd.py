@@ -14,7 +14,7 @@ from fedmm.method import Losses
 class ProGrad(PromptFL):
     class Options(PromptFL.Options):
         projection: float = Field(1.0, ge=0, description="How much of a conflict is removed; 0 is PromptFL.")
-        temperature: float = Field(1.0, gt=0)
+        temperature: float = Field(1.0, gt=0, description="Of the distillation.")
         template: Template = "flip"
 
     stacks = True

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
 from fedmm.encoders.clip.text import Position, Texts, around_names
@@ -18,9 +18,11 @@ from fedmm.method import Task
 class PromptFL(ClipMethod):
     class Options(ClipMethod.Options):
         prompts: PositiveInt = Field(1, description="Their logits are averaged.")
-        length: PositiveInt = Field(4, description="Learned tokens in a prompt.")
+        length: PositiveInt | None = Field(4, description="Learned tokens; null is as many as `words` makes.")
         depth: PositiveInt | None = Field(1, description="Prompted text layers; null is three quarters.")
-        words: str | None = Field(None, description="The first prompt starts as these; if unset, at random.")
+        words: str | None = Field(
+            None, description="The first prompt starts as these, after zeros; if unset, at random."
+        )
         position: Position = Field("end", description="Of the class name.")
 
     reads_patches: ClassVar[bool] = False
@@ -30,6 +32,9 @@ class PromptFL(ClipMethod):
         super().__init__(options, task)
         if self.reads_patches:
             self.clip.require_patches(options.name)
+        self.length = options.length or len(self.clip.text.tokenize(options.words or ""))
+        if not self.length:
+            raise UserError("With no method.words, a prompt needs a length. Set method.length.")
         self.inputs = self.image_inputs()
         self.context = self.new_context(options.words)
         self.texts = cache(partial(around_names, self.clip.text))
@@ -42,32 +47,44 @@ class PromptFL(ClipMethod):
         """`[prompts, depth, length, width]`."""
         options, tower = self.options, self.clip.text
         depth = depth_within(tower.layers, options.depth, "depth")
-        context = random_prompt(options.prompts, depth, options.length, tower.width)
+        context = random_prompt(options.prompts, depth, self.length, tower.width)
         if words:
             ids = tower.tokenize(words)
-            if (spare := options.length - len(ids)) < 0:
+            if (spare := self.length - len(ids)) < 0:
                 raise UserError(f"method.words makes {len(ids)} tokens. Set method.length to that or more.")
             context.data[0, 0] = torch.cat([torch.zeros(spare, tower.width), tower.embeddings[ids].cpu()])
         return context
 
     def class_texts(self, position: Position | None = None) -> Texts:
-        return self.texts(self.names, self.options.length, position or self.options.position)
+        return self.texts(self.names, self.length, position or self.options.position)
 
     def begin_client(self) -> None:
         self.class_texts().begin_client()
 
     def stack_size(self) -> int:
         """Past one chunk, the texts would be computed twice."""
-        prompts = sum(len(value) for name, value in self.trained().items() if name.endswith("context"))
-        return max(1, min(super().stack_size(), self.class_texts().contexts_per_chunk // max(1, prompts)))
+        return max(
+            1, min(super().stack_size(), self.class_texts().contexts_per_chunk // len(self.contexts()))
+        )
 
     def encode(self, contexts: Tensor, position: Position | None = None) -> Tensor:
         """`[contexts, classes, joint width]`, not normalised."""
         return self.class_texts(position)(contexts)
 
+    def contexts(self) -> Tensor:
+        """Those that a prediction uses."""
+        return self.context
+
     def class_features(self) -> Tensor:
         """`[classes, joint width]`: the mean of the prompts' unit features."""
-        return normalize(self.encode(self.context), dim=-1).mean(0)
+        return normalize(self.encode(self.contexts()), dim=-1).mean(0)
+
+    def shifted_class_features(self, shifts: Tensor) -> Tensor:
+        """The same, `[..., classes, joint width]`, with each shift added to the first layer's tokens."""
+        by_layer = pad(shifts[..., None, :], (0, 0, 0, self.context.shape[1] - 1))
+        contexts = self.context + by_layer[..., None, :, None, :]
+        features = normalize(self.encode(contexts.flatten(end_dim=-4)), dim=-1)
+        return features.unflatten(0, contexts.shape[:-3]).mean(-3)
 
     def forward(self, batch: Batch) -> Tensor:
         return self.logits(self.image_features(batch), self.class_features())

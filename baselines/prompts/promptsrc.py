@@ -37,8 +37,8 @@ class PromptSRC(PromptFL):
     class Options(PromptFL.Options):
         depth: PositiveInt | None = Field(None, description="Prompted text layers; if unset, three quarters.")
         image_depth: NonNegativeInt | None = Field(None, description="The same for the ViT; 0 is text only.")
-        text_weight: float = Field(25.0, ge=0)
-        image_weight: float = Field(10.0, ge=0)
+        text_weight: float = Field(25.0, ge=0, description="Pull towards the frozen class features.")
+        image_weight: float = Field(10.0, ge=0, description="Pull towards the frozen image features.")
         average_peak: float = Field(0.6, ge=0, le=1, description="Of the Gaussian, as a share of the rounds.")
         average_width: float = Field(
             0.6, ge=0, description="Its deviation, likewise; 0 scores the last round."
@@ -51,7 +51,7 @@ class PromptSRC(PromptFL):
         self.visual, self.stacks = None, options.image_depth == 0  # a ViT's batch fills a GPU as it is
         if options.image_depth != 0:
             vit = self.clip.require_vit(options.name, ". For text prompts alone, set method.image_depth=0")
-            self.visual = VisualPrompt(vit, task.encoders, options.length, options.image_depth, "image_depth")
+            self.visual = VisualPrompt(vit, task.encoders, self.length, options.image_depth, "image_depth")
             self.inputs = [*self.inputs, self.visual.pixels]
 
     def image_features(self, batch: Batch) -> Tensor:

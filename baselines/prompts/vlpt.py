@@ -18,7 +18,7 @@ class VLPT(LPT):
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
         vit = self.clip.require_vit(options.name)
-        self.visual = VisualPrompt(vit, task.encoders, options.length, options.image_depth, "image_depth")
+        self.visual = VisualPrompt(vit, task.encoders, self.length, options.image_depth, "image_depth")
 
     def image_inputs(self) -> list[Input[Any, Any]]:
         return [self.task.encoders.clip_pixels]

@@ -11,7 +11,7 @@ from fedmm.method import Task
 
 class VPT(ClipMethod):
     class Options(ClipMethod.Options):
-        length: PositiveInt = 16
+        length: PositiveInt = Field(16, description="Tokens a layer.")
         depth: PositiveInt | None = Field(None, description="Prompted layers; if unset, three quarters.")
         template: Template = "a photo of a {}."
 

@@ -68,6 +68,7 @@ class LocalTraining:
         write_to(self.method, broadcast | private)
         self.method.train()
         self.method.begin_client()
+        self.method.meet_client(sorted({row.label for row in rows}))
         self.stepper.start(lr)
         regularise = partial(self.regularise, self.method.trained(), broadcast)
         totals: Tensors = defaultdict(lambda: torch.zeros((), device=self.feed.device))

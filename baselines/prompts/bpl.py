@@ -1,0 +1,60 @@
+"""Bayesian prompt learning (Derakhshani et al., ICCV 2023): predict with many randomly shifted contexts."""
+
+from math import log
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from fedmm.baselines.prompts.base import FLIP_RECIPE
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.encoders.inputs import Batch
+from fedmm.method import Losses, Task
+
+
+class BPL(PromptFL):
+    class Options(PromptFL.Options):
+        length: PositiveInt | None = None
+        words: str | None = "a photo of a"
+        samples: PositiveInt = Field(10, description="Shifts that are drawn for a prediction or a step.")
+        conditional: bool = Field(False, description="Each image has its own distribution of shifts.")
+        kl_weight: float = Field(0.001, ge=0, description="Pull of that distribution towards N(0, 1).")
+
+    optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE | {"batch_size": 1}
+
+    def __init__(self, options: Options, task: Task) -> None:
+        super().__init__(options, task)
+        joint, width = self.clip.joint_width, self.clip.text.width
+        if options.conditional:
+            self.mean_net, self.log_variance_net = (_network(joint, width) for _ in range(2))
+        else:
+            self.mean, self.log_variance = nn.Parameter(torch.zeros(width)), nn.Parameter(torch.rand(width))
+
+    def distribution(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The shifts' mean and log variance: `[B, width]` if conditional, and otherwise `[1, width]`."""
+        if self.options.conditional:
+            return self.mean_net(images).float(), self.log_variance_net(images).float()
+        return self.mean[None], self.log_variance[None]
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The logarithm of the draws' mean probabilities."""
+        images, samples = self.image_features(batch), self.options.samples
+        mean, log_variance = self.distribution(images)
+        # In scoring all rows get the same draws, so that a row's answer does not depend on its place.
+        noise = torch.randn(samples, len(mean) if self.training else 1, mean.shape[1], device=mean.device)
+        classes = self.shifted_class_features(mean + (log_variance / 2).exp() * noise)
+        logits = self.logits(images.view(len(mean), -1, images.shape[1]), classes).flatten(1, 2)
+        return logits.log_softmax(-1).logsumexp(0) - log(samples)
+
+    def loss(self, batch: Batch) -> Losses:
+        mean, log_variance = self.distribution(self.image_features(batch))
+        divergence = (mean.square() + log_variance.exp() - 1 - log_variance).mean() / 2
+        return super().loss(batch) | {"divergence": self.options.kl_weight * divergence}
+
+
+def _network(joint: int, width: int) -> nn.Module:
+    half = joint // 2
+    return nn.Sequential(
+        nn.Linear(joint, half), nn.ELU(), nn.Linear(half, half), nn.ELU(), nn.Linear(half, width)
+    )
