@@ -63,6 +63,6 @@ def _traffic(config: Config, loaded: Loaded, method: Method) -> str:
     sizes, settings = {name: value.numel() for name, value in method.trained().items()}, config.federation
     shared = sum(size for name, size in sizes.items() if not aggregator.stays_on_client(method, name))
     drawn = len(sample_clients(len(loaded.data.clients), settings.participation, config.seed, 1))
-    sent = 0 if aggregator.pools_rows else 2 * drawn * settings.rounds * shared
+    sent = settings.rounds * aggregator.values_sent(drawn, shared)
     trained = sum(sizes.values())
     return f"To train: {trained:,} values. To send, down and up: {sent:,} ({sent * 4 / 1e6:,.1f} MB)."

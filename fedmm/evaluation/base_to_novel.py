@@ -17,6 +17,10 @@ from fedmm.hashing import rng_for
 from fedmm.processes import Processes
 
 
+def base_count(classes: int) -> int:
+    return ceil(classes / 2)
+
+
 class BaseToNovel(Global):
     class Options(Global.Options):
         class_split: Literal["random", "sorted"] = Field("random", description="`random` goes by the seed.")
@@ -25,7 +29,7 @@ class BaseToNovel(Global):
     headline = "harmonic_mean"
 
     def taught(self, classes: int) -> range:
-        return range(ceil(classes / 2))
+        return range(base_count(classes))
 
     def arrange(self, splits: Splits, seed: int) -> Splits:
         """Number the base classes first. Novel ones keep only their test rows, so they select nothing."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from fedmm.data.rows import Row
@@ -42,6 +43,10 @@ class Aggregator(Part, ABC):
     def stays_on_client(self, method: Method, name: str) -> bool:
         return method.is_private(name)
 
+    def values_sent(self, clients: int, shared_values: int) -> int:
+        """In a round, down and up."""
+        return 0 if self.pools_rows else 2 * clients * shared_values
+
     def regularise(self, parameters: Mapping[str, Tensor], broadcast: Tensors) -> Losses:
         """Add to a client's gradients before its step, and return the loss terms that this stands for."""
         return {}
@@ -60,7 +65,7 @@ class Aggregator(Part, ABC):
 
 class FedAvg(Aggregator):
     class Options(Aggregator.Options):
-        weights: Literal["rows", "equal"] = "rows"
+        weights: Literal["rows", "equal"] = Field("rows", description="Of the clients, in the mean.")
 
     options: Options
 

@@ -33,10 +33,10 @@ from fedmm.processes import Processes
 
 
 class FederationSettings(Section):
-    clients: int = Field(10, gt=0, le=limits.CLIENTS)
+    clients: int = Field(10, gt=0, le=limits.CLIENTS, description="In all, across domains too.")
     participation: float = Field(1.0, gt=0, le=1, description="Share of the clients drawn for each round.")
-    rounds: PositiveInt = 50
-    local_epochs: PositiveInt = 1
+    rounds: PositiveInt = Field(50, description="Of training.")
+    local_epochs: PositiveInt = Field(1, description="A client's passes in a round.")
     score_every: PositiveInt = Field(1, description="The last round is always scored.")
     directions: bool = Field(False, description="Log the cosines between updates of a prompt.")
 
@@ -139,7 +139,7 @@ class Federation:
             raise UserError(f"Every client diverged in round {number}. Lower optim.lr, in a new output.")
         state.private.update({report.client: report.private for report in reports if report.private})
         state.personal.update({report.client: report.personal for report in reports if report.personal})
-        sent = 0 if self.aggregator.pools_rows else sum(value.numel() for value in state.shared.values())
+        shared_values = sum(value.numel() for value in state.shared.values())
         losses, moved = (
             _mean_losses(reports, sizes),
             {report.client: report.prompt_tokens for report in reports},
@@ -150,7 +150,7 @@ class Federation:
             "lr": lr,
             "loss": sum(losses.values()) if losses else None,
             "losses": losses,
-            "communicated_values": 2 * len(sizes) * sent,
+            "communicated_values": self.aggregator.values_sent(len(sizes), shared_values),
             "directions": compare_directions(before, moved, self._prompt_tokens(state.shared))
             if before
             else None,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, log
+from math import log
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from fedmm.config_files import validate
 from fedmm.errors import UserError
+from fedmm.evaluation.base_to_novel import base_count
 from fedmm.hashing import digest
 from fedmm.storage import from_json, read_json, write_json
 from fedmm.suites.definition import Suite, protocol_of
@@ -75,7 +76,7 @@ class Record:
 
     def chance(self, metric: str) -> float | None:
         """Of a uniform guess, for the metrics that have one whatever the labels' proportions."""
-        classes, base = len(self.results["classes"]), ceil(len(self.results["classes"]) / 2)
+        classes, base = len(self.results["classes"]), base_count(len(self.results["classes"]))
         if self.headline == "harmonic_mean":
             return {
                 "base_accuracy": 1 / base,
