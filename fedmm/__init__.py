@@ -1,19 +1,50 @@
-"""Federated learning on image-text data with missing modalities."""
+"""Federated learning on image-text data with missing modalities.
+
+These names, and `fedmm.testing.MethodContract`, are the public API. All other modules are internal.
+"""
 
 from typing import TYPE_CHECKING, Any
 
-from fedmm.errors import UserError
+from fedmm import registry
+from fedmm.errors import UserError as UserError
 
 if TYPE_CHECKING:
-    from fedmm.api import Prediction, Run, load, run
+    from fedmm.api import Prediction as Prediction
+    from fedmm.api import Run as Run
+    from fedmm.api import load as load
+    from fedmm.api import run as run
+    from fedmm.baselines.prompts.promptfl import PromptFL as PromptFL
+    from fedmm.completion.generator import Fill as Fill
+    from fedmm.completion.generator import Gap as Gap
+    from fedmm.completion.generator import Generator as Generator
+    from fedmm.completion.generator import Job as Job
+    from fedmm.data.rows import Picture as Picture
+    from fedmm.data.source import Source as Source
+    from fedmm.data.source import make_table as make_table
+    from fedmm.encoders.inputs import Batch as Batch
+    from fedmm.federation.aggregator import Aggregator as Aggregator
+    from fedmm.federation.aggregator import FedAvg as FedAvg
+    from fedmm.method import Method as Method
+    from fedmm.method import Task as Task
 
-__all__ = ["Prediction", "Run", "UserError", "load", "run"]
+# Each is imported at its first use, since `fedmm --help` must not wait for torch.
+_HOMES = {
+    ".api": ("run", "load", "Run", "Prediction"),
+    ".errors": ("UserError",),
+    ".method": ("Method", "Task"),
+    ".encoders.inputs": ("Batch",),
+    ".baselines.prompts.promptfl": ("PromptFL",),
+    ".completion.generator": ("Generator", "Gap", "Job", "Fill"),
+    ".federation.aggregator": ("Aggregator", "FedAvg"),
+    ".data.source": ("Source", "make_table"),
+    ".data.rows": ("Picture",),
+}
+__all__ = [name for names in _HOMES.values() for name in names]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'fedmm' has no attribute '{name}'")
-    from fedmm import api  # it imports torch, which `fedmm --help` must not wait for
-
-    return getattr(api, name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return registry.load(f"{home}:{name}")
+    raise AttributeError(f"module 'fedmm' has no attribute '{name}'")

@@ -1,4 +1,4 @@
-"""The Python API. `fedmm` exports it, and nothing else in the package is public."""
+"""Running an experiment and using its result, from Python."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike

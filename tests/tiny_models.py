@@ -1,4 +1,4 @@
-"""Folders of the real architectures with a few random weights, for the real loading code to read."""
+"""More tiny models, beyond the four that the contract suite needs."""
 
 import io
 import json
@@ -10,58 +10,20 @@ import torch
 import transformers as hf
 from safetensors.torch import save_file
 
-WORDS = """
-a an and arms at background blue blunt brown cell color corners edge eight equal five four green has
-honeycomb in is its lies no of on orange outline photo pink pointed points purple red right rim
-round shape sharp sides silver six something teeth the this three what white with yellow bird wings
-belly ? . ,
-"""
-VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[DEC]", *WORDS.split()]
-SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-VISION = {**SMALL, "image_size": 32, "patch_size": 8}
-DEEP = {"num_hidden_layers": 3}
-PIXELS = {"size": {"height": 32, "width": 32}}
-
-
-def bert_tokenizer():
-    return hf.BertTokenizer(vocab={word: number for number, word in enumerate(VOCABULARY)})
-
-
-def clip_tokenizer():
-    letters = list(string.ascii_lowercase + ".,-")
-    tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
-    return hf.CLIPTokenizer(
-        vocab={t: number for number, t in enumerate(tokens)}, merges=[], model_max_length=77
-    )
-
-
-def clip_text_config():
-    size = len(clip_tokenizer())
-    return {**SMALL, "vocab_size": size, "bos_token_id": size - 2, "eos_token_id": size - 1}
-
-
-def vit():
-    # With a classifier and no pooler, like google/vit-base-patch16-224.
-    return hf.ViTForImageClassification(hf.ViTConfig(**VISION, initializer_range=0.2)), hf.ViTImageProcessor(
-        **PIXELS
-    )
-
-
-def bert():
-    return hf.BertModel(
-        hf.BertConfig(**SMALL, vocab_size=len(VOCABULARY), initializer_range=0.2)
-    ), bert_tokenizer()
-
-
-def vilt():
-    config = hf.ViltConfig(
-        **VISION | {"num_hidden_layers": 2}, vocab_size=len(VOCABULARY), initializer_range=0.2
-    )
-    # With a language-model head, like dandelin/vilt-b32-mlm.
-    model = hf.ViltForMaskedLM(config)
-    for zeros in (model.vilt.embeddings.position_embeddings, model.vilt.embeddings.cls_token):
-        zeros.data.normal_(std=0.2)
-    return model, hf.ViltImageProcessor(size={"shortest_edge": 32}, size_divisor=8), bert_tokenizer()
+from fedmm.testing import models
+from fedmm.testing.models import (
+    DEEP,
+    PIXELS,
+    SMALL,
+    VISION,
+    VOCABULARY,
+    WORDS,
+    bert_tokenizer,
+    clip,
+    clip_text_config,
+    clip_tokenizer,
+    stirred,
+)
 
 
 def blip(architecture):
@@ -72,25 +34,6 @@ def blip(architecture):
         initializer_range=1.0,
     )
     return architecture(config), hf.BlipProcessor(hf.BlipImageProcessor(**PIXELS), bert_tokenizer())
-
-
-def stirred(model):
-    """Libraries start biases at zero and norms at one, which would hide a bias or a norm left out."""
-    for name, value in model.named_parameters():
-        if value.ndim == 1:
-            value.data += 0.1 * torch.randn_like(value)
-        elif value.ndim == 2 and "embedding" not in name:
-            value.data.normal_(std=value.shape[1] ** -0.5)
-    model.logit_scale.data.fill_(3)
-    return model
-
-
-def clip():
-    config = hf.CLIPConfig(
-        text_config=clip_text_config() | DEEP, vision_config=VISION | DEEP, projection_dim=96
-    )
-    images = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
-    return stirred(hf.CLIPModel(config)), images, clip_tokenizer()
 
 
 def siglip():
@@ -193,11 +136,7 @@ def sdxl():
     return (StableDiffusionXLPipeline(**parts, text_encoder_2=second, tokenizer_2=clip_tokenizer()),)
 
 
-BUILDERS = {
-    "vit": vit,
-    "bert": bert,
-    "vilt": vilt,
-    "clip": clip,
+BUILDERS = models.BUILDERS | {
     "siglip": siglip,
     "open_resnet": lambda: [OpenClip(image_size=64, layers=[1, 1, 1, 1], width=4, head_width=32)],
     "open_vit": lambda: [OpenClip(image_size=32, patch_size=8, layers=3, width=16, head_width=8)],
@@ -210,16 +149,5 @@ BUILDERS = {
 }
 
 
-class TinyModels(dict):
-    """Maps a name to its folder, which is built when first asked for."""
-
-    def __init__(self, root):
-        self.root = root
-
-    def __missing__(self, name):
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            for part in BUILDERS[name]():
-                part.save_pretrained(self.root / name)
-        self[name] = str(self.root / name)
-        return self[name]
+class TinyModels(models.TinyModels):
+    builders = BUILDERS

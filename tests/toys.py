@@ -6,15 +6,12 @@ import time
 from pathlib import Path
 
 import torch
-from PIL import Image
 from torch import nn
 
 from fedmm import registry
 from fedmm.completion.generator import Fill, Generator
-from fedmm.data.rows import Picture
-from fedmm.data.source import Source, make_table
-from fedmm.hashing import rng_for
 from fedmm.method import Method
+from fedmm.testing.colours import Colours  # noqa: F401
 
 
 class Linear(Method):
@@ -39,32 +36,6 @@ class Linear(Method):
 
     def is_private(self, name):
         return self.options.private_bias and name == "head.bias"
-
-
-class Colours(Source):
-    """A task that either modality settles alone: a noisy patch of one colour, and a text that names it."""
-
-    class Options(Source.Options):
-        rows_per_class: int = 8
-        padding: int = 0
-
-    def load(self):
-        names, records = ["red", "green", "blue"], []
-        for label, name in enumerate(names):
-            for number in range(self.options.rows_per_class):
-                rng = rng_for("colours", name, number)
-                pixels = rng.integers(0, 60, (32, 32, 3)) + [190 * (label == channel) for channel in range(3)]
-                picture = Picture.from_image(name, Image.fromarray(pixels.astype("uint8")))
-                records.append(
-                    {
-                        "id": f"{name}-{number}",
-                        "image": {"bytes": picture.read(), "path": None},
-                        "texts": [f"{name} " * (3 + number % 3) + "is" + " a" * self.options.padding],
-                        "label": label,
-                        "split": None,
-                    }
-                )
-        return make_table(records, names)
 
 
 class Scribe(Generator):

@@ -16,7 +16,6 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.data.source import Subject
 from fedmm.encoders.catalog import Encoders
-from fedmm.hashing import digest
 from fedmm.options import Choice, Section, build, one_of
 
 GeneratorChoice = Annotated[SerializeAsAny[Choice], one_of("generator", "placeholder")]
@@ -95,16 +94,16 @@ class Filler:
             for gap in (gap for gap in gaps if gap.row.gap == modality):
                 if isinstance(plan := generator.plan(gap), Outcome):
                     outcomes[gap.row.id] = plan
-                elif (entry := self.store.get(digest(plan))) and entry.is_final(generator.retries):
+                elif (entry := self.store.get(generator.key(plan))) and entry.is_final(generator.retries):
                     outcomes[gap.row.id] = Outcome("failed" if entry.fill.flaw else "reused", entry.fill)
                 else:
-                    unmade.add((modality, digest(plan)))
+                    unmade.add((modality, generator.key(plan)))
         return outcomes, Counter(modality for modality, _ in unmade)
 
     def _make(
         self, generator: Generator, recipes: Sequence[tuple[Gap, Mapping[str, Any]]]
     ) -> dict[str, Outcome]:
-        keys = [digest(recipe) for _, recipe in recipes]
+        keys = [generator.key(recipe) for _, recipe in recipes]
         entries, made = make_missing(
             generator, dict(zip(keys, recipes, strict=True)), self.store, self.processes
         )

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from fedmm import registry
 from fedmm.data.rows import MODALITIES, Modality, Picture, Row
 from fedmm.data.source import Subject
 from fedmm.encoders.catalog import Encoders
+from fedmm.hashing import digest
 from fedmm.options import Part
 from fedmm.pretrained import Pretrained
 
@@ -82,6 +84,12 @@ class Generator(Part, ABC):
     @abstractmethod
     def plan(self, gap: Gap) -> Recipe | Outcome:
         """JSON values for all that determines the fill: its key in the store. Or else the outcome at once."""
+
+    def key(self, recipe: Recipe) -> str:
+        """A plug-in's recipes may happen to equal another's, so its name and options are part of its keys."""
+        if self.options.name in registry.PARTS["generator"]:
+            return digest(recipe)
+        return digest(recipe, self.workshop.modality, self.options.model_dump(mode="json"))
 
     def prepare(self, gaps: Sequence[Gap]) -> None:
         """Shared work for the gaps that the store lacks. Every process calls this, with the same gaps."""

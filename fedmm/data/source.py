@@ -43,7 +43,7 @@ def chosen_domains(wanted: Sequence[str] | None, available: list[str]) -> list[s
 
 class Source(Part, ABC):
     class Options(Choice):
-        split: str = "random"
+        split: str = Field("random", description="Each dataset has its own, and starts from its papers'.")
         test_fraction: float | None = Field(None, gt=0, lt=1, description="For `random`; 0.2 if unset.")
         val_fraction: float | None = Field(None, gt=0, lt=1, description="Taken from the training rows.")
         classes: int | None = Field(None, ge=2, description="Keep the first N classes.")
@@ -112,7 +112,8 @@ def _table_features(class_names: Sequence[str]) -> Any:
 
 
 def make_table(records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> datasets.Dataset:
-    filled = [{"domain": None, "site": None} | record for record in records]
+    """A record has an `id`, an `image` (a path, a PIL image or `{"bytes": ...}`), `texts` and a `label`."""
+    filled = [{"split": None, "domain": None, "site": None} | record for record in records]
     return datasets.Dataset.from_list(filled, features=_table_features(class_names))
 
 

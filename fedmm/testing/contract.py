@@ -1,0 +1,157 @@
+"""What every method must do, as pytest tests to inherit."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from subprocess import CompletedProcess
+from typing import Any, ClassVar
+
+import pytest
+import torch
+
+from fedmm.data.rows import MODALITIES, Modality
+from fedmm.saved_run import SavedRun
+from fedmm.testing.lab import ON_CPU, Lab, Run, two_processes, without_pages
+from fedmm.testing.models import TinyModels
+from fedmm.testing.specimen import SHORT, UNEVEN, Specimen
+
+
+class MethodContract:
+    """Subclass it in a test file, under a name that starts with Test, and set `methods`."""
+
+    methods: ClassVar[Sequence[str | Mapping[str, Any]]]  # each as it would stand under `method` in a config
+    settings: ClassVar[Sequence[str]] = ()  # overrides for every run, such as a rate that suits the method
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "specimen" in metafunc.fixturenames:
+            names = [
+                each if isinstance(each, str) else "-".join(map(str, each.values())) for each in self.methods
+            ]
+            metafunc.parametrize("specimen", range(len(names)), indirect=True, ids=names)
+
+    @pytest.fixture
+    def bench(self, tmp_path_factory: pytest.TempPathFactory) -> Iterator["_Bench"]:
+        if (suite := type(self)) not in _BENCHES:
+            _BENCHES[suite] = _Bench(suite, tmp_path_factory)
+        with without_pages():
+            yield _BENCHES[suite]
+
+    @pytest.fixture
+    def specimen(self, request: pytest.FixtureRequest, bench: "_Bench") -> Specimen:
+        return bench.specimens[request.param]
+
+    def test_it_learns_a_separable_task(self, specimen: Specimen) -> None:
+        specimen.needs_training()
+        run = specimen.long.run
+        assert run.results["metrics"]["accuracy"] == 1, "`settings` can give it more rounds, or another rate."
+        assert run.rounds[-1]["loss"] < run.rounds[0]["loss"]
+
+    def test_frozen_tensors_stay_frozen_and_trained_ones_move(self, specimen: Specimen) -> None:
+        watched = specimen.long
+        after = watched.tensors()
+        moved = {
+            name for name, old in watched.before.items() if not torch.equal(after[name].cpu(), old.cpu())
+        }
+        assert moved == set(watched.method.trained())
+
+    def test_only_shared_tensors_leave_a_client_and_all_are_saved(self, specimen: Specimen) -> None:
+        specimen.needs_training()
+        watched = specimen.short
+        trained, results = watched.method.trained(), watched.run.results
+        shared = {name for name in trained if not watched.method.is_private(name)}
+        assert [set(update.tensors) for update in watched.uploads] == [shared] * 2 * results["rounds"]
+        sent = 2 * len(watched.uploads) * sum(trained[name].numel() for name in shared)
+        assert results["communicated_values"] == sent
+        assert results["trained_values"] == sum(value.numel() for value in trained.values())
+        assert {name.split("/")[-1] for name in watched.run.weights} == set(trained)
+
+    def test_a_rows_scores_do_not_depend_on_its_batch_mates(self, specimen: Specimen) -> None:
+        rows = [*specimen.short.data.test, replace(specimen.long.data.test[0], texts=("a red " * 12,))]
+        alone = torch.cat([specimen.logits([row]) for row in rows])
+        torch.testing.assert_close(specimen.logits(rows), alone, rtol=1e-4, atol=1e-4)
+
+    @pytest.mark.parametrize("modality", MODALITIES)
+    def test_a_masked_modality_has_no_effect_and_a_shown_one_has(
+        self, specimen: Specimen, modality: Modality
+    ) -> None:
+        rows = specimen.long.data.test
+        field = {"image": "image", "text": "texts"}[modality]
+        swapped = [replace(row, **{field: getattr(rows[n - 3], field)}) for n, row in enumerate(rows)]
+        # Complete rows share the batch, so that the masked content is really computed with.
+        masked = [
+            specimen.logits([*(replace(row, gap=modality, masked=True) for row in each), *rows])
+            for each in (rows, swapped)
+        ]
+        torch.testing.assert_close(masked[0], masked[1], rtol=1e-5, atol=1e-5)
+        is_read = not torch.allclose(specimen.logits(rows), specimen.logits(swapped), atol=1e-4)
+        assert is_read == (modality in specimen.long.method.modalities)
+
+    def test_a_resumed_run_equals_a_plain_one(self, specimen: Specimen) -> None:
+        specimen.needs_training()
+        words, output = specimen.words(*SHORT), f"{specimen.name}-resumed"
+        specimen.lab.interrupt(words, write=2, output=output)
+        _assert_same(specimen.lab.train(*words, output=output), specimen.short.run, rtol=0, atol=0)
+
+    def test_two_processes_equal_one(self, specimen: Specimen, bench: "_Bench") -> None:
+        if torch.cuda.is_available():
+            pytest.skip("the launch is on the CPU, and this process is not")
+        assert bench.launch.returncode == 0, bench.launch.stderr
+        two = Run(bench.lab.folder / f"{specimen.name}-two")
+        assert two.results["machine"]["processes"] == 2
+        _assert_same(two, specimen.short.run, rtol=1e-5, atol=1e-7)
+
+    def test_clients_together_equal_clients_in_turn(self, specimen: Specimen) -> None:
+        if not specimen.short.method.stacks:
+            pytest.skip("the method does not stack")
+        together, in_turn = (
+            specimen.lab.train(
+                *specimen.words(*UNEVEN), f"speed.together={size}", output=f"{specimen.name}-{size}"
+            )
+            for size in (3, 1)
+        )
+        sizes = [sum(count for _, count in labels) for labels in in_turn.results["labels_by_client"]]
+        assert len({size % 4 for size in sizes}) > 1 < len({-(-size // 4) for size in sizes})
+        torch.testing.assert_close(together.weights, in_turn.weights, rtol=1e-4, atol=1e-5)
+        assert together.column("loss") == pytest.approx(in_turn.column("loss"), rel=1e-4)
+
+    def test_a_saved_run_reloads_to_the_same_predictions(self, specimen: Specimen) -> None:
+        watched = specimen.short
+        saved = SavedRun(watched.run.folder)
+        for client, logits in watched.logits.items():
+            torch.testing.assert_close(saved.logits(watched.data.test, client), logits, rtol=0, atol=0)
+        # The run's own scoring went another way to the same answers.
+        rows = specimen.long.data.test
+        answers = torch.stack([specimen.saved.logits(rows, client).argmax(1) for client in (0, 1)])
+        hits = answers == torch.tensor([row.label for row in rows])
+        assert specimen.long.run.results["metrics"]["accuracy"] == pytest.approx(hits.float().mean().item())
+
+
+class _Bench:
+    """What the tests of one class share."""
+
+    def __init__(self, suite: type[MethodContract], folders: pytest.TempPathFactory) -> None:
+        self.lab = Lab(TinyModels(folders.mktemp("models")), folders.mktemp("contract"))
+        sections = ({"name": each} if isinstance(each, str) else dict(each) for each in suite.methods)
+        self.specimens = [
+            Specimen(self.lab, str(number), [f"method={json.dumps(section)}", *suite.settings])
+            for number, section in enumerate(sections)
+        ]
+
+    @cached_property
+    def launch(self) -> CompletedProcess[str]:
+        jobs = [
+            ["train", *self.lab.words(*each.words(*SHORT), output=f"{each.name}-two")]
+            for each in self.specimens
+        ]
+        return self.lab.drive(jobs, two_processes(), **ON_CPU)
+
+
+_BENCHES: dict[type[MethodContract], _Bench] = {}
+
+
+def _assert_same(run: Run, plain: Run, rtol: float, atol: float) -> None:
+    torch.testing.assert_close(run.weights, plain.weights, rtol=rtol, atol=atol)
+    assert run.column("loss") == pytest.approx(plain.column("loss"))
+    for column in ("clients", "metrics", "by_client", "communicated_values"):
+        assert run.column(column) == plain.column(column)
