@@ -13,7 +13,7 @@ from statistics import mean, median
 from typing import Any
 
 import torch
-from timing import operations, peak_bytes, product_rate, profile, seconds
+from timing import operations, peak_bytes, product_rate, profile, python_profile, seconds
 
 from fedmm.config import Config
 from fedmm.config_files import load_config
@@ -82,7 +82,8 @@ def ours(words: list[str], is_step: bool, turns: int, profiled: bool) -> Figures
     work = step if is_step else rounds_of(federation, config)
     # What a run does once, such as encoding hand-written prompts, must not be counted.
     federation.local.run(start.shared, federation.initial_private, data.train[:1], config.optim.lr, 0)
-    count, rates, times = operations(work), [product_rate(device, DTYPES[config.precision])], []
+    count, peak = operations(work), peak_bytes(device)  # before the rate's own matrices
+    rates, times = [product_rate(device, DTYPES[config.precision])], []
     for _ in range(turns):
         times.append(seconds(work))
         rates.append(product_rate(device, DTYPES[config.precision]))
@@ -91,7 +92,7 @@ def ours(words: list[str], is_step: bool, turns: int, profiled: bool) -> Figures
         "times": times,
         "operations": count,
         "rate": mean(rates),
-        "peak": peak_bytes(device),
+        "peak": peak if device.type == "cuda" else peak_bytes(device),
         "profile": profile(work) if profiled else "",
     }
 
@@ -135,18 +136,17 @@ def plain(words: list[str], is_step: bool, turns: int) -> Figures:
     encoding, stepping = (median(column) for column in zip(*timed[1:], strict=True))
     if is_step:
         return {"seconds": (encoding + stepping) * batch_size / len(rows), "peak": peak_bytes(device)}
-    scoring = frozen("classes", model.classes)  # once a round, though the usual code does it for every batch
-    scoring += (
-        frozen("logits", model.score, held["classes"], *inputs)
-        * len([*data.validation, *data.test])
-        / len(rows)
-    )
+    inputs = [torch.cat([each] * (4 if device.type == "cuda" else 1)) for each in inputs]  # to fill a GPU
+    for _ in range(2 if device.type == "cuda" else 1):  # a GPU must first meet these shapes
+        classes = frozen("classes", model.classes)  # once a round, though usual code does it for every batch
+        per_row = frozen("logits", model.score, held["classes"], *inputs) / len(inputs[0])
+    scoring = classes + per_row * len([*data.validation, *data.test])
     steps = sum(-(-len(own) // batch_size) for own in data.clients)
     training = len(data.clients) * copying + len(data.train) / len(rows) * encoding + steps * stepping
     return {"seconds": training + scoring, "steps": steps, "peak": peak_bytes(device)}
 
 
-def small_rounds(words: list[str], turns: int, export: str = "") -> Figures:
+def small_rounds(words: list[str], turns: int, export: str, profiled: bool) -> Figures:
     """With `export`, the job's rows and first weights go to that file, and the last weights beside it."""
     from safetensors.torch import save_file
 
@@ -167,7 +167,8 @@ def small_rounds(words: list[str], turns: int, export: str = "") -> Figures:
     if export:
         save_file(head.state_dict(), f"{export}.ours")  # scoring has left the aggregate in the model
     record = json.loads((config.output / "rounds.jsonl").read_text().splitlines()[-1])
-    return {"times": times, "cold": encoding["seconds"], "accuracy": record["metrics"]["accuracy"]}
+    figures = {"times": times, "cold": encoding["seconds"], "accuracy": record["metrics"]["accuracy"]}
+    return figures | {"profile": python_profile(work) if profiled else ""}
 
 
 def difference(export: str) -> float:

@@ -2,7 +2,7 @@
 
 python benchmarks/speed.py FLOWERS [WORKLOAD ...] [key=value ...]
 
-FLOWERS is Flowers-102 with captions, or the folder above it. Settings go to every workload, as in
+FLOWERS is Flowers-102 with captions, or the folder above it. Settings go to the workloads on it, as in
 precision=bf16. Models and the cache are made afresh in a temporary folder, so the first run is a cold one.
 """
 
@@ -33,6 +33,17 @@ COLUMNS = [
     "Peak, plain",
     "Cold cache",
 ]
+BOOKKEEPING = ["cache_dir=cache", "trackers=[]"]
+# The baselines follow no other setting, so any other would change only our side's work.
+FAIR = (
+    "precision",
+    "speed.",
+    "data.",
+    "partition",
+    "federation.clients",
+    "optim.batch_size",
+    "encoders.views",
+)
 
 
 class Bench:
@@ -40,8 +51,7 @@ class Bench:
 
     def __init__(self, folder: Path, arguments: argparse.Namespace, settings: list[str]) -> None:
         self.folder, self.arguments = folder, arguments
-        self.settings = ["cache_dir=cache", "trackers=[]", *settings]
-        self.on_flowers = [f"data.root={arguments.flowers.resolve()}", *self.settings]
+        self.on_flowers = [f"data.root={arguments.flowers.resolve()}", *BOOKKEEPING, *settings]
 
     def call(self, *command: str, **environment: str) -> str:
         """The last line that it prints."""
@@ -55,8 +65,8 @@ class Bench:
             sys.exit(f"This failed: {' '.join(command)}")
         return done.stdout.splitlines()[-1]
 
-    def measure(self, function: str, *arguments: object) -> Any:
-        return json.loads(self.call(str(HERE / "measure.py"), function, json.dumps(arguments)))
+    def measure(self, function: str, *arguments: object, **environment: str) -> Any:
+        return json.loads(self.call(str(HERE / "measure.py"), function, json.dumps(arguments), **environment))
 
     def need(self, words: list[str]) -> None:
         named = "".join(words).replace("}", ",")
@@ -91,21 +101,26 @@ class Bench:
 
     def small(self, *words: str, turns: int = 10, export: str = "") -> Any:
         self.need(SMALL)
-        return self.measure("small_rounds", [*SMALL, *words, *self.settings], turns, export)
+        on_cpu = {"ACCELERATE_USE_CPU": "true"} if export else {}  # as Flower's side is
+        return self.measure(
+            "small_rounds", [*SMALL, *words, *BOOKKEEPING], turns, export, self.arguments.profile, **on_cpu
+        )
 
     def flower(self) -> Iterator[str]:
         if not find_spec("flwr"):
             yield "Flower is not installed, so it was not measured. Install the extra `benchmarks`."
             return
         job = str(self.folder / "job.safetensors")
-        ours = self.small(export=job)["times"]
+        self.small(export=job)
         theirs = json.loads(self.call(str(HERE / "flower_job.py"), job))
-        gap = self.measure("difference", job)
-        yield (
-            f"100 clients: a round takes {median(ours[1:]):.3f} s, and in Flower {median(theirs[1:]):.2f} s: "
-            f"{median(theirs[1:]) / median(ours[1:]):.1f} times as long. The first takes {ours[0]:.1f} s and "
-            f"{theirs[0]:.1f} s. The last weights differ by {gap:.0e} of their change."
-        )
+        yield f"In Flower: {median(theirs[1:]):.2f} s a round, after a first of {theirs[0]:.1f} s."
+        for together in (1, 100):
+            run = self.small(f"speed.together={together}", export=job)
+            took, gap = median(run["times"][1:]), self.measure("difference", job)
+            yield (
+                f"Here, {together} at a time: {took:.3f} s, faster by {median(theirs[1:]) / took:.1f}. "
+                f"The last weights differ by {gap:.0e} of their change.{run['profile']}"
+            )
 
     def processes(self) -> Iterator[str]:
         self.need(words := [*ROUNDS["promptfl"], *self.on_flowers, "federation.rounds=2"])
@@ -180,6 +195,9 @@ def main() -> None:
     names = [word for word in arguments.words if "=" not in word] or known
     for name in set(names) - set(known):
         parser.error(f"there is no workload '{name}'. Choose from: {', '.join(known)}")
+
+    for word in (word for word in arguments.words if "=" in word and not word.startswith(FAIR)):
+        parser.error(f"the baselines would ignore {word}. These can be set: {', '.join(FAIR)}")
 
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments, [word for word in arguments.words if "=" in word])

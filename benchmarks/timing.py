@@ -1,5 +1,8 @@
 """Meters: time, operations, memory, and the machine's rate of matrix products."""
 
+import cProfile
+import io
+import pstats
 import resource
 import sys
 import time
@@ -16,8 +19,8 @@ PRODUCTS = ("aten.mm", "aten.addmm", "aten.bmm", "aten.baddbmm", "aten.convoluti
 def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
     return time.perf_counter() - started
 
 
@@ -51,3 +54,11 @@ def profile(work: Callable[[], object]) -> str:
         seconds(work)
     order = "self_device_time_total" if torch.cuda.is_available() else "self_cpu_time_total"
     return profiler.key_averages().table(sort_by=order, row_limit=12)
+
+
+def python_profile(work: Callable[[], object]) -> str:
+    """For work that is bound by the interpreter: our own functions, with all that they call."""
+    with cProfile.Profile() as profiler:
+        work()
+    pstats.Stats(profiler, stream=(text := io.StringIO())).sort_stats("cumtime").print_stats("fedmm", 16)
+    return text.getvalue()
