@@ -28,10 +28,14 @@ class Speed(Section):
 
 
 class Config(Section):
-    format: Literal[1] = 1
-    seed: int = 0
-    output: Location = Path("runs/fedmm")
-    cache_dir: Location = Path("~/.cache/fedmm")
+    format: Literal[1] = Field(1, description="The version of the file's format.")
+    seed: int = Field(0, description="Of the split, partition, gaps, first weights and batches.")
+    output: Location = Field(
+        Path("runs/fedmm"), description="The run folder. A named config or dataset gives its name."
+    )
+    cache_dir: Location = Field(
+        Path("~/.cache/fedmm"), description="Features and fills, shared between runs."
+    )
     data: Annotated[Chosen, one_of("dataset", "demo")] = Choice(name="demo")
     missing: Missing = Missing()
     completion: CompletionSettings = CompletionSettings()
@@ -42,9 +46,9 @@ class Config(Section):
     scenario: Annotated[Chosen, one_of("scenario", "global")] = Choice(name="global")
     method: Annotated[Chosen, one_of("method", DEFAULT_METHOD)] = Choice(name=DEFAULT_METHOD)
     optim: Optim = Optim()
-    precision: Precision = "fp32"
+    precision: Precision = Field("fp32", description="Of autocast; weights stay in float32.")
     speed: Speed = Speed()
-    trackers: tuple[str, ...] = ("tensorboard",)
+    trackers: tuple[str, ...] = Field(("tensorboard",), description="Any of Accelerate's that are installed.")
 
     @model_validator(mode="before")
     @classmethod

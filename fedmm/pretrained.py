@@ -143,7 +143,7 @@ def unload(owner: object, *attributes: str) -> None:
 
 
 class Blueprint(Pretrained):
-    """A model's shapes, from its config alone. Its tensors are never written, so they take no memory."""
+    """A model's shapes, from its config alone. Its tensors are left unset, which costs little."""
 
     def load_frozen(
         self, loader: Any, device: torch.device, optional: Collection[str] = ()

@@ -23,12 +23,18 @@ ANSWER_TOKENS, CAPTION_TOKENS = 10, 30
 
 class Blip(Generator):
     class Options(Generator.Options):
-        vqa_model: ModelName = "Salesforce/blip-vqa-base"
-        caption_model: ModelName | None = "Salesforce/blip-image-captioning-base"
-        questions: list[str] | None = Field(None, min_length=1, description="If unset, the dataset's.")
-        template: str | None = Field(None, description="With {answer1}, {answer2}, ... and {caption}.")
-        batch_size: PositiveInt = 4
-        retries: NonNegativeInt = 2
+        vqa_model: ModelName = Field("Salesforce/blip-vqa-base", description="It answers the questions.")
+        caption_model: ModelName | None = Field(
+            "Salesforce/blip-image-captioning-base", description="Null leaves the caption out."
+        )
+        questions: list[str] | None = Field(
+            None, min_length=1, description="If unset, the dataset's. Others need a template."
+        )
+        template: str | None = Field(
+            None, description="With {answer1}, {answer2}, ... and {caption}. What it omits is not computed."
+        )
+        batch_size: PositiveInt = Field(4, description="Pictures at a time.")
+        retries: NonNegativeInt = Field(2, description="After bad output.")
 
         @model_validator(mode="after")
         def _questions_need_a_template(self) -> Self:

@@ -25,20 +25,24 @@ GENERIC_PROMPTS = ("A photo of {label}, {text}.", "A photo of {text}.")
 
 class Diffusion(Generator):
     class Options(Generator.Options):
-        model: ModelName = "stable-diffusion-v1-5/stable-diffusion-v1-5"
-        steps: PositiveInt = 25
-        size: int = Field(512, gt=0, le=4096, multiple_of=8)
-        guidance: float = Field(7.5, ge=0)
-        negative_prompt: str | None = None
+        model: ModelName = Field(
+            "stable-diffusion-v1-5/stable-diffusion-v1-5", description="A text-to-image pipeline."
+        )
+        steps: PositiveInt = Field(25, description="Of denoising.")
+        size: int = Field(512, gt=0, le=4096, multiple_of=8, description="The picture's side.")
+        guidance: float = Field(7.5, ge=0, description="The guidance scale.")
+        negative_prompt: str | None = Field(None, description="It needs a guidance above 1.")
         prompt: str | None = Field(None, description="With {label}, {kind}, {text}; if unset, the dataset's.")
-        label_free_prompt: str | None = Field(None, description="For validation and test rows.")
+        label_free_prompt: str | None = Field(
+            None, description="For validation and test rows; {label} is refused."
+        )
         kind: str | None = Field(None, description="The coarse kind, such as bird; if unset, the dataset's.")
         seed: int = Field(0, description="Apart from the run's seed, so that runs share their pictures.")
         dtype: Literal["auto", "fp32", "bf16", "fp16"] = Field("auto", description="auto: fp16 on CUDA.")
-        variant: str | None = Field(None, description="Which of the model's weight files, such as fp16.")
-        cpu_offload: bool = False
-        batch_size: PositiveInt = 4
-        retries: NonNegativeInt = 2
+        variant: str | None = Field(None, description="Which weight files; fp16 halves the download.")
+        cpu_offload: bool = Field(False, description="Keep only the working part on the GPU.")
+        batch_size: PositiveInt = Field(4, description="Pictures at a time.")
+        retries: NonNegativeInt = Field(2, description="After bad output.")
 
         @field_validator("prompt")
         @classmethod

@@ -19,7 +19,7 @@ class FedCLIP(FineTuned):
     class Options(FineTuned.Options):
         contrastive_share: float = Field(0.5, ge=0, lt=1, description="Of the rounds, for the first stage.")
         contrastive_weight: float = Field(0.0, ge=0, description="In the second stage; 1 in released code.")
-        temperature: float = Field(0.07, gt=0)
+        temperature: float = Field(0.07, gt=0, description="Of the contrastive loss.")
 
     options: Options
 

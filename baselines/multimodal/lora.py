@@ -16,8 +16,8 @@ Encoder = TypeVar("Encoder", Tower, Vilt)
 
 class Lora(Adapted):
     class Options(Adapted.Options, FineTuned.Options):
-        backbone: Literal["vit_bert", "vilt"] = "vit_bert"
-        rank: PositiveInt = 8
+        backbone: Literal["vit_bert", "vilt"] = Field("vit_bert", description="Which encoders are adapted.")
+        rank: PositiveInt = Field(8, description="Of each change.")
         alpha: float = Field(16.0, gt=0, description="The change is scaled by alpha / rank.")
 
         @model_validator(mode="after")

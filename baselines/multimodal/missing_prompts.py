@@ -21,7 +21,7 @@ CASES = ("complete", "no_image", "no_text")
 class MissingPrompts(Method):
     class Options(FineTuned.Options):
         kind: Literal["input", "attention"] = Field("input", description="Extra tokens, or keys and values.")
-        length: int = Field(16, ge=4, multiple_of=2)
+        length: int = Field(16, ge=4, multiple_of=2, description="Tokens a layer.")
         depth: PositiveInt | None = Field(None, description="Prompted layers; if unset, the first half.")
 
     options: Options

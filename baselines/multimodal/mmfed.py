@@ -44,7 +44,7 @@ class MMFed(Method):
     class Options(Method.Options):
         inner_lr: float = Field(0.01, ge=0, description="Of MAML's adaptation step; 0 is plain training.")
         adaptation_steps: PositiveInt = Field(1, description="Before a personalised score; at most an epoch.")
-        width: int = Field(256, gt=0, multiple_of=HEADS)
+        width: int = Field(256, gt=0, multiple_of=HEADS, description="Of the co-attention blocks.")
 
     options: Options
     optim_defaults = FineTuned.optim_defaults

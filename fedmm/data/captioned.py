@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import datasets
+from pydantic import Field
 
 from fedmm.data.roots import best_folder, wrong_root
 from fedmm.data.source import Source, make_table
@@ -26,7 +27,7 @@ class Entry:
 
 class CaptionedFolder(Source):
     class Options(Source.Options):
-        root: Location
+        root: Location = Field(description="The dataset's folder, or the one that holds it.")
 
     options: Options
     title: ClassVar[str]

@@ -25,7 +25,7 @@ from fedmm.options import Location
 
 class Folder(OwnData):
     class Options(OwnData.Options):
-        root: Location
+        root: Location = Field(description="The pictures' folder.")
 
     options: Options
     has_text = False

@@ -29,7 +29,7 @@ GROUNDS = ("white", "yellow", "pink", "silver")
 class Demo(Source):
     class Options(Source.Options):
         split: Literal["random"] = "random"
-        rows_per_class: int = Field(30, ge=2)
+        rows_per_class: int = Field(30, ge=2, description="How many are drawn.")
 
     options: Options
     subject = Subject("shape", ("shape", "background"))

@@ -18,8 +18,8 @@ from fedmm.options import ModelName, Section
 
 
 class Columns(Section):
-    image: str = "image"
-    label: str = "label"
+    image: str = Field("image", description="Pictures, or paths from the dataset's folder.")
+    label: str = Field("label", description="A ClassLabel, names or whole numbers.")
     text: str | None = Field(None, description="A caption, or a list of them.")
     split: str | None = Field(None, description="In place of the dataset's own splits.")
 

@@ -84,7 +84,7 @@ class Dirichlet(Partition):
     """FLIP's rule: each class is cut in Dirichlet shares among the clients still below the mean size."""
 
     class Options(Partition.Options):
-        alpha: float = Field(0.1, gt=0, le=1e6)
+        alpha: float = Field(0.1, gt=0, le=1e6, description="The lower, the stronger the skew.")
         min_rows: PositiveInt = Field(5, description="Draw again until every client has this many.")
 
     options: Options

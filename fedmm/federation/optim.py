@@ -16,12 +16,14 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Optim(Section):
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    lr: float = Field(1e-3, gt=0)
-    batch_size: PositiveInt = 64
+    optimizer: Literal["adamw", "sgd"] = Field(
+        "adamw", description="A client starts it afresh in every round."
+    )
+    lr: float = Field(1e-3, gt=0, description="The peak rate.")
+    batch_size: PositiveInt = Field(64, description="A short last batch is kept.")
     accumulation: PositiveInt = Field(1, description="Batches whose gradients make one step.")
-    weight_decay: float = Field(0.0, ge=0)
-    momentum: float = Field(0.0, ge=0, lt=1)
+    weight_decay: float = Field(0.0, ge=0, description="Decoupled under adamw.")
+    momentum: float = Field(0.0, ge=0, lt=1, description="For sgd.")
     schedule: Annotated[SerializeAsAny[Choice], one_of("schedule", "constant")] = Choice(name="constant")
 
     @model_validator(mode="after")

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from fedmm.options import Part, Share
 
@@ -29,8 +29,8 @@ class WarmupCosine(Cosine):
     """The defaults are FedMVP's 10 and 30 rounds of 200."""
 
     class Options(Cosine.Options):
-        warmup: Share = 0.05
-        hold: Share = 0.15
+        warmup: Share = Field(0.05, description="Share of the rounds in which the rate rises.")
+        hold: Share = Field(0.15, description="Share of the rounds at the peak.")
 
         @model_validator(mode="after")
         def _fits_in_the_run(self) -> Self:
@@ -50,7 +50,7 @@ class WarmupCosine(Cosine):
 
 class WarmupLinear(Schedule):
     class Options(Schedule.Options):
-        warmup: Share = 0.1
+        warmup: Share = Field(0.1, description="Share of the rounds in which the rate rises.")
 
     options: Options
 

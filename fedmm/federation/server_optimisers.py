@@ -38,7 +38,7 @@ def _memory(store: Tensors, name: str, like: Tensor) -> Memory:
 class FedAvgM(ServerOptimiser):
     class Options(FedAvg.Options):
         lr: float = Field(1.0, gt=0, description="The server's.")
-        momentum: float = Field(0.9, ge=0, lt=1)
+        momentum: float = Field(0.9, ge=0, lt=1, description="The server's.")
 
     options: Options
 
@@ -49,8 +49,8 @@ class FedAvgM(ServerOptimiser):
 class FedAdam(ServerOptimiser):
     class Options(FedAvg.Options):
         lr: float = Field(0.01, gt=0, description="The server's.")
-        beta1: float = Field(0.9, ge=0, lt=1)
-        beta2: float = Field(0.99, ge=0, lt=1)
+        beta1: float = Field(0.9, ge=0, lt=1, description="Decay of the first moment.")
+        beta2: float = Field(0.99, ge=0, lt=1, description="Decay of the second moment.")
         tau: float = Field(1e-3, gt=0, description="Added to the root of the second moment.")
 
     options: Options

@@ -29,11 +29,11 @@ class Columns(Section):
 
     model_config = Section.model_config | {"coerce_numbers_to_str": True}
 
-    image: str = "image"
-    text: str | None = "text"
-    label: str = "label"
-    client: str | None = "client"
-    split: str | None = "split"
+    image: str = Field("image", description="Paths, from the table's folder.")
+    text: str | None = Field("text", description="If present. In JSON Lines and Parquet, also a list.")
+    label: str = Field("label", description="The class names.")
+    client: str | None = Field("client", description="If present: the row's site.")
+    split: str | None = Field("split", description="If present: train, validation or test.")
 
 
 class Reading(Section):

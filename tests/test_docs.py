@@ -1,0 +1,149 @@
+"""The manual is true: its commands run, its links lead somewhere, and its reference is the code's."""
+
+import re
+import shlex
+import shutil
+import sys
+from dataclasses import replace
+
+import pytest
+import settings_reference
+from lab import REPOSITORY
+from PIL import Image
+from typer.testing import CliRunner
+
+import fedmm
+from fedmm import config_files, preparation, registry
+from fedmm.cli import app
+from fedmm.config import overlay
+from fedmm.data.demo import Demo
+from fedmm.data.source import Source
+from fedmm.suites import runner
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```(?:{language})\n(.*?)```", page.read_text(), re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def test_the_reference_is_current():
+    assert settings_reference.PAGE.read_text() == settings_reference.page(), (
+        "python docs/settings_reference.py"
+    )
+
+
+def test_the_manual_names_every_method_and_public_name():
+    for page, names in (
+        ("methods", registry.PARTS["method"].keys() - {"linear"}),
+        ("extending", fedmm.__all__),
+    ):
+        text = (REPOSITORY / "docs" / f"{page}.md").read_text()
+        assert [name for name in names if f"`{name}`" not in text] == []
+    assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+@pytest.fixture
+def workplace(lab, monkeypatch, no_pages, no_figures):
+    """A user's folder, in which settings are read as typed, and then models and named datasets are shrunk."""
+    folder, tiny, validate = lab.folder, lab.tiny, config_files.validate
+    shutil.copytree(REPOSITORY / "examples", folder, dirs_exist_ok=True)
+    lines = ["image,text,label,client"]
+    for number in range(40):
+        (picture := folder / f"my_pictures/{'ab'[number % 2]}/{number}.png").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.new("RGB", (8, 8), (200 * (number % 2), number, 0)).save(picture)
+        lines.append(f"{picture},{'a bird' * (number % 3 > 0)},{'ab'[number % 2]},site {number // 20}")
+    for table in ("birds.csv", "new.csv"):
+        (folder / table).write_text("\n".join(lines))
+    (folder / "birds.yaml").write_text(lab.file.read_text() + "output: runs/from-python")
+    Image.open(picture).save(folder / "photo.jpg")
+
+    def shrunk(settings, *schema):
+        typed = validate(settings, *schema)
+        if schema:
+            return typed
+        models = {"image": tiny["vit"], "text": tiny["bert"], "vilt": tiny["vilt"], "clip": tiny["clip"]}
+        generators = {
+            "diffusion": {"model": tiny["sd"], "steps": 1, "size": 16},
+            "blip": {"vqa_model": tiny["vqa"], "caption_model": None},
+        }
+        completion = {
+            each: generators.get(getattr(typed.completion, each).name, {}) for each in ("image", "text")
+        }
+        small = {
+            "cache_dir": str(folder / "cache"),
+            "encoders": models,
+            "completion": completion
+            | {"agreement": {"model": typed.completion.agreement.model and tiny["clip"]}},
+            "federation": {"rounds": 1, "local_epochs": 1},
+        }
+        if typed.partition.name == "dirichlet":  # the stand-ins have few classes to skew
+            small["partition"] = {"alpha": 10, "min_rows": 1}
+        return validate(overlay(typed.as_json(), small))
+
+    def stand_in(source, seed, clients):
+        if source.options.name not in ("table", "folder"):
+            table = Demo(Demo.Options(name="demo", rows_per_class=12)).load()
+            if source.options.name == "office31":
+                table = table.remove_columns("domain").add_column("domain", list("abc") * (len(table) // 3))
+            source.load = lambda: table
+            source.options = Source.Options(name="demo", shots=source.options.shots)
+        return load_splits(source, seed, clients)
+
+    def few_runs(words):
+        suite = load_suite(words)
+        return replace(suite, cells=suite.cells[:: len(suite.cells) // 3]) if len(suite.cells) > 30 else suite
+
+    load_splits, load_suite = preparation.load_splits, runner.load_suite
+    monkeypatch.setattr(config_files, "validate", shrunk)
+    monkeypatch.setattr(preparation, "load_splits", stand_in)
+    monkeypatch.setattr(runner, "load_suite", few_runs)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.chdir(folder)
+
+
+def fedmm_words(words):
+    """What a launch passes to fedmm, once Accelerate has accepted its own flags."""
+    from accelerate.commands.launch import launch_command_parser
+
+    if words[0] == "fedmm":
+        return words[1:]
+    launch = launch_command_parser().parse_args(words[words.index("launch") + 1 :])
+    assert (bool(launch.module), launch.training_script) in ((True, "fedmm"), (False, "fedmm/train.py"))
+    return [*([] if launch.module else ["train"]), *launch.training_script_args]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_a_pages_commands_run_in_order(page, workplace):
+    for words in commands(page):
+        if words[0] == "make":
+            assert f"\n{words[1]}:" in (REPOSITORY / "Makefile").read_text()
+        elif words[0] == "python":
+            compile((REPOSITORY / words[1]).read_text(), words[1], "exec")
+        else:
+            typed = fedmm_words(
+                [re.sub(r"\$[A-Z_]+", "0" if "$NODE" in word else "data", word) for word in words]
+            )
+            local = [word.replace("/shared/", "shared/") for word in typed]
+            result = CliRunner().invoke(app, local, catch_exceptions=False)
+            assert result.exit_code == 0, (words, result.output)
+    for code in blocks(page, "python"):
+        exec(code, {})
