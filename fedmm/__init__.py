@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from fedmm.encoders.inputs import Batch as Batch
     from fedmm.federation.aggregator import Aggregator as Aggregator
     from fedmm.federation.aggregator import FedAvg as FedAvg
+    from fedmm.federation.aggregator import Server as Server
+    from fedmm.federation.aggregator import Update as Update
+    from fedmm.federation.state import State as State
     from fedmm.method import Method as Method
     from fedmm.method import Task as Task
 
@@ -35,7 +38,8 @@ _HOMES = {
     ".encoders.inputs": ("Batch",),
     ".baselines.prompts.promptfl": ("PromptFL",),
     ".completion.generator": ("Generator", "Gap", "Job", "Fill"),
-    ".federation.aggregator": ("Aggregator", "FedAvg"),
+    ".federation.aggregator": ("Aggregator", "FedAvg", "Update", "Server"),
+    ".federation.state": ("State",),
     ".data.source": ("Source", "make_table"),
     ".data.rows": ("Picture",),
 }

@@ -177,6 +177,9 @@ def _plug_in(kind: str, path: str) -> Any:
     contract = load(CONTRACTS[kind])
     if not (isinstance(found, type) and issubclass(found, contract)):
         raise ValueError(f"{module} has no {kind} named {attribute}. Name a subclass of {contract.__name__}.")
+    for parent in found.__bases__:
+        if issubclass(parent, contract) and not issubclass(found.Options, parent.Options):  # type: ignore[attr-defined]
+            raise ValueError(f"{attribute}.Options must be a subclass of {parent.__name__}.Options.")
     if inspect.isabstract(found):
         raise ValueError(f"{path} must define {', '.join(sorted(vars(found)['__abstractmethods__']))}.")
     return found

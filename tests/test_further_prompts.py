@@ -76,6 +76,11 @@ def test_a_method_is_told_each_clients_labels(lab, monkeypatch, no_pages):
     assert sorted(told) == sorted(held) == [[0], [1], [2]]
 
 
+def test_fedtpg_warns_once_of_clients_that_cannot_learn(lab, no_pages, capsys):
+    assert lab.train("method=fedtpg", "partition=shards").column("loss") == [0, 0]
+    assert capsys.readouterr().out.count("own_classes=false") == 1
+
+
 @pytest.mark.parametrize("conditional", ["false", "true"])
 def test_bpl_averages_probabilities_over_its_draws(make, plain, conditional):
     method, batch = make(f"bpl, samples: 3, conditional: {conditional}")

@@ -49,6 +49,44 @@ class Goodbye(Hello):
 
 class Unfinished(fedmm.Method):
     pass
+
+class Orphan(fedmm.PromptFL):
+    class Options(fedmm.Method.Options):
+        pass
+
+class Wide(fedmm.PromptFL):
+    def forward(self, batch):
+        return super().forward(batch).repeat(1, 2)
+
+class Forgetful(fedmm.PromptFL):
+    def forward(self, batch):
+        return batch[self.task.encoders.clip_pixels]
+
+class Letters(Hello):
+    def generate(self, jobs):
+        return [fedmm.Fill(texts="hello") for _ in jobs]
+
+class Misnamed(Greys):
+    def load(self):
+        return super().load().map(lambda _: {"split": "val"}, keep_in_memory=True)
+
+class Unlisted(fedmm.Source):
+    def load(self):
+        return fedmm.make_table([{"id": "1", "image": None, "texts": "hello", "label": 0}], ["dark"])
+
+class Twice(fedmm.FedAvg):
+    def aggregate(self, state, updates, server):
+        sum(update.rows for update in updates)
+        return super().aggregate(state, updates, server)
+
+class Silent(fedmm.FedAvg):
+    def aggregate(self, state, updates, server):
+        super().aggregate(state, updates, server)
+
+class Counting(fedmm.FedAvg):
+    def aggregate(self, state, updates, server):
+        state.server["rounds"] = 1
+        return super().aggregate(state, updates, server)
 """
 
 
@@ -118,6 +156,7 @@ def test_an_entry_point_adds_a_name_but_cannot_take_ours(lab, monkeypatch):
         ("mine:Decayd", "no method named Decayd"),
         ("mine:Greys", "subclass of Method"),
         ("mine:Unfinished", "must define forward"),
+        ("mine:Orphan", "subclass of PromptFL.Options"),
         ("mine.py:Decayed", "write mine:Mine"),
         ("some/mine:Decayed", "not an import path"),
         ("mine.Decayed", "module:Class"),
@@ -126,3 +165,32 @@ def test_an_entry_point_adds_a_name_but_cannot_take_ours(lab, monkeypatch):
 def test_a_wrong_path_is_explained(lab, name, message):
     with pytest.raises(UserError, match=message):
         lab.config(f"method.name={name}")
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("method=mine:Wide", "one for each of 3 classes"),
+        ("method=mine:Forgetful", "List it in self.inputs"),
+        ("completion.text=mine:Letters", r"texts=\(text,\)"),
+        ("data=mine:Misnamed", "the split 'val'"),
+        ("data=mine:Unlisted", "Put it in a list"),
+        ("aggregator=mine:Twice", "twice"),
+        ("aggregator=mine:Silent", "return a tensor"),
+        ("aggregator=mine:Counting", "only tensors"),
+    ],
+)
+def test_a_plug_ins_mistake_is_named_and_spoils_no_result(lab, word, message):
+    with pytest.raises(UserError, match=message):
+        lab.train("missing.ratio=0.3", word)
+
+
+def test_the_guides_aggregator_takes_the_median(lab, tmp_path):
+    guide = (REPOSITORY / "docs/extending.md").read_text()
+    (tmp_path / "mine.py").write_text(guide.split("```python")[-1].partition("```")[0])
+    words = ["method=linear", "federation.rounds=1"]
+    alone = lab.train(*words, "aggregator=local", output="alone").weights
+    biases = torch.stack([alone[f"client/{client}/head.bias"] for client in range(3)])
+    assert torch.equal(
+        lab.train(*words, "aggregator=mine:Median").weights["head.bias"], biases.sort(0).values[1]
+    )

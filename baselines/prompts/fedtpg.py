@@ -10,6 +10,7 @@ from torch.nn.functional import gelu
 
 from fedmm.baselines.prompts.base import FLIP_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.console import say
 from fedmm.devices import send
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Task
@@ -33,9 +34,15 @@ class FedTPG(PromptFL):
         self.widen = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 8 * width))
         self.narrow = nn.Linear(4 * width, width)
         self.unheld: Tensor | None = None  # true for the classes that the client has no row of
+        self.has_warned = False
 
     def meet_client(self, labels: Sequence[int]) -> None:
         if self.options.own_classes:
+            if len(labels) == 1 and not self.has_warned:
+                say(
+                    "Warning: a FedTPG client with one class learns nothing, unless method.own_classes=false."
+                )
+                self.has_warned = True
             unheld = torch.ones(len(self.names), dtype=torch.bool).index_fill(0, torch.tensor(labels), False)
             self.unheld = send(unheld, self.context.device)
 

@@ -9,6 +9,7 @@ from fedmm import registry
 from fedmm.data.rows import MODALITIES, Modality, Picture, Row
 from fedmm.data.source import Subject
 from fedmm.encoders.catalog import Encoders
+from fedmm.errors import UserError
 from fedmm.hashing import digest
 from fedmm.options import Part
 from fedmm.pretrained import Pretrained
@@ -39,6 +40,10 @@ class Fill:
     source: str = ""  # what it was made from: a prompt, questions, or a donor row
     cut: bool = False  # the model could not read all of the prompt
     flaw: str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.texts, str) or not isinstance(self.picture, Picture | None):
+            raise UserError("A Fill takes texts=(text,) or picture=Picture.from_image(name, image).")
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,8 @@ def _table_features(class_names: Sequence[str]) -> Any:
 
 def make_table(records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> datasets.Dataset:
     """A record has an `id`, an `image` (a path, a PIL image or `{"bytes": ...}`), `texts` and a `label`."""
+    if any(isinstance(record["texts"], str) for record in records):
+        raise UserError("A record's `texts` is one text, which would be cut into letters. Put it in a list.")
     filled = [{"split": None, "domain": None, "site": None} | record for record in records]
     return datasets.Dataset.from_list(filled, features=_table_features(class_names))
 

@@ -43,6 +43,10 @@ def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
     for row_id, label, split, domain in zip(ids, labels, splits, domains, strict=True):
         if label in label_of:
             listed[split].append(Row(row_id, label_of[label], None, (), domain=domain))
+    for split in listed.keys() - {None, "train", "validation", "test"}:
+        raise UserError(
+            f"{options.name} puts rows in the split '{split}'. Give train, validation, test or None."
+        )
     share = source.fedmvp_test_share if options.split == "fedmvp" else options.test_fraction
     train, test = _hold_out_by_domain(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
     train, validation, test = listed["train"] + train, listed["validation"], listed["test"] + test

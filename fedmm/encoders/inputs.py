@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fedmm.data.rows import MODALITIES, Modality
 from fedmm.devices import send
+from fedmm.errors import UserError
 
 PADDING = -100  # the label that cross_entropy leaves out
 
@@ -64,6 +65,8 @@ class Batch:
         return {"image": self.has_image.cpu(), "text": self.has_text.cpu()}
 
     def __getitem__(self, source: Input[Any, Collated]) -> Collated:
+        if source not in self.inputs:
+            raise UserError(f"The method reads {type(source).__name__} from a batch. List it in self.inputs.")
         return self.inputs[source]
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """The contract that a server's rule fulfils, and FedAvg."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from fedmm.data.rows import Row
+from fedmm.errors import UserError
 from fedmm.federation.state import State
 from fedmm.method import Losses, Method, Tensors
 from fedmm.options import Part
@@ -27,6 +28,19 @@ class Update:
 
     def weighing(self, weight: float) -> tuple[Tensors, dict[str, float]]:
         return self.tensors, {name: weight * self.shares.get(name, 1) for name in self.tensors}
+
+
+class Updates:
+    """Clients train as these are iterated, so a second pass would find nothing and average to zero."""
+
+    def __init__(self, updates: Iterator[Update]) -> None:
+        self._updates, self.is_spent = updates, False
+
+    def __iter__(self) -> Iterator[Update]:
+        if self.is_spent:
+            raise UserError("The aggregator goes through `updates` twice. Keep them with list(updates).")
+        self.is_spent = True
+        return self._updates
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from torch import Tensor
+
 from fedmm.console import progress
 from fedmm.data.rows import Row
+from fedmm.errors import UserError
 from fedmm.evaluation.scenarios import PersonalModel, Scenario, Stage
 from fedmm.evaluation.scoring import Models
 from fedmm.federation.client import LocalTraining
@@ -42,9 +45,9 @@ class Examiner:
         def predict(client: int | None, among: range | None, rows: Sequence[Row]) -> list[int]:
             load(client)
             if among is None:
-                return inference.logits(rows).argmax(-1).tolist()
+                return _choices(inference.logits(rows), len(names))
             method.use_classes([names[label] for label in among])
-            choices = inference.logits(rows).argmax(-1).tolist()
+            choices = _choices(inference.logits(rows), len(among))
             method.use_classes([names[label] for label in self.scenario.taught(len(names))])
             return [among[choice] for choice in choices]
 
@@ -59,3 +62,11 @@ class Examiner:
                 mine.append((client, self.local.adapt(self.tensors_of(client, state), clients[client], seed)))
                 bar.update()
         state.personal = dict(self.processes.gather_singly(mine))
+
+
+def _choices(logits: Tensor, classes: int) -> list[int]:
+    if logits.shape[1:] != (classes,):
+        raise UserError(
+            f"The method gives logits of shape {list(logits.shape)}. Give one for each of {classes} classes."
+        )
+    return logits.argmax(-1).tolist()

@@ -17,7 +17,7 @@ from fedmm.console import progress
 from fedmm.data.rows import Row
 from fedmm.errors import UserError
 from fedmm.evaluation.scenarios import SCORES, Scenario, Stage
-from fedmm.federation.aggregator import Aggregator, Server, Update
+from fedmm.federation.aggregator import Aggregator, Server, Update, Updates
 from fedmm.federation.client import Assignment, LocalResult, LocalTraining
 from fedmm.federation.cohort import Cohort
 from fedmm.federation.directions import compare_directions
@@ -129,9 +129,7 @@ class Federation:
                         shares = self.method.shares(self.trainers[client])
                         yield Update(client, sizes[client], result.shared, shares)
 
-        state.shared = self.aggregator.aggregate(
-            state, updates(), Server(self.processes, self._represent_probe)
-        )
+        state.shared = self._aggregate(state, Updates(updates()))
         hold_tensors = self.initial_private or self.examiner.personal_model == "local"
         gather = self.processes.gather_singly if hold_tensors else self.processes.gather
         reports = sorted(gather(mine), key=lambda report: report.client)
@@ -155,6 +153,16 @@ class Federation:
             if before
             else None,
         }
+
+    def _aggregate(self, state: State, updates: Updates) -> Tensors:
+        shared = self.aggregator.aggregate(state, updates, Server(self.processes, self._represent_probe))
+        if not updates.is_spent or not isinstance(shared, dict) or shared.keys() != state.shared.keys():
+            raise UserError(
+                "`aggregate` must go through `updates`, and return a tensor for each in state.shared."
+            )
+        if not all(isinstance(value, Tensor) for value in state.server.values()):
+            raise UserError("state.server is checkpointed, so it holds only tensors. Use torch.tensor.")
+        return shared
 
     def _report(self, client: int, result: LocalResult) -> _Report:
         kept = result.shared if self.examiner.personal_model == "local" else {}

@@ -24,6 +24,7 @@ class MethodContract:
     settings: ClassVar[Sequence[str]] = ()  # overrides for every run, such as a rate that suits the method
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        assert not isinstance(self.methods, str), "`methods` is a list or a tuple, even of one."
         if "specimen" in metafunc.fixturenames:
             names = [
                 each if isinstance(each, str) else "-".join(map(str, each.values())) for each in self.methods
@@ -83,9 +84,12 @@ class MethodContract:
             specimen.logits([*(replace(row, gap=modality, masked=True) for row in each), *rows])
             for each in (rows, swapped)
         ]
-        torch.testing.assert_close(masked[0], masked[1], rtol=1e-5, atol=1e-5)
+        remedy = f"A masked {modality} changes the logits. Multiply what it gives by batch.has_{modality}."
+        assert torch.allclose(masked[0], masked[1], rtol=1e-5, atol=1e-5), remedy
         is_read = not torch.allclose(specimen.logits(rows), specimen.logits(swapped), atol=1e-4)
-        assert is_read == (modality in specimen.long.method.modalities)
+        assert is_read == (modality in specimen.long.method.modalities), (
+            "`modalities` must list what is read."
+        )
 
     def test_a_resumed_run_equals_a_plain_one(self, specimen: Specimen) -> None:
         specimen.needs_training()
