@@ -11,7 +11,7 @@ from pydantic import Field
 from fedmm.console import say
 from fedmm.data.folders import clean_name
 from fedmm.data.own_data import OwnData, require_classes
-from fedmm.data.source import join_columns
+from fedmm.data.source import UNUSED, join_columns
 from fedmm.data.stored import IN_ARCHIVE, file_behind
 from fedmm.errors import UserError, first_few, suggestion
 from fedmm.options import ModelName, Section
@@ -51,7 +51,7 @@ class Hub(OwnData):
             "id": ids,
             "image": self._read_images(parts, ids, used),
             # Unused rows are only marked: taking them out would copy every picture into memory.
-            "split": [roles[split] if use else "unused" for split, use in zip(splits, used, strict=True)],
+            "split": [roles[split] if use else UNUSED for split, use in zip(splits, used, strict=True)],
             "label": [label or 0 for label in labels],
         }
         if columns.text:

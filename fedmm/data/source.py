@@ -18,6 +18,7 @@ from fedmm.errors import UserError, suggestion
 from fedmm.options import Choice, Part
 
 PLAIN_TEMPLATE = "a photo of a {}."
+UNUSED = "unused"  # the split of rows that stay in a table and take no part
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import datasets
 
 from fedmm.console import say
 from fedmm.data.rows import Row
-from fedmm.data.source import Source, class_names_of, rows_of
+from fedmm.data.source import UNUSED, Source, class_names_of, rows_of
 from fedmm.errors import UserError, first_few, suggestion
 from fedmm.hashing import derive_seed, digest
 
@@ -43,7 +43,7 @@ def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
     for row_id, label, split, domain in zip(ids, labels, splits, domains, strict=True):
         if label in label_of:
             listed[split].append(Row(row_id, label_of[label], None, (), domain=domain))
-    for split in listed.keys() - {None, "train", "validation", "test"}:
+    for split in listed.keys() - {None, "train", "validation", "test", UNUSED}:
         raise UserError(
             f"{options.name} puts rows in the split '{split}'. Give train, validation, test or None."
         )
