@@ -30,7 +30,7 @@ LONG = [
     "data.shots_per_client=3",  # a client with a model of its own must see every class
     "missing.ratio=0.3",
     "federation={rounds: 6, local_epochs: 3, score_every: 6}",
-    "optim.weight_decay=0",
+    "optim={lr: 0.006, weight_decay: 0}",
 ]
 SHORT = [
     "federation={clients: 3, rounds: 2, participation: 0.67}",
