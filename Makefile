@@ -23,7 +23,7 @@ test-real: $(INSTALLED)
 	$(BIN)/pytest -m real_weights
 
 soak: $(INSTALLED)
-	FEDMM_KILLS=$(KILLS) $(BIN)/pytest -m soak
+	FEDMM_KILLS=$(KILLS) $(BIN)/pytest -m soak --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import gc
 import os
+from functools import cache
 from pathlib import Path
 
 import hypothesis
@@ -10,21 +11,28 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_configure(config):
+    gc.disable()  # it nearly doubles the time of the imports, so it runs between tests instead
     # The hub's client reads this when it is imported, so nothing above may import it.
     if config.option.markexpr != "real_weights":
         os.environ["HF_HUB_OFFLINE"] = "1"
         os.environ["OMP_NUM_THREADS"] = "1"  # tiny models lose more to threads than they gain
-
-
-def pytest_collection_finish():
-    gc.freeze()  # or every freed model would walk all the imported libraries
+        os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # and so does loading them
 
 
 def pytest_runtest_setup(item):
     import torch
 
+    gc.collect()
+    gc.freeze()  # or every freed model would walk all the libraries imported so far
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shapes_drawn_once():
+    from fedmm.data import demo
+
+    demo._example = cache(demo._example)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """Every registered method goes through the contract suite, by its line in the registry."""
 
+import pytest
+
 from fedmm import registry
 from fedmm.testing import MethodContract
 
@@ -21,3 +23,7 @@ OURS = [name for name, (home, _) in registry.PARTS["method"].items() if home.sta
 
 class TestEveryMethod(MethodContract):
     methods = (*({"name": name, **OPTIONS.get(name, {})} for name in OURS), *VARIANTS)
+
+    @pytest.mark.soak
+    def test_two_processes_equal_one(self, specimen, bench):
+        super().test_two_processes_equal_one(specimen, bench)

@@ -9,6 +9,7 @@ from fedmm import experiment
 from fedmm.config_files import load_config
 
 
+@pytest.mark.soak
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the launch is on the CPU, and this process is not")
 def test_two_processes_give_what_one_does(lab, no_pages):
     gaps = ["missing={ratio: 0.4, test_ratio: 0.1}", "data={rows_per_class: 55, test_fraction: 0.8}"]

@@ -56,6 +56,7 @@ def site(tmp_path_factory):
     return site
 
 
+@pytest.mark.soak
 def test_the_wheel_trains_outside_the_checkout(lab, tmp_path, site):
     models = [f"encoders.image={lab.tiny['vit']}", f"encoders.text={lab.tiny['bert']}"]
     small = [f"completion.text.vqa_model={lab.tiny['vqa']}", "federation.rounds=1", "cache_dir=cache"]

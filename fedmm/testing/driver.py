@@ -1,5 +1,6 @@
 """Runs several experiments in one launch, since a launch takes longer than a tiny experiment."""
 
+import gc
 import json
 import sys
 from importlib import import_module
@@ -13,6 +14,7 @@ from fedmm.processes import disband
 from fedmm.testing.lab import without_pages
 
 if __name__ == "__main__":
+    gc.disable()  # it would walk all the imported libraries again and again
     plan = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
     for module in plan["imports"]:
         import_module(module)
@@ -20,4 +22,5 @@ if __name__ == "__main__":
     with without_pages():
         for command, *words in plan["jobs"]:
             getattr(experiment, command)(load_config(words))
+            gc.freeze()
     disband()
