@@ -1,5 +1,6 @@
 PYTHON ?= python3
 KILLS ?= 20
+CORES := $(shell nproc 2>/dev/null || sysctl -n hw.ncpu)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
@@ -14,13 +15,13 @@ $(INSTALLED): pyproject.toml
 
 # Left alone, accelerate gives a process one CPU thread.
 demo: $(INSTALLED)
-	OMP_NUM_THREADS=$$(nproc 2>/dev/null || sysctl -n hw.ncpu) $(BIN)/accelerate launch fedmm/train.py
+	OMP_NUM_THREADS=$(CORES) $(BIN)/accelerate launch fedmm/train.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-real: $(INSTALLED)
-	$(BIN)/pytest -m real_weights
+	OMP_NUM_THREADS=$$(( ($(CORES) + 1) / 2 )) $(BIN)/pytest -m real_weights --numprocesses 2 --dist worksteal
 
 soak: $(INSTALLED)
 	FEDMM_KILLS=$(KILLS) $(BIN)/pytest -m soak --numprocesses 2 --dist loadfile

@@ -47,16 +47,6 @@ def test_the_demo_as_the_readme_launches_it(tmp_path):
     assert finished.completion["generated"] == {"image": 21, "text": 22}
 
 
-def test_fedmvp_learns_real_birds_and_a_second_run_does_no_work(sample_data, tmp_path):
-    words = ["cub200-small", f"data.root={sample_data / 'cub200'}", "data.classes=4", f"cache_dir={tmp_path}"]
-    for output in ("first", "second"):
-        experiment.train(load_config([*words, "federation.clients=2", f"output={tmp_path / output}"]))
-    first, second = Run(tmp_path / "first"), Run(tmp_path / "second")
-    assert first.results["metrics"]["accuracy"] >= 0.9
-    assert (first.completion["generated"]["text"], second.completion["generated"]["text"]) == (14, 0)
-    assert [counts["encoded"] for counts in second.results["features"].values()] == [0, 0]
-
-
 @pytest.mark.parametrize("dataset", ["cub200", "flowers102"])
 def test_blip_answers_equal_plain_generate_calls(sample_data, tmp_path, dataset):
     data = f"data={{name: {dataset}, root: {sample_data / dataset}, classes: 2, shots: 1}}"
@@ -109,6 +99,17 @@ def test_a_hub_model_can_be_pinned():
     assert (pinned.revision, pinned.config.hidden_size) == (latest.revision, 768)
     with pytest.raises(UserError, match="does not serve it"):
         _ = Pretrained(f"{latest.name}@{'0' * 40}", "").revision
+
+
+# This and the demo take longest. In different halves of the file, they go to different workers.
+def test_fedmvp_learns_real_birds_and_a_second_run_does_no_work(sample_data, tmp_path):
+    words = ["cub200-small", f"data.root={sample_data / 'cub200'}", "data.classes=4", f"cache_dir={tmp_path}"]
+    for output in ("first", "second"):
+        experiment.train(load_config([*words, "federation.clients=2", f"output={tmp_path / output}"]))
+    first, second = Run(tmp_path / "first"), Run(tmp_path / "second")
+    assert first.results["metrics"]["accuracy"] >= 0.9
+    assert (first.completion["generated"]["text"], second.completion["generated"]["text"]) == (14, 0)
+    assert [counts["encoded"] for counts in second.results["features"].values()] == [0, 0]
 
 
 SIGLIP = "google/siglip-base-patch16-224"
