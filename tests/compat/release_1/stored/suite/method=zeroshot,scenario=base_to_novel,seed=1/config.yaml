@@ -1,0 +1,80 @@
+# Written by fedmm: every setting of this run.
+format: 1
+seed: 1
+output: /fixtures/stored/suite/method=zeroshot,scenario=base_to_novel,seed=1
+cache_dir: /fixtures/stored/cache
+data:
+  columns:
+    image: image
+    text: text
+    label: label
+    client: client
+    split: split
+  encoding: utf-8
+  sheet: null
+  bad_images: error
+  name: table
+  split: official
+  test_fraction: null
+  val_fraction: null
+  classes: null
+  only: null
+  shots: null
+  shots_per_client: null
+  template: a photo of a {}.
+  root: /fixtures/stored/table/rows.csv
+  exact_names: false
+missing:
+  ratio: 0.0
+  image_share: 0.5
+  test_ratio: 0.0
+  client_ratios: []
+  image_only_clients: 0
+  text_only_clients: 0
+completion:
+  image:
+    name: placeholder
+  text:
+    name: placeholder
+  agreement:
+    model: null
+    threshold: null
+encoders:
+  image: /fixtures/stored/models/vit
+  text: /fixtures/stored/models/bert
+  vilt: /fixtures/stored/models/vilt
+  clip: /fixtures/stored/models/clip
+  views: 1
+  augmentation: fedmvp
+  grid: 1
+partition:
+  name: column
+federation:
+  clients: 10
+  participation: 1.0
+  rounds: 2
+  local_epochs: 1
+  score_every: 1
+  directions: false
+aggregator:
+  name: fedavg
+  weights: rows
+scenario:
+  name: base_to_novel
+  class_split: random
+method:
+  name: zeroshot
+  template: flip
+optim:
+  optimizer: sgd
+  lr: 0.01
+  batch_size: 5
+  accumulation: 1
+  weight_decay: 0.0001
+  momentum: 0.9
+  schedule:
+    name: cosine
+precision: fp32
+speed:
+  together: 1
+trackers: []
