@@ -10,13 +10,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from fedmm.completion.generator import Workshop
-from fedmm.config_files import load_config
+from fedmm.completion.generator import GeneratorContext
+from fedmm.config.files import load_config
+from fedmm.config.options import build
 from fedmm.encoders.catalog import Encoders
 from fedmm.generators.blip import Blip
-from fedmm.options import build
-from fedmm.preparation import load_data
-from fedmm.processes import Processes
+from fedmm.runs.preparation import load_data
+from fedmm.utils.processes import Processes
 
 
 def plain_texts(blip: Blip, images: list[Image.Image]) -> list[str]:
@@ -38,7 +38,9 @@ def measure(dataset: str, root: Path, pictures: int) -> None:
     config = load_config(["cub200-small", data, "federation.clients=1"])
     loaded = load_data(config)
     encoders = Encoders(config.encoders, Path(tempfile.gettempdir()), Processes())
-    blip: Blip = build("generator", config.completion.text, Workshop("text", loaded.source.subject, encoders))
+    blip: Blip = build(
+        "generator", config.completion.text, GeneratorContext("text", loaded.source.subject, encoders)
+    )
     images = [row.picture.decode() for row in loaded.splits.train]
     blip.describe(images[: blip.batch_size])  # load and warm up
 

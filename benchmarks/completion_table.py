@@ -10,7 +10,7 @@ import statistics
 from typing import Any
 
 from fedmm import experiment
-from fedmm.config_files import load_config
+from fedmm.config.files import load_config
 
 CHOICES = {
     "drop": ["completion.image=drop", "completion.text=drop"],

@@ -15,15 +15,15 @@ from typing import Any
 import torch
 from timing import operations, peak_bytes, product_rate, profile, python_profile, seconds
 
-from fedmm.config import Config
-from fedmm.config_files import load_config
+from fedmm.config.files import load_config
+from fedmm.config.schema import Config
 from fedmm.encoders.catalog import Encoders
 from fedmm.experiment import assemble
 from fedmm.federation.optim import DTYPES, autocast
 from fedmm.federation.rounds import Federation
-from fedmm.preparation import complete_data, load_data, method_for
-from fedmm.processes import Processes
-from fedmm.run_folder import RunFolder
+from fedmm.runs.folder import RunFolder
+from fedmm.runs.preparation import complete_data, load_data, method_for
+from fedmm.utils.processes import Processes
 
 Figures = dict[str, Any]
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from fedmm import experiment
-from fedmm.config_files import load_config
+from fedmm.config.files import load_config
 from fedmm.reporting.wording import percent
 
 if __name__ == "__main__":

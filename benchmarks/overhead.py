@@ -14,13 +14,13 @@ import torch
 from timing import seconds
 from torch.nn.functional import cross_entropy
 
-from fedmm.config_files import load_config
+from fedmm.config.files import load_config
 from fedmm.encoders.catalog import Encoders
 from fedmm.experiment import assemble
-from fedmm.hashing import rng_for
-from fedmm.preparation import build_method, complete_data, load_data
-from fedmm.processes import Processes
-from fedmm.run_folder import RunFolder
+from fedmm.runs.folder import RunFolder
+from fedmm.runs.preparation import build_method, complete_data, load_data
+from fedmm.utils.hashing import rng_for
+from fedmm.utils.processes import Processes
 
 TURNS = 1
 WORKLOAD = [

@@ -17,12 +17,12 @@ from timing import seconds
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fedmm.config_files import load_config
+from fedmm.config.files import load_config
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch, Features
 from fedmm.method import Method
-from fedmm.preparation import build_method
-from fedmm.processes import Processes
+from fedmm.runs.preparation import build_method
+from fedmm.utils.processes import Processes
 
 SIZE = 16
 

@@ -8,13 +8,13 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture
-from fedmm.data.source import Source, join_columns
-from fedmm.data.transforms import View
+from fedmm.data.sources.base import Source, join_columns
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch
-from fedmm.hashing import rng_for
 from fedmm.method import Method, Task
+from fedmm.utils.hashing import rng_for
 
 CLASSES = 10
 

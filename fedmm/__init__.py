@@ -6,7 +6,7 @@ These names, and `fedmm.testing.MethodContract`, are the public API. All other m
 from typing import TYPE_CHECKING, Any
 
 from fedmm import registry
-from fedmm.errors import UserError as UserError
+from fedmm.utils.errors import UserError as UserError
 
 if TYPE_CHECKING:
     from fedmm.api import Prediction as Prediction
@@ -14,18 +14,18 @@ if TYPE_CHECKING:
     from fedmm.api import load as load
     from fedmm.api import run as run
     from fedmm.baselines.prompts.promptfl import PromptFL as PromptFL
+    from fedmm.compat.generators import Generator as Generator
     from fedmm.completion.generator import Fill as Fill
     from fedmm.completion.generator import Gap as Gap
-    from fedmm.completion.generator import Generator as Generator
     from fedmm.completion.generator import Job as Job
     from fedmm.data.rows import Picture as Picture
-    from fedmm.data.source import Source as Source
-    from fedmm.data.source import make_table as make_table
+    from fedmm.data.sources.base import Source as Source
+    from fedmm.data.sources.base import make_table as make_table
     from fedmm.encoders.inputs import Batch as Batch
-    from fedmm.federation.aggregator import Aggregator as Aggregator
-    from fedmm.federation.aggregator import FedAvg as FedAvg
-    from fedmm.federation.aggregator import Server as Server
-    from fedmm.federation.aggregator import Update as Update
+    from fedmm.federation.aggregators.base import Aggregator as Aggregator
+    from fedmm.federation.aggregators.base import FedAvg as FedAvg
+    from fedmm.federation.aggregators.base import Server as Server
+    from fedmm.federation.aggregators.base import Update as Update
     from fedmm.federation.state import State as State
     from fedmm.method import Method as Method
     from fedmm.method import Task as Task
@@ -33,14 +33,15 @@ if TYPE_CHECKING:
 # Each is imported at its first use, since `fedmm --help` must not wait for torch.
 _HOMES = {
     ".api": ("run", "load", "Run", "Prediction"),
-    ".errors": ("UserError",),
+    ".utils.errors": ("UserError",),
     ".method": ("Method", "Task"),
     ".encoders.inputs": ("Batch",),
     ".baselines.prompts.promptfl": ("PromptFL",),
-    ".completion.generator": ("Generator", "Gap", "Job", "Fill"),
-    ".federation.aggregator": ("Aggregator", "FedAvg", "Update", "Server"),
+    ".compat.generators": ("Generator",),
+    ".completion.generator": ("Gap", "Job", "Fill"),
+    ".federation.aggregators.base": ("Aggregator", "FedAvg", "Update", "Server"),
     ".federation.state": ("State",),
-    ".data.source": ("Source", "make_table"),
+    ".data.sources.base": ("Source", "make_table"),
     ".data.rows": ("Picture",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]

@@ -7,14 +7,15 @@ from typing import Any
 
 from PIL import Image
 
-from fedmm import experiment, limits
-from fedmm.config_files import load_config, resolve
-from fedmm.data.decoding import as_shown
+from fedmm import experiment
+from fedmm.config.files import load_config, resolve
+from fedmm.data.images.decoding import as_shown
 from fedmm.data.rows import NO_LABEL, Picture, Row
 from fedmm.data.tables.reading import text_of
-from fedmm.errors import UserError
-from fedmm.hashing import digest
-from fedmm.saved_run import Prediction, SavedRun
+from fedmm.runs.saved import Prediction, SavedRun
+from fedmm.utils import limits
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import digest
 
 
 class Run:

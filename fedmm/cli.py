@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from fedmm import registry
-from fedmm.console import is_speaker
-from fedmm.errors import UserError
+from fedmm.utils.console import is_speaker
+from fedmm.utils.errors import UserError
 
 if TYPE_CHECKING:
-    from fedmm.config import Config
+    from fedmm.config.schema import Config
 
 app = typer.Typer(
     help="Federated learning on image-text data with missing modalities.",
@@ -47,7 +47,7 @@ def _use_huge_pages() -> None:
 @contextmanager
 def _session(words: list[str] | None) -> Iterator["Config"]:
     with _one_message():
-        from fedmm.config_files import load_config
+        from fedmm.config.files import load_config
 
         yield load_config(words or [])
 
@@ -57,7 +57,7 @@ def _one_message() -> Iterator[None]:
     """The user's mistakes end the command without a traceback."""
     from torch import OutOfMemoryError
 
-    from fedmm.processes import disband
+    from fedmm.utils.processes import disband
 
     try:
         yield
@@ -172,7 +172,7 @@ def predict(
 ) -> None:
     """Classify a table's rows with a finished run."""
     with _one_message():
-        from fedmm.prediction import predict_table
+        from fedmm.runs.prediction import predict_table
 
         names = (
             None

@@ -6,30 +6,30 @@ from typing import Any
 
 from fedmm.completion.export import check_destination, export
 from fedmm.completion.outcomes import Completion
-from fedmm.config import Config
-from fedmm.console import progress, say
+from fedmm.config.options import build
+from fedmm.config.schema import Config
 from fedmm.data.federated import fingerprints
 from fedmm.data.leaks import warnings_about
-from fedmm.encoders.catalog import Encoders, Shelf
+from fedmm.encoders.catalog import BackboneCache, Encoders
 from fedmm.encoders.feed import Feed
-from fedmm.errors import UserError
 from fedmm.federation.client import LocalTraining
 from fedmm.federation.rounds import Federation
-from fedmm.forecast import forecast
-from fedmm.hashing import digest
 from fedmm.method import Method
-from fedmm.options import build
-from fedmm.preparation import Completed, Loaded, complete_data, load_data, method_for, stage_for
-from fedmm.processes import Processes
 from fedmm.reporting import terminal
 from fedmm.reporting.page import render_page
 from fedmm.reporting.tracking import Tracking
-from fedmm.results import summarise
-from fedmm.run_folder import Record, RunFolder
-from fedmm.storage import write_text
+from fedmm.runs.folder import Record, RunFolder
+from fedmm.runs.forecast import forecast
+from fedmm.runs.preparation import Completed, Loaded, complete_data, load_data, method_for, stage_for
+from fedmm.runs.results import summarise
+from fedmm.utils.console import progress, say
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import digest
+from fedmm.utils.processes import Processes
+from fedmm.utils.storage import write_text
 
 
-def train(config: Config, shelf: Shelf | None = None) -> Record:
+def train(config: Config, backbones: BackboneCache | None = None) -> Record:
     processes = Processes()
     folder = RunFolder(config, processes)
     if results := folder.finished_results():
@@ -41,7 +41,7 @@ def train(config: Config, shelf: Shelf | None = None) -> Record:
     terminal.show_machine(processes, config.precision)
     loaded = load_data(config)
     terminal.show_data(config, loaded)
-    encoders = Encoders(config.encoders, config.cache_dir, processes, shelf=shelf)
+    encoders = Encoders(config.encoders, config.cache_dir, processes, backbones=backbones)
     method = method_for(config, loaded, encoders)
 
     with folder.claimed():

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from fedmm.config.options import Choice
 from fedmm.data.rows import MODALITIES, Modality, Row
-from fedmm.data.source import template_sets
+from fedmm.data.sources.base import template_sets
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch, Input
-from fedmm.errors import UserError
-from fedmm.options import Choice
+from fedmm.utils.errors import UserError
 
 Tensors = dict[str, Tensor]
 Losses = dict[str, Tensor]

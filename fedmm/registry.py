@@ -10,7 +10,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
-from fedmm.errors import suggestion
+from fedmm.utils.errors import suggestion
 
 # kind -> name -> (module:class, with a leading dot inside fedmm, summary)
 PARTS: dict[str, dict[str, tuple[str, str]]] = {
@@ -56,29 +56,32 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "promptfolio": (".baselines.prompts.promptfolio:PromptFolio", "a mix of a global and a local prompt"),
     },
     "dataset": {
-        "cub200": (".data.cub200:Cub200", "CUB-200-2011 birds, ten captions an image"),
-        "flowers102": (".data.flowers102:Flowers102", "Oxford Flowers-102, ten captions an image"),
-        "caltech101": (".data.benchmarks:Described", "Caltech-101 objects"),
-        "dtd": (".data.benchmarks:Described", "Describable Textures"),
-        "fgvc_aircraft": (".data.benchmarks:Described", "FGVC-Aircraft variants"),
-        "food101": (".data.benchmarks:Described", "Food-101 dishes"),
-        "stanford_cars": (".data.benchmarks:Described", "Stanford Cars"),
-        "oxford_pets": (".data.benchmarks:Described", "Oxford-IIIT Pets"),
-        "ucf101": (".data.benchmarks:Described", "UCF-101 actions, each video's middle frame"),
-        "tiny_imagenet": (".data.benchmarks:Described", "Tiny-ImageNet, 200 classes"),
-        "imagenet": (".data.benchmarks:Described", "ImageNet, 1,000 classes"),
-        "imagenet_a": (".data.benchmarks:ShiftedImageNet", "train on ImageNet, test on ImageNet-A"),
-        "imagenet_r": (".data.benchmarks:ShiftedImageNet", "train on ImageNet, test on ImageNet-R"),
-        "imagenet_sketch": (".data.benchmarks:ShiftedImageNet", "train on ImageNet, test on ImageNet-Sketch"),
-        "cifar100": (".data.benchmarks:Cifar100", "CIFAR-100"),
-        "domainnet": (".data.benchmarks:MultiDomain", "DomainNet, six domains"),
-        "office_home": (".data.benchmarks:MultiDomain", "Office-Home, four domains"),
-        "office31": (".data.benchmarks:MultiDomain", "Office-31, three domains"),
-        "table": (".data.tables.source:Table", "your CSV, TSV, Excel, JSON Lines or Parquet table"),
-        "folder": (".data.class_folders:Folder", "your pictures, in a folder a class"),
-        "domains": (".data.class_folders:Domains", "your pictures, in <domain>/<class>/ folders"),
-        "hub": (".data.hub:Hub", "any Hugging Face dataset, by id or folder"),
-        "demo": (".data.demo:Demo", "synthetic shapes, drawn and described by code"),
+        "cub200": (".data.sources.cub200:Cub200", "CUB-200-2011 birds, ten captions an image"),
+        "flowers102": (".data.sources.flowers102:Flowers102", "Oxford Flowers-102, ten captions an image"),
+        "caltech101": (".data.sources.benchmarks:BenchmarkDataset", "Caltech-101 objects"),
+        "dtd": (".data.sources.benchmarks:BenchmarkDataset", "Describable Textures"),
+        "fgvc_aircraft": (".data.sources.benchmarks:BenchmarkDataset", "FGVC-Aircraft variants"),
+        "food101": (".data.sources.benchmarks:BenchmarkDataset", "Food-101 dishes"),
+        "stanford_cars": (".data.sources.benchmarks:BenchmarkDataset", "Stanford Cars"),
+        "oxford_pets": (".data.sources.benchmarks:BenchmarkDataset", "Oxford-IIIT Pets"),
+        "ucf101": (".data.sources.benchmarks:BenchmarkDataset", "UCF-101 actions, each video's middle frame"),
+        "tiny_imagenet": (".data.sources.benchmarks:BenchmarkDataset", "Tiny-ImageNet, 200 classes"),
+        "imagenet": (".data.sources.benchmarks:BenchmarkDataset", "ImageNet, 1,000 classes"),
+        "imagenet_a": (".data.sources.benchmarks:ShiftedImageNet", "train on ImageNet, test on ImageNet-A"),
+        "imagenet_r": (".data.sources.benchmarks:ShiftedImageNet", "train on ImageNet, test on ImageNet-R"),
+        "imagenet_sketch": (
+            ".data.sources.benchmarks:ShiftedImageNet",
+            "train on ImageNet, test on ImageNet-Sketch",
+        ),
+        "cifar100": (".data.sources.benchmarks:Cifar100", "CIFAR-100"),
+        "domainnet": (".data.sources.benchmarks:MultiDomain", "DomainNet, six domains"),
+        "office_home": (".data.sources.benchmarks:MultiDomain", "Office-Home, four domains"),
+        "office31": (".data.sources.benchmarks:MultiDomain", "Office-31, three domains"),
+        "table": (".data.sources.table:Table", "your CSV, TSV, Excel, JSON Lines or Parquet table"),
+        "folder": (".data.sources.class_folders:Folder", "your pictures, in a folder a class"),
+        "domains": (".data.sources.class_folders:Domains", "your pictures, in <domain>/<class>/ folders"),
+        "hub": (".data.sources.hub:Hub", "any Hugging Face dataset, by id or folder"),
+        "demo": (".data.sources.demo:Demo", "synthetic shapes, drawn and described by code"),
     },
     "generator": {
         "diffusion": (".generators.diffusion:Diffusion", "images: Stable Diffusion 1.5, or any pipeline"),
@@ -100,12 +103,15 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "domain": (".data.partitions:Domain", "one domain a client; with alpha, label skew within it"),
     },
     "aggregator": {
-        "fedavg": (".federation.aggregator:FedAvg", "the mean, weighted by rows or equally"),
+        "fedavg": (".federation.aggregators.base:FedAvg", "the mean, weighted by rows or equally"),
         "fedprox": (".federation.fedprox:FedProx", "FedAvg, with clients pulled towards the broadcast model"),
-        "fedavgm": (".federation.server_optimisers:FedAvgM", "FedAvg with momentum on the server"),
-        "fedadam": (".federation.server_optimisers:FedAdam", "Adam on the server"),
-        "fedyogi": (".federation.server_optimisers:FedYogi", "Yogi on the server"),
-        "cka": (".federation.cka:CkaGraph", "FedMVP's: weighted by similarity on a probe set"),
+        "fedavgm": (
+            ".federation.aggregators.server_optimisers:FedAvgM",
+            "FedAvg with momentum on the server",
+        ),
+        "fedadam": (".federation.aggregators.server_optimisers:FedAdam", "Adam on the server"),
+        "fedyogi": (".federation.aggregators.server_optimisers:FedYogi", "Yogi on the server"),
+        "cka": (".federation.aggregators.cka:CkaGraph", "FedMVP's: weighted by similarity on a probe set"),
         "local": (".federation.references:LocalOnly", "a reference: every client trains alone"),
         "centralised": (".federation.references:Centralised", "a reference: all rows in one place"),
     },
@@ -128,10 +134,10 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
 
 CONTRACTS = {
     "method": ".method:Method",
-    "dataset": ".data.source:Source",
+    "dataset": ".data.sources.base:Source",
     "generator": ".completion.generator:Generator",
     "partition": ".data.partitions:Partition",
-    "aggregator": ".federation.aggregator:Aggregator",
+    "aggregator": ".federation.aggregators.base:Aggregator",
     "schedule": ".federation.schedules:Schedule",
     "scenario": ".evaluation.scenarios:Scenario",
 }

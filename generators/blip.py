@@ -9,13 +9,13 @@ from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
-from fedmm.completion.generator import Fill, Gap, Generator, Job, Recipe, Workshop
+from fedmm.completion.generator import Fill, Gap, Generator, GeneratorContext, Job, Recipe
 from fedmm.completion.quality import text_flaw
-from fedmm.data.source import Subject
-from fedmm.errors import UserError
-from fedmm.hashing import torch_seeded
-from fedmm.options import ModelName, template_fields
-from fedmm.pretrained import Pretrained, unload
+from fedmm.config.options import ModelName, template_fields
+from fedmm.data.sources.base import Subject
+from fedmm.encoders.pretrained import Pretrained, unload
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import torch_seeded
 
 CAPTION_START = "A photo of"
 ANSWER_TOKENS, CAPTION_TOKENS = 10, 30
@@ -45,24 +45,24 @@ class Blip(Generator):
     options: Options
     fills = ("text",)
 
-    def __init__(self, options: Options, workshop: Workshop) -> None:
-        super().__init__(options, workshop)
+    def __init__(self, options: Options, context: GeneratorContext) -> None:
+        super().__init__(options, context)
         self.batch_size, self.retries = options.batch_size, options.retries
-        self.device = workshop.encoders.processes.device
-        questions, template = interview(workshop.subject)
+        self.device = context.encoders.processes.device
+        questions, template = interview(context.subject)
         self.template = options.template or template + (" {caption}." if options.caption_model else "")
         asked = {f"answer{n}": question for n, question in enumerate(options.questions or questions, 1)}
         try:
             used = template_fields(self.template, [*asked, *(["caption"] if options.caption_model else [])])
         except ValueError as error:
-            raise UserError(f"{workshop.setting}.template: {error}") from error
+            raise UserError(f"{context.setting}.template: {error}") from error
         if not used:
             raise UserError(
-                f"{workshop.setting}.template would give every row one text. Use {{answer1}} in it."
+                f"{context.setting}.template would give every row one text. Use {{answer1}} in it."
             )
         self.questions = {field: question for field, question in asked.items() if field in used}
-        self.vqa = Pretrained(options.vqa_model, f"{workshop.setting}.vqa_model")
-        self.captioner = Pretrained(options.caption_model or "", f"{workshop.setting}.caption_model")
+        self.vqa = Pretrained(options.vqa_model, f"{context.setting}.vqa_model")
+        self.captioner = Pretrained(options.caption_model or "", f"{context.setting}.caption_model")
         self.captions = "caption" in used
         self.models = [self.vqa] * bool(self.questions) + [self.captioner] * self.captions
 

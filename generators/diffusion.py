@@ -10,13 +10,13 @@ import torch
 from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from fedmm.completion.generator import Fill, Gap, Generator, Job, Recipe, Workshop
+from fedmm.completion.generator import Fill, Gap, Generator, GeneratorContext, Job, Recipe
 from fedmm.completion.quality import picture_flaw
+from fedmm.config.options import ModelName, template_fields
 from fedmm.data.rows import Picture
-from fedmm.errors import UserError
+from fedmm.encoders.pretrained import Pretrained, unload
 from fedmm.federation.optim import DTYPES
-from fedmm.options import ModelName, template_fields
-from fedmm.pretrained import Pretrained, unload
+from fedmm.utils.errors import UserError
 
 # For training rows, and for rows whose label must not be used.
 PROMPTS_WITH_KIND = ("A photo of {label}, a kind of {kind}, {text}.", "A photo of a {kind}, {text}.")
@@ -65,18 +65,18 @@ class Diffusion(Generator):
     options: Options
     fills = ("image",)
 
-    def __init__(self, options: Options, workshop: Workshop) -> None:
-        super().__init__(options, workshop)
+    def __init__(self, options: Options, context: GeneratorContext) -> None:
+        super().__init__(options, context)
         self.batch_size, self.retries = options.batch_size, options.retries
-        self.source = Pretrained(options.model, f"{workshop.setting}.model", "model_index.json")
+        self.source = Pretrained(options.model, f"{context.setting}.model", "model_index.json")
         self.models = [self.source]
-        self.device = workshop.encoders.processes.device
-        self.kind = options.kind or (workshop.subject.kind if workshop.subject else None)
+        self.device = context.encoders.processes.device
+        self.kind = options.kind or (context.subject.kind if context.subject else None)
         labelled, label_free = PROMPTS_WITH_KIND if self.kind else GENERIC_PROMPTS
         self.labelled, self.label_free = options.prompt or labelled, options.label_free_prompt or label_free
         if not self.kind and "{kind" in self.labelled + self.label_free:
             raise UserError(
-                f"The prompt uses {{kind}}, and the dataset has none. Set {workshop.setting}.kind."
+                f"The prompt uses {{kind}}, and the dataset has none. Set {context.setting}.kind."
             )
 
     def plan(self, gap: Gap) -> Recipe:
@@ -97,7 +97,7 @@ class Diffusion(Generator):
 
         on_cuda = self.device.type == "cuda"
         if self.options.cpu_offload and not on_cuda:
-            raise UserError(f"cpu_offload needs a CUDA GPU. Set {self.workshop.setting}.cpu_offload=false.")
+            raise UserError(f"cpu_offload needs a CUDA GPU. Set {self.context.setting}.cpu_offload=false.")
         dtype = DTYPES.get(self.options.dtype, torch.float16 if on_cuda else torch.float32)
         pipeline = self.source.load(
             AutoPipelineForText2Image, dtype=dtype, variant=self.options.variant, **self.source.weights_policy

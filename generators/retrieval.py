@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedmm.completion.generator import Fill, Gap, Generator, Job, Outcome, Recipe, Workshop
+from fedmm.completion.generator import Fill, Gap, Generator, GeneratorContext, Job, Outcome, Recipe
+from fedmm.data.images.transforms import View
 from fedmm.data.rows import Row
-from fedmm.data.transforms import View
-from fedmm.hashing import digest
+from fedmm.utils.hashing import digest
 
 
 class Retrieval(Generator):
     batch_size = 64
 
-    def __init__(self, options: Generator.Options, workshop: Workshop) -> None:
-        super().__init__(options, workshop)
-        self.compares_texts = workshop.modality == "image"
+    def __init__(self, options: Generator.Options, context: GeneratorContext) -> None:
+        super().__init__(options, context)
+        self.compares_texts = context.modality == "image"
         # Gaps of one client and label share their peers, so each such list is worked through once.
         # They are keyed by the id of a row in the list, which is in no other.
         self._pools: dict[str, tuple[list[Row], str]] = {}
@@ -26,7 +26,7 @@ class Retrieval(Generator):
 
     @property
     def encoder(self) -> Any:
-        return self.workshop.encoders.text if self.compares_texts else self.workshop.encoders.image
+        return self.context.encoders.text if self.compares_texts else self.context.encoders.image
 
     def plan(self, gap: Gap) -> Recipe | Outcome:
         if not gap.is_training:
@@ -36,7 +36,7 @@ class Retrieval(Generator):
             return Outcome("failed", Fill(flaw="the client has no such row of this label to retrieve from"))
         return {
             "generator": "retrieval",
-            "modality": self.workshop.modality,
+            "modality": self.context.modality,
             "row": gap.row.fingerprint,
             "donors": donors_digest,
             "encoder": self.encoder.source.revision,
@@ -46,7 +46,7 @@ class Retrieval(Generator):
         """The complete peers, or failing those the ones that have what is missing; and their digest."""
         name = gap.peers[0].id
         if name not in self._pools:
-            able = [row for row in gap.peers if row.owns(self.workshop.modality)]
+            able = [row for row in gap.peers if row.owns(self.context.modality)]
             donors = sorted([row for row in able if row.gap is None] or able, key=lambda row: row.id)
             self._pools[name] = donors, digest([row.fingerprint for row in donors])
         return self._pools[name]

@@ -30,7 +30,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def shapes_drawn_once():
-    from fedmm.data import demo
+    from fedmm.data.sources import demo
 
     demo._example = cache(demo._example)
 

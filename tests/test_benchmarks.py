@@ -6,10 +6,10 @@ import pytest
 import torch
 from workloads import FEDMVP, ROUNDS, STEPS
 
-from fedmm.config_files import load_config
+from fedmm.config.files import load_config
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the comparison is on the CPU")
-DATA = "data={name: colours, rows_per_class: 3}"
+DATA = "data={name: toys:Colours, rows_per_class: 3}"
 
 
 def same_gradient(ours, plain):

@@ -13,11 +13,13 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import fedmm
-from fedmm import config_files, preparation, registry
+from fedmm import registry
 from fedmm.cli import app
-from fedmm.config import overlay
-from fedmm.data.demo import Demo
-from fedmm.data.source import Source
+from fedmm.config import files as config_files
+from fedmm.config.schema import overlay
+from fedmm.data.sources.base import Source
+from fedmm.data.sources.demo import Demo
+from fedmm.runs import preparation
 from fedmm.suites import runner
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -40,7 +42,7 @@ def test_the_reference_is_current():
 
 def test_the_manual_names_every_method_and_public_name():
     for page, names in (
-        ("methods", registry.PARTS["method"].keys() - {"linear"}),
+        ("methods", registry.PARTS["method"].keys()),
         ("extending", fedmm.__all__),
     ):
         text = (REPOSITORY / "docs" / f"{page}.md").read_text()

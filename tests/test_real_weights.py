@@ -11,14 +11,14 @@ from plain_clip import PlainClip
 
 from fedmm import experiment
 from fedmm.completion.agreement import Judge
-from fedmm.config_files import load_config
+from fedmm.config.files import load_config
 from fedmm.encoders.catalog import Encoders
-from fedmm.errors import UserError
+from fedmm.encoders.pretrained import Pretrained
 from fedmm.generators.blip import interview
-from fedmm.preparation import complete_data, load_data
-from fedmm.pretrained import Pretrained
-from fedmm.processes import Processes
-from fedmm.saved_run import SavedRun
+from fedmm.runs.preparation import complete_data, load_data
+from fedmm.runs.saved import SavedRun
+from fedmm.utils.errors import UserError
+from fedmm.utils.processes import Processes
 
 pytestmark = pytest.mark.real_weights
 

@@ -7,9 +7,9 @@ from torch.nn.functional import cross_entropy
 
 from fedmm.baselines.multimodal.towers import FineTuned
 from fedmm.baselines.multimodal.vilt import Vilt
-from fedmm.devices import send
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Task
+from fedmm.utils.devices import send
 
 
 class FedViLT(FineTuned):

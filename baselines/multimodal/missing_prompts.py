@@ -12,8 +12,8 @@ from fedmm.baselines.multimodal.towers import FineTuned
 from fedmm.baselines.multimodal.vilt import Vilt
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch
-from fedmm.errors import UserError
 from fedmm.method import Method, Task
+from fedmm.utils.errors import UserError
 
 CASES = ("complete", "no_image", "no_text")
 

@@ -7,12 +7,12 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from fedmm.console import say
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch, Features, Input, row_numbers, select
 from fedmm.encoders.text import TokenIds, load_bert
 from fedmm.method import Method
+from fedmm.utils.console import say
 
 CPU = torch.device("cpu")  # a method is moved to its device once the generators have left it
 

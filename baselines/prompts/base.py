@@ -8,11 +8,11 @@ from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fedmm.console import progress
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
-from fedmm.errors import UserError
 from fedmm.method import Method, Task, Tensors
+from fedmm.utils.console import progress
+from fedmm.utils.errors import UserError
 
 SGD = {"optimizer": "sgd", "momentum": 0.9}
 FLIP_RECIPE = SGD | {"lr": 0.002, "weight_decay": 1e-4, "batch_size": 16, "schedule": "cosine"}

@@ -10,10 +10,10 @@ from torch.nn.functional import gelu
 
 from fedmm.baselines.prompts.base import FLIP_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.console import say
-from fedmm.devices import send
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Task
+from fedmm.utils.console import say
+from fedmm.utils.devices import send
 
 HEADS = 4
 

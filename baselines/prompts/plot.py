@@ -11,7 +11,7 @@ from fedmm.baselines.prompts.base import full_precision, unit
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.baselines.prompts.transport import transport_plan
 from fedmm.encoders.inputs import Batch
-from fedmm.stacking import for_all_clients
+from fedmm.utils.vectorising import for_all_clients
 
 
 class Plot(PromptFL):

@@ -11,8 +11,8 @@ from torch.nn.functional import normalize, pad
 from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
 from fedmm.encoders.clip.text import Position, Texts, around_names
 from fedmm.encoders.inputs import Batch, Input
-from fedmm.errors import UserError
 from fedmm.method import Task
+from fedmm.utils.errors import UserError
 
 
 class PromptFL(ClipMethod):

@@ -5,7 +5,7 @@ from math import log
 import torch
 from torch import Tensor
 
-from fedmm.devices import is_accelerator
+from fedmm.utils.devices import is_accelerator
 
 
 @torch.no_grad()

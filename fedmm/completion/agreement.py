@@ -10,13 +10,13 @@ from pydantic import Field, model_validator
 from torch.nn.functional import cosine_similarity
 
 from fedmm.completion.outcomes import FILLED, Completion
+from fedmm.config.options import ModelName, Section
+from fedmm.data.images.transforms import View
 from fedmm.data.rows import MODALITIES, Row
-from fedmm.data.transforms import View
 from fedmm.encoders.paired import ImageTower, TextTower
-from fedmm.hashing import derive_seed
-from fedmm.options import ModelName, Section
-from fedmm.pretrained import Pretrained
-from fedmm.processes import Processes
+from fedmm.encoders.pretrained import Pretrained
+from fedmm.utils.hashing import derive_seed
+from fedmm.utils.processes import Processes
 
 REAL_PAIRS = 256
 

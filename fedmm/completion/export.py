@@ -11,9 +11,9 @@ import datasets
 
 from fedmm.completion.outcomes import FILLED, Completion
 from fedmm.data.rows import MODALITIES, Row
-from fedmm.data.source import row_features
-from fedmm.errors import UserError
-from fedmm.storage import write_json
+from fedmm.data.sources.base import row_features
+from fedmm.utils.errors import UserError
+from fedmm.utils.storage import write_json
 
 MARKER = "fedmm-export.json"
 

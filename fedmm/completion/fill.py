@@ -9,14 +9,14 @@ from pydantic import SerializeAsAny, model_validator
 
 from fedmm import registry
 from fedmm.completion.agreement import AgreementSettings
-from fedmm.completion.generator import Gap, Generator, Outcome, Status, Workshop
+from fedmm.completion.generator import Gap, Generator, GeneratorContext, Outcome, Status
 from fedmm.completion.store import FillStore
 from fedmm.completion.work import make_missing
+from fedmm.config.options import Choice, Section, build, one_of
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import MODALITIES, Modality, Row
-from fedmm.data.source import Subject
+from fedmm.data.sources.base import Subject
 from fedmm.encoders.catalog import Encoders
-from fedmm.options import Choice, Section, build, one_of
 
 GeneratorChoice = Annotated[SerializeAsAny[Choice], one_of("generator", "placeholder")]
 
@@ -66,7 +66,9 @@ class Filler:
         """Only `modalities`, those that the method reads, are filled. Rows are dropped for any gap."""
         self.store, self.processes = FillStore(cache_dir), encoders.processes
         self.generators: dict[Modality, Generator] = {
-            modality: build("generator", getattr(settings, modality), Workshop(modality, subject, encoders))
+            modality: build(
+                "generator", getattr(settings, modality), GeneratorContext(modality, subject, encoders)
+            )
             for modality in MODALITIES
             if modality in modalities or registry.find("generator", getattr(settings, modality).name).drops
         }

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from fedmm import registry
+from fedmm.config.options import Part
 from fedmm.data.rows import MODALITIES, Modality, Picture, Row
-from fedmm.data.source import Subject
+from fedmm.data.sources.base import Subject
 from fedmm.encoders.catalog import Encoders
-from fedmm.errors import UserError
-from fedmm.hashing import digest
-from fedmm.options import Part
-from fedmm.pretrained import Pretrained
+from fedmm.encoders.pretrained import Pretrained
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import digest
 
 Recipe = Mapping[str, Any]
 Status = Literal["generated", "reused", "placeholder", "dropped", "failed", "rejected"]
@@ -61,7 +61,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class GeneratorContext:
     """What a generator is given to work with."""
 
     modality: Modality
@@ -82,9 +82,9 @@ class Generator(Part, ABC):
     retries = 0  # further attempts after a flawed fill
     models: Sequence[Pretrained] = ()
 
-    def __init__(self, options: Any, workshop: Workshop) -> None:
+    def __init__(self, options: Any, context: GeneratorContext) -> None:
         super().__init__(options)
-        self.workshop = workshop
+        self.context, self._modality = context, context.modality  # a plug-in may have its own `context`
 
     @abstractmethod
     def plan(self, gap: Gap) -> Recipe | Outcome:
@@ -94,7 +94,7 @@ class Generator(Part, ABC):
         """A plug-in's recipes may happen to equal another's, so its name and options are part of its keys."""
         if self.options.name in registry.PARTS["generator"]:
             return digest(recipe)
-        return digest(recipe, self.workshop.modality, self.options.model_dump(mode="json"))
+        return digest(recipe, self._modality, self.options.model_dump(mode="json"))
 
     def prepare(self, gaps: Sequence[Gap]) -> None:
         """Shared work for the gaps that the store lacks. Every process calls this, with the same gaps."""

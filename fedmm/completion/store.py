@@ -7,7 +7,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from fedmm.completion.generator import Fill
 from fedmm.data.rows import Picture
-from fedmm.storage import FORMAT, read_json, replacing, write_json
+from fedmm.utils.storage import FORMAT, read_json, replacing, write_json
 
 
 @dataclass(frozen=True)

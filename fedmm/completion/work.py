@@ -11,9 +11,9 @@ from contextlib import ExitStack
 
 from fedmm.completion.generator import Gap, Generator, Job, Recipe
 from fedmm.completion.store import Entry, FillStore
-from fedmm.console import progress
-from fedmm.hashing import derive_seed
-from fedmm.processes import Processes
+from fedmm.utils.console import progress
+from fedmm.utils.hashing import derive_seed
+from fedmm.utils.processes import Processes
 
 Orders = Mapping[str, tuple[Gap, Recipe]]
 
@@ -46,7 +46,7 @@ def make_missing(
 
 
 def _work_through(queue: deque[str], generator: Generator, orders: Orders, store: FillStore) -> list[str]:
-    modality, total = generator.workshop.modality, len(queue)
+    modality, total = str(orders[queue[0]][0].row.gap), len(queue)
     made: list[str] = []
     with progress(f"Filling {modality}s ({generator.options.name})", total, modality) as bar:
         while queue:

@@ -8,7 +8,7 @@ from fedmm.data.gaps import Missing, open_client_gaps, open_gaps
 from fedmm.data.partitions import Partition
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
-from fedmm.hashing import digest
+from fedmm.utils.hashing import digest
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from fedmm.config.options import Section, Share
 from fedmm.data.rows import Modality, Row
-from fedmm.errors import UserError
-from fedmm.hashing import derive_seed, rng_for
-from fedmm.options import Section, Share
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import derive_seed, rng_for
 
 
 class Missing(Section):

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Iterable
 
-from fedmm.console import progress
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
-from fedmm.errors import first_few
+from fedmm.utils.console import progress
+from fedmm.utils.errors import first_few
 
 
 def warnings_about(splits: Splits) -> list[str]:

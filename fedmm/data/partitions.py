@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
+from fedmm.config.options import Part
 from fedmm.data.rows import Row
-from fedmm.errors import UserError
-from fedmm.hashing import derive_seed, rng_for
-from fedmm.options import Part
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import derive_seed, rng_for
 
 Indices = NDArray[np.int64]
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from fedmm.data.rows import Modality, Picture, Row
-from fedmm.hashing import rng_for
+from fedmm.utils.hashing import rng_for
 
 DUMMY_SENTENCE = "This is a photo."
 

@@ -9,9 +9,9 @@ from typing import Literal
 
 from PIL import Image
 
-from fedmm.data.decoding import BadPicture, decode
-from fedmm.errors import UserError
-from fedmm.hashing import digest, digest_bytes
+from fedmm.data.images.decoding import BadPicture, decode
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import digest, digest_bytes
 
 Modality = Literal["image", "text"]
 MODALITIES: tuple[Modality, ...] = ("image", "text")

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import datasets
 
-from fedmm.console import say
 from fedmm.data.rows import Row
-from fedmm.data.source import UNUSED, Source, class_names_of, rows_of
-from fedmm.errors import UserError, first_few, suggestion
-from fedmm.hashing import derive_seed, digest
+from fedmm.data.sources.base import UNUSED, Source, class_names_of, rows_of
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError, first_few, suggestion
+from fedmm.utils.hashing import derive_seed, digest
 
 DEFAULT_TEST_FRACTION = 0.2
 

@@ -8,9 +8,9 @@ from filelock import BaseFileLock, FileLock
 from safetensors import SafetensorError
 from torch import Tensor
 
-from fedmm.errors import UserError
-from fedmm.hashing import digest
-from fedmm.storage import FORMAT, read_tensors, write_tensors
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import digest
+from fedmm.utils.storage import FORMAT, read_tensors, write_tensors
 
 
 class FeatureCache:

@@ -7,16 +7,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
-from fedmm.data.transforms import Augmentation
+from fedmm.config.options import ModelName, Section
+from fedmm.data.images.transforms import Augmentation
 from fedmm.encoders.clip.backbone import Backbone
 from fedmm.encoders.clip.images import ClipFeatures, ClipPixels
 from fedmm.encoders.clip.loading import load_backbone
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.image import ImageFeatures, Pixels, patch_size_of
+from fedmm.encoders.pretrained import Pretrained
 from fedmm.encoders.text import TextFeatures, Tokens
-from fedmm.options import ModelName, Section
-from fedmm.pretrained import Pretrained
-from fedmm.processes import Processes
+from fedmm.utils.processes import Processes
 
 Views = Annotated[int, Field(ge=1)] | Literal["live"]
 
@@ -43,7 +43,7 @@ class EncoderSettings(Section):
             raise ValueError(f"give a number from 1, or 'live', not {value!r}") from None
 
 
-class Shelf:
+class BackboneCache:
     """It keeps the last backbone loaded from one run to the next. Being frozen, that carries nothing over."""
 
     def __init__(self) -> None:
@@ -57,10 +57,10 @@ class Encoders:
         cache_dir: Path,
         processes: Processes,
         kind: type[Pretrained] = Pretrained,
-        shelf: Shelf | None = None,
+        backbones: BackboneCache | None = None,
     ) -> None:
         self.settings, self.cache_dir, self.processes = settings, cache_dir, processes
-        self.kind, self.shelf = kind, shelf or Shelf()
+        self.kind, self.backbones = kind, backbones or BackboneCache()
         self.used: dict[str, FrozenEncoder[Any]] = {}
         self._sources: dict[str, Pretrained] = {}
         self._tokens: list[Tokens] = []
@@ -88,7 +88,7 @@ class Encoders:
 
     @cached_property
     def clip(self) -> Backbone:
-        backbone = self.shelf.load(self.settings.clip, "encoders.clip", self.processes.device, self.kind)
+        backbone = self.backbones.load(self.settings.clip, "encoders.clip", self.processes.device, self.kind)
         self._sources["clip"] = backbone.source
         return backbone
 

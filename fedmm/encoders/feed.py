@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fedmm.batching import chunks
+from fedmm.data.images.transforms import Augmentation, View
 from fedmm.data.rows import MODALITIES, Modality, Row
-from fedmm.data.transforms import Augmentation, View
-from fedmm.devices import send
 from fedmm.encoders.catalog import Views
 from fedmm.encoders.inputs import PADDING, Batch, Input
-from fedmm.hashing import derive_seed
+from fedmm.utils.batching import chunks
+from fedmm.utils.devices import send
+from fedmm.utils.hashing import derive_seed
 
 BATCHES_AHEAD = 2
 Items = dict[Modality, list[Any]]

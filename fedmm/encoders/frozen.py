@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fedmm.batching import chunks
-from fedmm.console import progress
-from fedmm.data.transforms import View
-from fedmm.devices import is_accelerator, memory_budget, send
+from fedmm.data.images.transforms import View
 from fedmm.encoders.cache import FeatureCache
 from fedmm.encoders.inputs import Features, Input, Item
+from fedmm.encoders.pretrained import Pretrained, unload
 from fedmm.encoders.resident import Resident
-from fedmm.hashing import recurring_digest
-from fedmm.pretrained import Pretrained, unload
-from fedmm.processes import Processes
+from fedmm.utils.batching import chunks
+from fedmm.utils.console import progress
+from fedmm.utils.devices import is_accelerator, memory_budget, send
+from fedmm.utils.hashing import recurring_digest
+from fedmm.utils.processes import Processes
 
 
 class FrozenEncoder(Input[Item, Features]):

@@ -10,12 +10,12 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from fedmm.data.transforms import View
-from fedmm.encoders.decoder import Decoder
+from fedmm.data.images.transforms import View
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Input
-from fedmm.pretrained import Pretrained
-from fedmm.processes import Processes
+from fedmm.encoders.prefetcher import ImagePrefetcher
+from fedmm.encoders.pretrained import Pretrained
+from fedmm.utils.processes import Processes
 
 
 class Pixels(Input[View, Tensor]):
@@ -25,7 +25,7 @@ class Pixels(Input[View, Tensor]):
 
     def __init__(self, source: Pretrained, device: torch.device) -> None:
         self.source, self.device = source, device
-        self.decoder = Decoder(self.process, device)
+        self.prefetcher = ImagePrefetcher(self.process, device)
 
     @cached_property
     def processor(self) -> Any:
@@ -34,17 +34,17 @@ class Pixels(Input[View, Tensor]):
         return self.source.load(AutoImageProcessor)
 
     def prepare(self, items: Iterable[View]) -> None:
-        self.decoder.expect(items)
+        self.prefetcher.expect(items)
 
     def make_room(self) -> None:
-        self.decoder.expect(())
+        self.prefetcher.expect(())
 
     def anticipate(self, items: Sequence[View]) -> None:
-        self.decoder.anticipate(items)
+        self.prefetcher.anticipate(items)
 
     def collate(self, items: Sequence[View]) -> Tensor:
         self.anticipate(items)
-        return torch.stack([self.decoder[view] for view in items])
+        return torch.stack([self.prefetcher[view] for view in items])
 
     def process(self, image: Image.Image) -> Tensor:
         return self.processor(images=image, return_tensors="pt")["pixel_values"][0]

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from fedmm.data.rows import MODALITIES, Modality
-from fedmm.devices import send
-from fedmm.errors import UserError
+from fedmm.utils.devices import send
+from fedmm.utils.errors import UserError
 
 PADDING = -100  # the label that cross_entropy leaves out
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from fedmm.data.transforms import View
+from fedmm.data.images.transforms import View
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.image import Pixels
 from fedmm.encoders.inputs import Item

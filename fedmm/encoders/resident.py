@@ -6,7 +6,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from fedmm.devices import send
+from fedmm.utils.devices import send
 
 
 class Resident:

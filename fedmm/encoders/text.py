@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fedmm.devices import send
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Input
-from fedmm.pretrained import Pretrained
+from fedmm.encoders.pretrained import Pretrained
+from fedmm.utils.devices import send
 
 MAX_TOKENS = 196  # FedMVP's
 

@@ -10,11 +10,11 @@ from pydantic import Field
 
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
-from fedmm.errors import UserError
 from fedmm.evaluation.scenarios import Global, Stage
 from fedmm.evaluation.scoring import Models, Question
-from fedmm.hashing import rng_for
-from fedmm.processes import Processes
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import rng_for
+from fedmm.utils.processes import Processes
 
 
 def base_count(classes: int) -> int:

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
-from fedmm.errors import UserError
 from fedmm.evaluation.scenarios import Kind, PersonalModel, Scenario, Stage
 from fedmm.evaluation.scoring import Models, Question
-from fedmm.hashing import derive_seed
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import derive_seed
 
 
 class Personalised(Scenario):

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from fedmm.config.options import Part
 from fedmm.data.federated import FederatedData
 from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, OTHER, Modality, Row
 from fedmm.data.splits import Splits
-from fedmm.errors import UserError
 from fedmm.evaluation.scoring import Models, Question, answer, mark
-from fedmm.options import Part
-from fedmm.processes import Processes
+from fedmm.utils.errors import UserError
+from fedmm.utils.processes import Processes
 
 # A client's model after its local training, or the new aggregate made its own by the method.
 PersonalModel = Literal["local", "adapted"]

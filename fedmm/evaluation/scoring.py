@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from fedmm.batching import chunks
-from fedmm.console import progress
 from fedmm.data.rows import Row
-from fedmm.processes import Processes
+from fedmm.utils.batching import chunks
+from fedmm.utils.console import progress
+from fedmm.utils.processes import Processes
 
 BATCH_SIZE = 64
 Key = TypeVar("Key")

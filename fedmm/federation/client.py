@@ -10,13 +10,13 @@ from math import isfinite
 import torch
 from torch import Tensor
 
-from fedmm.batching import chunks
 from fedmm.data.rows import Row
 from fedmm.encoders.feed import Draw, Feed, shuffled
 from fedmm.federation.optim import Optim, Precision, Stepper
 from fedmm.federation.state import read_from, write_to
-from fedmm.hashing import rng_for, torch_seeded
 from fedmm.method import Losses, Method, Tensors
+from fedmm.utils.batching import chunks
+from fedmm.utils.hashing import rng_for, torch_seeded
 
 
 @dataclass(frozen=True)

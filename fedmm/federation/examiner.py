@@ -7,17 +7,17 @@ from typing import Any
 
 from torch import Tensor
 
-from fedmm.console import progress
 from fedmm.data.rows import Row
-from fedmm.errors import UserError
+from fedmm.evaluation.inference import Inference
 from fedmm.evaluation.scenarios import PersonalModel, Scenario, Stage
 from fedmm.evaluation.scoring import Models
 from fedmm.federation.client import LocalTraining
-from fedmm.federation.inference import Inference
 from fedmm.federation.state import State
-from fedmm.hashing import derive_seed
 from fedmm.method import Tensors
-from fedmm.processes import Processes
+from fedmm.utils.console import progress
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import derive_seed
+from fedmm.utils.processes import Processes
 
 
 @dataclass(frozen=True)

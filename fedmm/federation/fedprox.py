@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedmm.federation.aggregator import FedAvg
+from fedmm.federation.aggregators.base import FedAvg
 from fedmm.method import Losses, Tensors
 
 

@@ -7,9 +7,9 @@ import torch
 from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 from torch import Tensor
 
+from fedmm.config.options import Choice, Section, one_of
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Method
-from fedmm.options import Choice, Section, one_of
 
 Precision = Literal["fp32", "bf16", "fp16"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

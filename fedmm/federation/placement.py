@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Mapping
 
-from fedmm.hashing import rng_for
+from fedmm.utils.hashing import rng_for
 
 
 def sample_clients(clients: int, participation: float, seed: int, number: int) -> list[int]:

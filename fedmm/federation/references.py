@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fedmm.federation.aggregator import Aggregator, Server, Update, weighted_mean
+from fedmm.federation.aggregators.base import Aggregator, Server, Update, weighted_mean
 from fedmm.federation.state import State
 from fedmm.method import Method, Tensors
 

@@ -11,25 +11,25 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from fedmm import limits
-from fedmm.batching import chunks
-from fedmm.console import progress
+from fedmm.config.options import Section, build
 from fedmm.data.rows import Row
-from fedmm.errors import UserError
+from fedmm.evaluation.inference import Inference
 from fedmm.evaluation.scenarios import SCORES, Scenario, Stage
-from fedmm.federation.aggregator import Aggregator, Server, Update, Updates
+from fedmm.federation.aggregators.base import Aggregator, Server, Update, Updates
 from fedmm.federation.client import Assignment, LocalResult, LocalTraining
-from fedmm.federation.cohort import Cohort
 from fedmm.federation.directions import compare_directions
 from fedmm.federation.examiner import Examiner
-from fedmm.federation.inference import Inference
 from fedmm.federation.placement import place, sample_clients
 from fedmm.federation.schedules import Schedule
 from fedmm.federation.state import State, read_from
-from fedmm.hashing import derive_seed
 from fedmm.method import Tensors
-from fedmm.options import Section, build
-from fedmm.processes import Processes
+from fedmm.runtimes.simulation.trainer import Cohort
+from fedmm.utils import limits
+from fedmm.utils.batching import chunks
+from fedmm.utils.console import progress
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import derive_seed
+from fedmm.utils.processes import Processes
 
 
 class FederationSettings(Section):

@@ -10,7 +10,7 @@ from fedmm.completion.generator import Outcome
 from fedmm.completion.outcomes import FILLED, Completion
 from fedmm.data.rows import Picture, Row
 from fedmm.data.splits import Splits
-from fedmm.hashing import derive_seed
+from fedmm.utils.hashing import derive_seed
 
 SAMPLES = {"filled": 12, "rejected": 6, "failed": 6}  # for each modality
 THUMBNAIL = (192, 192)

@@ -8,10 +8,10 @@ import jinja2
 import yaml
 
 from fedmm.completion.outcomes import Completion
-from fedmm.config import Config
-from fedmm.preparation import Loaded
+from fedmm.config.schema import Config
 from fedmm.reporting import plots, wording
 from fedmm.reporting.gallery import data_url, sample_cards
+from fedmm.runs.preparation import Loaded
 
 
 def render_page(

@@ -7,13 +7,13 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from fedmm.config import Config
-from fedmm.console import say
+from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
-from fedmm.preparation import Completed, Loaded
-from fedmm.processes import Processes
 from fedmm.reporting import wording
+from fedmm.runs.preparation import Completed, Loaded
+from fedmm.utils.console import say
+from fedmm.utils.processes import Processes
 
 MAX_CLIENT_LINES = 50
 

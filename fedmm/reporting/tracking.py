@@ -5,8 +5,8 @@ from typing import Any
 from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 
-from fedmm.config import Config, flatten
-from fedmm.errors import UserError, suggestion
+from fedmm.config.schema import Config, flatten
+from fedmm.utils.errors import UserError, suggestion
 
 
 class Tracking:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from fedmm.config import Config
+from fedmm.config.schema import Config
 from fedmm.data.gaps import count_gaps
 from fedmm.data.rows import MODALITIES, OTHER, Row
-from fedmm.errors import first_few
-from fedmm.preparation import Loaded
+from fedmm.runs.preparation import Loaded
+from fedmm.utils.errors import first_few
 
 Table = list[list[str]]  # its first row is the header
 

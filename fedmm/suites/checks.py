@@ -5,17 +5,17 @@ from collections import defaultdict
 from contextlib import redirect_stdout
 
 from fedmm.completion.fill import Filler, gaps_of
-from fedmm.config import Config
-from fedmm.console import progress
-from fedmm.encoders.catalog import Encoders, Shelf
-from fedmm.errors import UserError
-from fedmm.hashing import digest
-from fedmm.preparation import Loaded, load_data, method_for
-from fedmm.pretrained import Blueprint
-from fedmm.processes import Processes
+from fedmm.config.schema import Config
+from fedmm.encoders.catalog import BackboneCache, Encoders
+from fedmm.encoders.pretrained import ShapeOnlyModel
 from fedmm.reporting.tracking import Tracking
-from fedmm.run_folder import RunFolder
+from fedmm.runs.folder import RunFolder
+from fedmm.runs.preparation import Loaded, load_data, method_for
 from fedmm.suites.definition import Suite, refuse
+from fedmm.utils.console import progress
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import digest
+from fedmm.utils.processes import Processes
 
 DATA = ("seed", "data", "missing", "partition", "scenario")
 MODELS = ("data", "method", "encoders", "completion", "scenario")
@@ -35,7 +35,7 @@ def check_suite(suite: Suite) -> list[Config]:
         except UserError as error:
             problems[str(error)].append(config.output.name)
 
-    shelf, passed = Shelf(), set()
+    backbones, passed = BackboneCache(), set()
     with progress("Checking", sum(map(len, by_data.values())), "run") as bar, redirect_stdout(io.StringIO()):
         for configs in by_data.values():
             try:
@@ -52,7 +52,7 @@ def check_suite(suite: Suite) -> list[Config]:
                         _check_models(
                             config,
                             loaded,
-                            Encoders(config.encoders, config.cache_dir, processes, Blueprint, shelf),
+                            Encoders(config.encoders, config.cache_dir, processes, ShapeOnlyModel, backbones),
                         )
                         passed.add(key)
                 except UserError as error:

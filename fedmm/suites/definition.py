@@ -9,15 +9,15 @@ from typing import Any
 from pydantic import Field
 
 from fedmm import registry
-from fedmm.config import PLACES, Config, flatten, overlay
-from fedmm.config_files import extended, read_overrides, read_settings, resolve, validate
-from fedmm.console import say
-from fedmm.errors import UserError, first_few, suggestion
-from fedmm.options import Location, Section, as_section
+from fedmm.config.files import extended, read_overrides, read_settings, resolve, validate
+from fedmm.config.options import Location, Section, as_section
+from fedmm.config.schema import PLACES, Config, flatten, overlay
 from fedmm.suites.grid import Axes, Value, folder_name, points, read_axes, short_label
 from fedmm.suites.layout import Layout
 from fedmm.suites.narrowing import narrowed, take_pins
 from fedmm.suites.smoke import shrink_axes, shrink_config
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError, first_few, suggestion
 
 # These may differ from a paper's suite without making it another protocol.
 INCIDENTAL = ("data.root", "data.download", "data.imagenet_root", "precision", "seed")

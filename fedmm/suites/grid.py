@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from fedmm.config import flatten
-from fedmm.config_files import nested
-from fedmm.errors import UserError
-from fedmm.hashing import digest
+from fedmm.config.files import nested
+from fedmm.config.schema import flatten
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import digest
 
 LONGEST_NAME = 150
 

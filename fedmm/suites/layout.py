@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from fedmm.errors import UserError, suggestion
-from fedmm.options import Section
+from fedmm.config.options import Section
 from fedmm.reporting.wording import CASES
+from fedmm.utils.errors import UserError, suggestion
 
 METRICS = ["harmonic_mean", *(prefix + name for prefix in CASES for name in ("accuracy", "macro_f1"))]
 

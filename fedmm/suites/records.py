@@ -9,13 +9,13 @@ from typing import Any
 
 from filelock import FileLock
 
-from fedmm.config_files import validate
-from fedmm.errors import UserError
+from fedmm.config.files import validate
 from fedmm.evaluation.base_to_novel import base_count
-from fedmm.hashing import digest
-from fedmm.storage import from_json, read_json, write_json
 from fedmm.suites.definition import Suite, protocol_of
 from fedmm.suites.layout import Layout
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import digest
+from fedmm.utils.storage import from_json, read_json, write_json
 
 MANIFEST, FAILURE = "suite.json", "failure.json"
 BLOWN_UP = 20  # times the loss of a uniform guess

@@ -6,18 +6,18 @@ from urllib.parse import quote
 
 from matplotlib import rc_context
 
-from fedmm.config_files import read_overrides, validate
-from fedmm.console import say
+from fedmm.config.files import read_overrides, validate
 from fedmm.data.tables.writing import write_table
-from fedmm.errors import UserError, suggestion
 from fedmm.reporting.page import templates
 from fedmm.reporting.terminal import show_table
-from fedmm.storage import replacing, write_text
 from fedmm.suites import display, formats
 from fedmm.suites.figures import figures
 from fedmm.suites.layout import Layout
 from fedmm.suites.records import read_folder
 from fedmm.suites.table import Table
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError, suggestion
+from fedmm.utils.storage import replacing, write_text
 
 WRITTEN = ("results.csv", "table.csv", "table.md", "table.tex", "report.html", "plots", "suite.json")
 MARK = ".fedmm-report"

@@ -14,18 +14,18 @@ import torch
 from filelock import FileLock, Timeout
 
 from fedmm import experiment
-from fedmm.config import Config
-from fedmm.console import is_speaker, say, speaking
-from fedmm.encoders.catalog import Shelf
-from fedmm.errors import UserError
-from fedmm.processes import work_alone
+from fedmm.config.schema import Config
+from fedmm.encoders.catalog import BackboneCache
 from fedmm.reporting.terminal import show_table
 from fedmm.reporting.wording import percent
-from fedmm.storage import write_json
 from fedmm.suites.checks import check_suite
 from fedmm.suites.definition import Suite, load_suite
 from fedmm.suites.records import FAILURE, failure_in, status_of, write_manifest
 from fedmm.suites.report import claim_for_report, report
+from fedmm.utils.console import is_speaker, say, speaking
+from fedmm.utils.errors import UserError
+from fedmm.utils.processes import work_alone
+from fedmm.utils.storage import write_json
 
 
 def compare(words: Sequence[str], only_plan: bool = False) -> None:
@@ -39,7 +39,7 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
     claim_for_report(suite.output)
     write_manifest(suite)
 
-    shelf = Shelf()
+    backbones = BackboneCache()
     # Runs that were tried before go last: one that kills its process must not hold up the rest every time.
     waiting.sort(key=lambda config: (config.output / "log.txt").exists())
     for patient in (False, True):  # the second pass waits for the others, and takes over from any that died
@@ -50,7 +50,7 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
                     if status_of(config.output) != "finished" and not (
                         failure and failure["time"] >= started
                     ):
-                        _run(config, shelf, f"[{number}/{len(waiting)}] {config.output.name}")
+                        _run(config, backbones, f"[{number}/{len(waiting)}] {config.output.name}")
             except Timeout:
                 continue
     if leads:
@@ -62,7 +62,7 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
             )
 
 
-def _run(config: Config, shelf: Shelf, title: str) -> None:
+def _run(config: Config, backbones: BackboneCache, title: str) -> None:
     print(f"{title}: started", flush=True)
     config.output.mkdir(parents=True, exist_ok=True)
     (config.output / FAILURE).unlink(missing_ok=True)
@@ -73,7 +73,7 @@ def _run(config: Config, shelf: Shelf, title: str) -> None:
         speaking(),
     ):
         try:
-            outcome = percent(experiment.train(config, shelf)["metrics"]["accuracy"])
+            outcome = percent(experiment.train(config, backbones)["metrics"]["accuracy"])
         except Exception as error:  # whatever it is, the other runs go on
             traceback.print_exc(file=log)
             cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fedmm.config import Config, overlay
-from fedmm.config_files import validate
+from fedmm.config.files import validate
+from fedmm.config.schema import Config, overlay
 from fedmm.suites.grid import Axes
 
 SHRUNK = (

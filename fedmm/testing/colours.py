@@ -4,8 +4,8 @@ import datasets
 from PIL import Image
 
 from fedmm.data.rows import Picture
-from fedmm.data.source import Source, make_table
-from fedmm.hashing import rng_for
+from fedmm.data.sources.base import Source, make_table
+from fedmm.utils.hashing import rng_for
 
 NAMES = ["red", "green", "blue"]
 

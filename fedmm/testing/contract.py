@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from fedmm.data.rows import MODALITIES, Modality
-from fedmm.saved_run import SavedRun
+from fedmm.runs.saved import SavedRun
 from fedmm.testing.lab import ON_CPU, Lab, Run, two_processes, without_pages
 from fedmm.testing.models import TinyModels
 from fedmm.testing.specimen import SHORT, UNEVEN, Specimen

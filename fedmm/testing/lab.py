@@ -14,9 +14,11 @@ import pytest
 import yaml
 from safetensors.torch import load_file
 
-from fedmm import experiment, run_folder, storage
-from fedmm.config import Config
-from fedmm.config_files import load_config
+from fedmm import experiment
+from fedmm.config.files import load_config
+from fedmm.config.schema import Config
+from fedmm.runs import folder as run_folder
+from fedmm.utils import storage
 
 ON_CPU = {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1"}
 ON_CPU["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
@@ -41,8 +43,6 @@ class Run:
 
 
 class Lab:
-    imports: Sequence[str] = ()  # modules that another process must import first
-
     def __init__(self, tiny: Mapping[str, str], folder: Path) -> None:
         self.tiny, self.folder = tiny, folder
         self.file = folder / "tiny.yaml"
@@ -85,7 +85,7 @@ class Lab:
     ) -> subprocess.CompletedProcess[str]:
         """Run `[command, *words]` jobs in another process, or in a launch."""
         plan = self.folder / "jobs.json"
-        plan.write_text(json.dumps({"imports": self.imports, "jobs": jobs}))
+        plan.write_text(json.dumps(jobs))
         command = [*launcher, "-m", "fedmm.testing.driver", str(plan)]
         return run(command, None, 280, **{"PYTHONPATH": os.pathsep.join(sys.path), **environment})
 

@@ -11,13 +11,13 @@ from torch import Tensor
 from fedmm import experiment
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import Row
-from fedmm.federation.aggregator import FedAvg, Server, Update
+from fedmm.encoders.pretrained import Pretrained
+from fedmm.evaluation.inference import Inference
+from fedmm.federation.aggregators.base import FedAvg, Server, Update
 from fedmm.federation.examiner import Examiner
-from fedmm.federation.inference import Inference
 from fedmm.federation.state import State
 from fedmm.method import Method, Tensors
-from fedmm.pretrained import Pretrained
-from fedmm.saved_run import SavedRun
+from fedmm.runs.saved import SavedRun
 from fedmm.testing.lab import Lab
 
 TASK = [

@@ -74,8 +74,9 @@ def assert_same_run(ours, released):
     torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
     for now, then in zip(rounds_of(ours), rounds_of(released), strict=True):
         assert now.keys() >= then.keys()
-        for key in ("clients", "communicated_values", "losses", "metrics", "validation"):
-            assert now[key] == pytest.approx(then[key], rel=1e-3)
+        assert now["losses"] == pytest.approx(then["losses"], rel=1e-3)
+        for key in ("clients", "communicated_values", "metrics", "validation"):
+            assert now[key] == pytest.approx(then[key])
         assert now["by_site"] == {site: pytest.approx(own) for site, own in then["by_site"].items()}
         assert (now["by_client"] or []) == [pytest.approx(own) for own in then["by_client"] or []]
 

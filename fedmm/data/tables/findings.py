@@ -3,8 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-from fedmm.console import say
-from fedmm.errors import UserError, first_few
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError, first_few
 
 LISTED = 10
 

@@ -10,16 +10,16 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from fedmm import limits
-from fedmm.batching import chunks
-from fedmm.console import progress
-from fedmm.data.decoding import BadPicture, decode
+from fedmm.config.options import Section
+from fedmm.data.images.decoding import BadPicture, decode
 from fedmm.data.rows import NO_LABEL, Picture, Row
 from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.reading import NoHeader, Sheet, key_of, read_sheet, text_of
-from fedmm.errors import UserError, first_few
-from fedmm.hashing import digest
-from fedmm.options import Section
+from fedmm.utils import limits
+from fedmm.utils.batching import chunks
+from fedmm.utils.console import progress
+from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.hashing import digest
 
 OR_A_GAP = "or set data.bad_images=gap to treat it as a gap."
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 from fedmm.data.tables.findings import Findings
-from fedmm.errors import UserError, first_few
+from fedmm.utils.errors import UserError, first_few
 
 SEPARATORS = ",;\t|"
 PICTURE_CELL = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp|avif)[,;\t|\n]", re.IGNORECASE)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fedmm.data.tables.reading import text_of
-from fedmm.errors import UserError
-from fedmm.storage import replacing
+from fedmm.utils.errors import UserError
+from fedmm.utils.storage import replacing
 
 Cells = Sequence[Sequence[Any]]  # the first row is the header
 # What a spreadsheet would evaluate. A signed number is no formula.

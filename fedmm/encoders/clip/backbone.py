@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from fedmm.encoders.layers import Layer, Transform
-from fedmm.pretrained import Pretrained
+from fedmm.encoders.pretrained import Pretrained
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from fedmm.encoders.clip.backbone import Backbone, TextTower, VisionTransformer
 from fedmm.encoders.clip.frozen_layers import FrozenMlp, frozen_linear
 from fedmm.encoders.layers import Layer, Transform
-from fedmm.pretrained import Blueprint, Pretrained
+from fedmm.encoders.pretrained import Pretrained, ShapeOnlyModel
 
 INDEX, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 # Keys that hand a tower or the tokenizer to another library, which would download it unasked.
@@ -56,7 +56,7 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
 def _read(source: Pretrained) -> tuple[Any, Any, Any]:
     import open_clip
 
-    index, weights = source.file(INDEX), None if isinstance(source, Blueprint) else source.file(WEIGHTS)
+    index, weights = source.file(INDEX), None if isinstance(source, ShapeOnlyModel) else source.file(WEIGHTS)
     name = f"local-dir:{index.parent}"
     try:
         config = json.loads(index.read_bytes())["model_cfg"]

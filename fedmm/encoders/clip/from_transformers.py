@@ -9,7 +9,7 @@ from fedmm.encoders.clip.backbone import Backbone, TextTower, VisionTransformer
 from fedmm.encoders.clip.frozen_layers import FrozenMlp, frozen_linear
 from fedmm.encoders.image import Pixels
 from fedmm.encoders.layers import Layer, Transform
-from fedmm.pretrained import Pretrained
+from fedmm.encoders.pretrained import Pretrained
 
 KINDS = ("clip", "siglip")
 

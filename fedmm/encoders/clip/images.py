@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from fedmm.data.transforms import View
+from fedmm.data.images.transforms import View
 from fedmm.encoders.clip.backbone import Backbone
 from fedmm.encoders.image import FromPixels, Pixels
-from fedmm.processes import Processes
+from fedmm.utils.processes import Processes
 
 
 class ClipPixels(Pixels):

@@ -4,7 +4,7 @@ import torch
 
 from fedmm.encoders.clip import from_open_clip, from_transformers
 from fedmm.encoders.clip.backbone import Backbone
-from fedmm.pretrained import Pretrained
+from fedmm.encoders.pretrained import Pretrained
 
 
 def load_backbone(

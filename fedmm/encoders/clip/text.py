@@ -7,12 +7,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from fedmm.devices import is_accelerator, memory_budget
 from fedmm.encoders.clip.backbone import TextTower
 from fedmm.encoders.clip.gradients import Recomputed, Recording
 from fedmm.encoders.clip.packing import lay_out
-from fedmm.errors import UserError
-from fedmm.stacking import for_all_clients
+from fedmm.utils.devices import is_accelerator, memory_budget
+from fedmm.utils.errors import UserError
+from fedmm.utils.vectorising import for_all_clients
 
 Position = Literal["end", "middle", "front"]  # of the class name
 

@@ -1,0 +1,1 @@
+"""All that keeps plug-ins written for the first release working. The engine uses none of their names."""

@@ -1,0 +1,1 @@
+"""Pictures: reading, decoding and augmenting them."""

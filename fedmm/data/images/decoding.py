@@ -1,0 +1,45 @@
+"""From an image file's bytes to the RGB picture that a viewer shows."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+from fedmm.utils import limits
+
+Image.MAX_IMAGE_PIXELS = limits.PIXELS
+
+
+class BadPicture(Exception):
+    """Its message completes "The picture ..."."""
+
+
+def decode(content: bytes, *, only_to_check: bool = False) -> Image.Image:
+    too_large = BadPicture(f"has more than {limits.PIXELS:,} pixels")
+    try:
+        image = Image.open(io.BytesIO(content))
+        if image.width * image.height > limits.PIXELS:
+            raise too_large
+        if max(image.size) > limits.ELONGATION * min(image.size):
+            raise BadPicture(f"is more than {limits.ELONGATION} times as long as it is wide")
+        if only_to_check:
+            image.draft(None, (1, 1))  # a JPEG is still read to its end, at an eighth of the size
+        return as_shown(image)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, ValueError, SyntaxError, ImageCms.PyCMSError) as error:
+        raise BadPicture("does not open as an image") from error
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, to white
+        levels = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        white = 1 if image.mode == "F" else 65535
+        image = Image.fromarray((levels.clip(0) * (255 / max(white, levels.max()))).round().astype(np.uint8))
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        screen = ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB") or image
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,0 +1,1 @@
+"""Datasets: the contract, the benchmarks, and users' tables, folders and hub datasets."""

@@ -1,0 +1,80 @@
+"""A user's own pictures, in a folder a class."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+import datasets
+from pydantic import Field
+
+from fedmm.config.options import Location
+from fedmm.data.sources.base import chosen_domains, join_columns
+from fedmm.data.sources.folders import (
+    Group,
+    class_groups,
+    inside_domain,
+    is_picture,
+    list_columns,
+    picture_folders,
+    visible_entries,
+)
+from fedmm.data.sources.own_data import ROLES, OwnData, require_classes
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError, first_few
+
+
+class Folder(OwnData):
+    class Options(OwnData.Options):
+        root: Location = Field(description="The pictures' folder.")
+
+    options: Options
+    has_text = False
+    shape: ClassVar[str] = "<class>/<picture> or train/<class>/<picture>"
+
+    def load(self) -> datasets.Dataset:
+        groups = self.groups()
+        columns, class_names = list_columns(groups, self.options.classes)
+        require_classes(class_names, self.options.root, f"Set data.root to a folder with {self.shape}.")
+        trained = {group.key for group in groups if group.split in ("train", None)}
+        if untrained := sorted({group.key for group in groups} - trained):
+            say(f"Warning: some class folders have no training pictures: {first_few(untrained)}.")
+        return join_columns(columns, class_names)
+
+    def groups(self) -> list[Group]:
+        return self.groups_in(self.options.root, None)
+
+    def groups_in(self, folder: Path, domain: str | None) -> list[Group]:
+        children = picture_folders(folder)
+        # `train` can be a class too, beside `bus` and `car`. Only a split has class folders of its own.
+        if not any(ROLES.get(child.name.lower()) == "train" and picture_folders(child) for child in children):
+            return self._classes_in(folder, domain)
+        by_split = {child.name: self._classes_in(child, domain) for child in children}
+        roles = self.settle_splits((name for name, groups in by_split.items() if groups), folder)
+        return [replace(group, split=role) for name, role in roles.items() for group in by_split[name]]
+
+    def _classes_in(self, folder: Path, domain: str | None) -> list[Group]:
+        if loose := [entry.name for entry in visible_entries(folder) if is_picture(entry)]:
+            say(f"{folder}: leaving out pictures that are in no class folder: {first_few(loose)}.")
+        prefix = "".join(f"{part}/" for part in folder.relative_to(self.options.root).parts)
+        return class_groups(folder, prefix, None, domain)
+
+
+class Domains(Folder):
+    class Options(Folder.Options):
+        domains: tuple[str, ...] | None = Field(None, min_length=1, description="If unset, all of them.")
+
+    options: Options
+    shape = "<domain>/<class>/<picture>"
+
+    def groups(self) -> list[Group]:
+        root = self.options.root
+        domains = chosen_domains(self.options.domains, [folder.name for folder in picture_folders(root)])
+        groups = []
+        for domain in domains:
+            if not (found := self.groups_in(inside_domain(root / domain), domain)):
+                raise UserError(
+                    f"{root / domain} has no class folders. Set data.root to a folder with {self.shape}, "
+                    "or list the domains to use in data.domains."
+                )
+            groups += found
+        return groups

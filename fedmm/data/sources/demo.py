@@ -1,0 +1,67 @@
+"""A synthetic dataset, drawn and described by code: the label is the shape, whatever its colour."""
+
+import math
+from typing import Literal
+
+import datasets
+import numpy as np
+from PIL import Image, ImageDraw
+from pydantic import Field
+
+from fedmm.data.rows import Picture
+from fedmm.data.sources.base import Source, Subject, make_table
+from fedmm.utils.hashing import rng_for
+
+SIDE = 128
+# name -> (the radii of its corners, going round; two ways to describe it without its name)
+SHAPES = {
+    "circle": ([1.0] * 48, ("a round edge", "no corners at all")),
+    "triangle": ([1.0] * 3, ("three sides", "three sharp corners")),
+    "square": ([1.0] * 4, ("four equal sides", "four right angles")),
+    "star": ([1.0, 0.4] * 5, ("five points", "five pointed arms")),
+    "hexagon": ([1.0] * 6, ("six sides", "the outline of a honeycomb cell")),
+    "gear": ([1.0, 1.0, 0.7, 0.7] * 8, ("teeth around its rim", "eight blunt teeth")),
+}
+INKS = ("red", "blue", "green", "orange", "purple", "brown")
+GROUNDS = ("white", "yellow", "pink", "silver")
+
+
+class Demo(Source):
+    class Options(Source.Options):
+        split: Literal["random"] = "random"
+        rows_per_class: int = Field(30, ge=2, description="How many are drawn.")
+
+    options: Options
+    subject = Subject("shape", ("shape", "background"))
+    synthetic = True
+
+    def load(self) -> datasets.Dataset:
+        records = [
+            _example(label, name, number)
+            for label, name in enumerate(list(SHAPES)[: self.options.classes])
+            for number in range(self.options.rows_per_class)
+        ]
+        return make_table(records, list(SHAPES))
+
+
+def _example(label: int, name: str, number: int) -> dict[str, object]:
+    rng = rng_for("demo", name, number)
+    radii, hints = SHAPES[name]
+    ink, ground = str(rng.choice(INKS)), str(rng.choice(GROUNDS))
+    radius = rng.uniform(0.25, 0.42) * SIDE
+    centre = rng.uniform(radius, SIDE - radius, 2)
+    angles = rng.uniform(0, math.tau) + np.linspace(0, math.tau, len(radii), endpoint=False)
+    corners = centre + radius * np.array(radii)[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)
+    image = Image.new("RGB", (SIDE, SIDE), ground)
+    ImageDraw.Draw(image).polygon(corners.ravel().tolist(), fill=ink)
+    row_id = f"{name}-{number}"
+    return {
+        "id": row_id,
+        "image": {"bytes": Picture.from_image(row_id, image).read(), "path": None},
+        "texts": [
+            f"this {ink} shape has {hints[0]} and lies on {ground}.",
+            f"on a {ground} background is something {ink} with {hints[1]}.",
+        ],
+        "label": label,
+        "split": None,
+    }

@@ -1,0 +1,98 @@
+"""A user's table of pictures, texts, labels and sites, as a dataset."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import datasets
+from pydantic import Field
+
+from fedmm.config.options import Location
+from fedmm.data.sources.base import join_columns
+from fedmm.data.sources.own_data import ROLES, OwnData, require_classes
+from fedmm.data.tables.pairs import Columns, PairsTable, Reading
+from fedmm.data.tables.reading import key_of
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError, first_few, suggestion
+
+
+class Table(OwnData):
+    class Options(OwnData.Options, Reading):
+        root: Location = Field(description="The table's file.")
+        exact_names: bool = Field(
+            False, description="Keep apart labels or sites that differ in case or spaces."
+        )
+
+    options: Options
+
+    def load(self) -> datasets.Dataset:
+        root = self.options.root
+        table = PairsTable(root, self.options, all_of=("image", "label"))
+        self._check_columns(table)
+        if not table.sheet.lines:
+            table.findings.settle()
+            raise UserError(f"{root} has a header but no rows. Check how it was exported.")
+        self.has_text = table.place_of("text") is not None
+        pairs, labels = table.pairs(), self._names(table, "label")
+        sites, splits = self._names(table, "client"), self._splits(table)
+
+        used = []
+        for number, pair in enumerate(pairs):
+            if not labels[number]:
+                table.findings.notice(pair.line, "No label", "Such rows are left out.")
+            elif pair.is_empty:
+                table.findings.notice(pair.line, "Neither a picture nor a text", "Such rows are left out.")
+            else:
+                used.append(number)
+                if splits[number].lower() not in ROLES:
+                    remedy = "Write train, validation or test, or set data.split=random."
+                    table.findings.error(pair.line, "An unknown split", remedy, splits[number] or "blank")
+                if self.needs_sites and not sites[number]:
+                    table.findings.error(pair.line, "No site", "Fill it in, or choose another partition.")
+        table.findings.settle()
+
+        class_names = sorted({labels[number] for number in used}, key=lambda name: (key_of(name), name))
+        require_classes(class_names, root, "Check data.columns.label.")
+        label_of = {name: label for label, name in enumerate(class_names)}
+        roles = self.settle_splits({splits[number].lower() for number in used}, root)
+        columns = {
+            "id": [pairs[n].id for n in used],
+            "image": [{"bytes": None, "path": pairs[n].picture and str(pairs[n].picture)} for n in used],
+            "texts": [pairs[n].texts for n in used],
+            "label": [label_of[labels[n]] for n in used],
+            "split": [roles[splits[n].lower()] for n in used],
+            "site": [sites[n] or None for n in used],
+        }
+        return join_columns(columns, class_names)
+
+    def _check_columns(self, table: PairsTable) -> None:
+        header, places = table.sheet.header, {role: table.place_of(role) for role in Columns.model_fields}
+        for role, name in self.options.columns:
+            if places[role] is None and (name not in (role, None) or (role == "client" and self.needs_sites)):
+                raise UserError(
+                    f"{table.path} has no column '{name or role}'. Set data.columns.{role}. "
+                    f"{suggestion(name or role, filter(None, header))}"
+                )
+        if others := [
+            f"'{name}'" for place, name in enumerate(header) if name and place not in places.values()
+        ]:
+            say(f"{table.path.name}: columns that are not read: {first_few(others, 10)}. See data.columns.")
+
+    def _splits(self, table: PairsTable) -> Sequence[str]:
+        is_given = self.options.split != "random" and table.place_of("split") is not None
+        return table.values("split") if is_given else ["train"] * len(table.sheet.lines)
+
+    def _names(self, table: PairsTable, role: str) -> list[str]:
+        """Spellings that differ only in case or spaces become the commonest of them."""
+        names = table.values(role)
+        if self.options.exact_names:
+            return names
+        spellings = defaultdict(list)
+        for name, _ in Counter(names).most_common():
+            spellings[key_of(name)].append(name)
+        usual = {name: alike[0] for alike in spellings.values() for name in alike}
+        for line, name in zip(table.sheet.lines, names, strict=True):
+            if name != usual[name]:
+                outcome = "Set data.exact_names=true if they are not the same."
+                cause = f"Another spelling of a {role} is merged"
+                table.findings.notice(line.number, cause, outcome, f"'{name}' with '{usual[name]}'")
+        return [usual[name] for name in names]

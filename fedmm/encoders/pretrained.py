@@ -1,0 +1,154 @@
+"""Pretrained models, by hub id or folder, pinned to the revision that keys what they compute."""
+
+import gc
+import hashlib
+import json
+import os
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
+
+from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.hashing import digest
+
+
+class Pretrained:
+    def __init__(self, name: str, setting: str, index_file: str = "config.json") -> None:
+        """`name` is a folder, a hub id, or `id@commit`. `setting` is its config key, for messages."""
+        self.name, self.setting, self.index_file = name, setting, index_file
+        self.is_folder = Path(name).is_dir()
+        self.location, _, self.wanted = (name, "", "") if self.is_folder else name.partition("@")
+
+    @cached_property
+    def revision(self) -> str:
+        """The hub commit, or a digest of the folder's files. No weights are downloaded for it."""
+        if self.is_folder:
+            return self._digest_folder()
+        return self._download(self.index_file, self.wanted or None).parent.name
+
+    def _download(self, name: str, revision: str | None) -> Path:
+        try:
+            return Path(hf_hub_download(self.location, name, revision=revision))
+        except (OSError, ValueError) as error:
+            absent = "it" if name == self.index_file else f"its {name}"
+            raise self.refusal(
+                f"it is not a folder, and the Hugging Face hub does not serve {absent}"
+            ) from error
+
+    def file(self, name: str) -> Path:
+        if not self.is_folder:
+            return self._download(name, self.revision)
+        if not Path(self.name, name).is_file():
+            raise self.refusal(f"the folder has no {name}")
+        return Path(self.name, name)
+
+    def exists(self) -> bool:
+        try:
+            return self.file(self.index_file).is_file()
+        except UserError:
+            return False
+
+    @property
+    def model_type(self) -> str | None:
+        """As its config.json has it, even if transformers does not know the kind."""
+        try:
+            return json.loads(self.file("config.json").read_bytes()).get("model_type")
+        except ValueError as error:
+            raise self.refusal("its config.json is damaged") from error
+
+    def describe(self) -> dict[str, str]:
+        return {"name": self.name, "revision": self.revision}
+
+    def _digest_folder(self) -> str:
+        folder = Path(self.name)
+        self.file(self.index_file)
+        contents = {}
+        for parent, subfolders, names in os.walk(folder, followlinks=True):  # a pipeline's parts may be links
+            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+            for path in (Path(parent, name) for name in names if not name.startswith(".")):
+                with path.open("rb") as file:
+                    contents[path.relative_to(folder).as_posix()] = hashlib.file_digest(
+                        file, "sha256"
+                    ).hexdigest()
+        return digest(contents)
+
+    def load(self, loader: Any, **arguments: Any) -> Any:
+        """Call `loader.from_pretrained`: for a config, a processor, a tokenizer or a pipeline."""
+        revision = self.revision
+        pinned = {} if self.is_folder else {"revision": revision}
+        try:
+            with torch.random.fork_rng([]):  # loading happens on demand, and must not shift anyone's draws
+                return loader.from_pretrained(self.location, **pinned, **arguments)
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            raise self.refusal(str(error).strip().splitlines()[0].rstrip(".")) from error
+
+    @cached_property
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        return self.load(AutoConfig)
+
+    def load_tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        tokenizer = self.load(AutoTokenizer)
+        # Given a folder with no vocabulary, transformers builds a tokenizer that knows no words.
+        if len(tokenizer) <= len(tokenizer.all_special_tokens) or tokenizer.pad_token is None:
+            raise self.refusal("it has no tokenizer with a vocabulary and a padding token")
+        return tokenizer
+
+    @property
+    def weights_policy(self) -> dict[str, bool]:
+        # A folder may have been sent to the user, so it is never unpickled.
+        return {"use_safetensors": True} if self.is_folder else {}
+
+    def load_frozen(
+        self, loader: Any, device: torch.device, optional: Collection[str] = ()
+    ) -> tuple[Any, set[str]]:
+        """A frozen transformers model, and which of its `optional` submodules came without weights."""
+        from transformers import logging
+
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()  # what its load report would say is checked below
+        try:
+            model, report = self.load(
+                loader, dtype=torch.float32, output_loading_info=True, **self.weights_policy
+            )
+        finally:
+            logging.set_verbosity(verbosity)
+        absent = sorted(report["missing_keys"])
+        if random := [key for key in absent if key.split(".")[0] not in optional]:
+            raise self.refusal(f"it has no weights for {first_few(random)}, which would be random")
+        return model.requires_grad_(False).eval().to(device), {key.split(".")[0] for key in absent}
+
+    def refusal(self, cause: str) -> UserError:
+        return UserError(
+            f"Cannot use the model '{self.name}': {cause}. "
+            f"Set {self.setting} to the hub id or the folder of a suitable model."
+        )
+
+
+def unload(owner: object, *attributes: str) -> None:
+    """Forget the models that `owner` keeps in cached properties, and give their memory back."""
+    if loaded := vars(owner).keys() & set(attributes):
+        for name in loaded:
+            delattr(owner, name)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+class ShapeOnlyModel(Pretrained):
+    """A model's shapes, from its config alone. Its tensors are left unset, which costs little."""
+
+    def load_frozen(
+        self, loader: Any, device: torch.device, optional: Collection[str] = ()
+    ) -> tuple[Any, set[str]]:
+        from transformers.initialization import no_init_weights
+
+        with no_init_weights():
+            return loader.from_config(self.config).requires_grad_(False).eval().to(device), set()

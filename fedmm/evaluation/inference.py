@@ -1,0 +1,47 @@
+"""Running a trained model on rows whose labels it never sees."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedmm.data.rows import Row
+from fedmm.encoders.feed import Feed
+from fedmm.encoders.inputs import Batch
+from fedmm.federation.optim import Precision, autocast
+from fedmm.federation.state import write_to
+from fedmm.method import Method, Tensors
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import torch_seeded
+
+
+@dataclass(frozen=True)
+class Inference:
+    method: Method
+    feed: Feed
+    precision: Precision
+
+    def load(self, tensors: Tensors) -> None:
+        write_to(self.method, tensors)
+        self.method.eval()
+
+    def logits(self, rows: Sequence[Row]) -> Tensor:
+        return self._run(self.method, rows)
+
+    def representation(self, rows: Sequence[Row]) -> Tensor:
+        return self._run(self.method.representation, rows)
+
+    def _run(self, function: Callable[[Batch], Tensor], rows: Sequence[Row]) -> Tensor:
+        batch = self.feed.fixed_batch(rows)
+        with (
+            torch.no_grad(),
+            torch_seeded(self.feed.seed, "inference"),
+            autocast(self.precision, self.feed.device),
+        ):
+            output = function(batch).float()
+        if not output.isfinite().all():
+            raise UserError(
+                "The model has diverged: its output is not finite. Lower optim.lr, in a new output."
+            )
+        return output

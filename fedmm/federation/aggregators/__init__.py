@@ -1,0 +1,1 @@
+"""The server's rules: how updates are weighted, and how the model moves."""

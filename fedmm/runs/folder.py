@@ -1,0 +1,164 @@
+"""The `output` folder: who may write to it, what it holds, and picking a run up where it stopped."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+
+from fedmm.config.files import validate
+from fedmm.config.schema import Config
+from fedmm.federation.state import State, from_tensors, to_tensors
+from fedmm.method import Tensors
+from fedmm.utils.errors import UserError
+from fedmm.utils.processes import Processes
+from fedmm.utils.storage import (
+    from_json,
+    read_json,
+    read_tensors,
+    to_json,
+    write_json,
+    write_tensors,
+    write_text,
+)
+
+HEADING = "# Written by fedmm: every setting of this run."
+PARTS = {
+    "split": "the split, or the pictures, texts or labels in it",
+    "partition": "which client holds which rows",
+    "gaps": "which rows have gaps",
+    "fills": "what the gaps were filled with",
+    "probe": "the probe set",
+}
+Record = dict[str, Any]
+
+
+class RunFolder:
+    """Every process makes the same calls; only the main one writes."""
+
+    def __init__(self, config: Config, processes: Processes) -> None:
+        self.config, self.processes, self.path = config, processes, config.output
+        self.settings = self.path / "config.yaml"
+        self.completion = self.path / "completion.json"
+        self.rounds = self.path / "rounds.jsonl"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.model = self.path / "model.safetensors"
+        self.page = self.path / "report.html"
+        self.results = self.path / "results.json"  # written last: it marks the run finished
+        self._lock = FileLock(self.path / ".lock")
+
+    def finished_results(self) -> Record | None:
+        """The results, if there are any. A folder that belongs to other settings is refused."""
+        return self.processes.on_main(self._examine)
+
+    def _examine(self) -> Record | None:
+        if self.path.is_file():
+            raise UserError(f"output is {self.path}, which is a file. Choose a folder.")
+        # A run may be at work here, and writes its settings before its other files.
+        files = (self.settings, self.completion, self.rounds, self.model, self.page)
+        foreign = [path.name for path in files if path.exists()]
+        is_ours = self.settings.is_file() and self.settings.read_bytes().startswith(HEADING.encode())
+        started = self.checkpoint.exists() or self.results.exists()
+        if foreign and not is_ours and not started:
+            raise UserError(
+                f"A run would overwrite {', '.join(foreign)} in {self.path}. Choose another output."
+            )
+        if not started:
+            return None
+        try:
+            record = read_json(self.results) if self.results.exists() else self._read_checkpoint()[1]
+        except FileNotFoundError:  # it has just finished
+            record = read_json(self.results)
+        except ValueError as error:
+            raise UserError(f"{self.results} is damaged, or not a run's. Choose another output.") from error
+        if differences := self.config.differences_from(validate(record["config"])):
+            listing = "".join(f"\n  {difference}" for difference in differences)
+            raise UserError(f"{self.path} holds a run with other settings. Choose another output.{listing}")
+        return record if self.results.exists() else None
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        try:
+            self.processes.on_main(self._claim)
+            yield
+        finally:
+            self._lock.release()
+
+    def _claim(self) -> None:
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise UserError(
+                f"Another run is writing to {self.path}. Wait, or choose another output."
+            ) from None
+        if self._examine() is not None:
+            raise UserError(f"Another run has just finished in {self.path}. Run this again for its summary.")
+        for draft in self.path.glob(".*.part"):  # left by a kill
+            draft.unlink()
+
+    def write_setup(self, completion: Record) -> None:
+        if self.processes.is_main:
+            settings = yaml.safe_dump(self.config.as_json(), sort_keys=False, allow_unicode=True)
+            write_text(self.settings, f"{HEADING}\n{settings}")
+            write_json(self.completion, completion)
+
+    def write_page(self, html: str) -> None:
+        write_text(self.page, html)
+
+    def resume(self, origin: Record) -> tuple[State | None, list[Record]]:
+        """The last checkpoint's state and its rounds. `origin` identifies the data and models in use."""
+        history = self.processes.on_main(lambda: self._recover_history(origin))
+        if not history:
+            return None, []
+        self.processes.require_shared(self.path, seen=self.checkpoint.exists())
+        return from_tensors(self._read_checkpoint()[0], len(history), self.processes.device), history
+
+    def _recover_history(self, origin: Record) -> list[Record]:
+        if not self.checkpoint.exists():
+            self.rounds.unlink(missing_ok=True)
+            return []
+        record = self._read_checkpoint()[1]
+        if changed := [
+            f"{PARTS.get(name, name)} (was {was})"
+            for name, was in record["origin"].items()
+            if origin.get(name) != was
+        ]:
+            raise UserError(
+                f"Cannot resume the run in {self.path}, as these have changed since it began: "
+                f"{'; '.join(changed)}. Restore the data and models (a hub model as id@commit), "
+                "or choose another output."
+            )
+        # A round is logged before it is checkpointed, so a kill can leave a line too many, never too few.
+        lines = (
+            self.rounds.read_text(encoding="utf-8").splitlines(keepends=True) if self.rounds.exists() else []
+        )
+        try:
+            history = [from_json(lines[number], self.rounds) for number in range(record["round"])]
+        except (IndexError, ValueError) as error:
+            raise UserError(f"{self.rounds} is damaged. Delete {self.checkpoint} to start again.") from error
+        write_text(self.rounds, "".join(lines[: len(history)]))
+        return history
+
+    def _read_checkpoint(self) -> tuple[Tensors, Record]:
+        try:
+            return read_tensors(self.checkpoint)
+        except SafetensorError as error:
+            raise UserError(f"{self.checkpoint} is damaged. Delete it to start again.") from error
+
+    def save_round(self, record: Record, state: State, origin: Record) -> None:
+        if self.processes.is_main:
+            with self.rounds.open("a", encoding="utf-8") as file:
+                file.write(to_json(record))
+                file.flush()
+                os.fsync(file.fileno())
+            about = {"round": state.round, "origin": origin, "config": self.config.as_json()}
+            write_tensors(self.checkpoint, to_tensors(state), about)
+
+    def finish(self, state: State, results: Record) -> None:
+        about = {"method": results["method"], "classes": results["classes"]}
+        write_tensors(self.model, state.trained_tensors(), about)
+        write_json(self.results, results)
+        self.checkpoint.unlink()

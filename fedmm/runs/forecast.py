@@ -1,0 +1,68 @@
+"""The work that a run will do, reckoned from its models' configs. No weights are downloaded or read."""
+
+from collections.abc import Iterator, Mapping
+
+from fedmm.completion.fill import Filler, gaps_of
+from fedmm.completion.outcomes import Completion
+from fedmm.config.options import build
+from fedmm.config.schema import Config
+from fedmm.encoders.catalog import Encoders
+from fedmm.encoders.feed import Feed
+from fedmm.encoders.frozen import FrozenEncoder
+from fedmm.encoders.pretrained import ShapeOnlyModel
+from fedmm.federation.aggregators.base import Aggregator
+from fedmm.federation.placement import sample_clients
+from fedmm.method import Method
+from fedmm.runs.preparation import Loaded, method_for, stage_for
+from fedmm.utils.errors import UserError
+from fedmm.utils.processes import Processes
+
+
+def forecast(config: Config, loaded: Loaded) -> list[str]:
+    encoders = Encoders(config.encoders, config.cache_dir, Processes(), ShapeOnlyModel)
+    modalities = config.modalities
+    gaps, lines = gaps_of(loaded.data), []
+    for modality in modalities:
+        if count := sum(gap.row.gap == modality for gap in gaps):
+            lines.append(f"{count:,} {modality} gaps go to {getattr(config.completion, modality).name}.")
+    try:
+        filler = Filler(config.completion, modalities, loaded.source.subject, encoders, config.cache_dir)
+        outcomes, unmade = filler.preview(gaps)
+        lines.append(f"To generate: {unmade['image']:,} images and {unmade['text']:,} texts.")
+        method = method_for(config, loaded, encoders)
+        completion = Completion(loaded.data, outcomes, {}, modalities)
+        lines += _encoding(config, loaded, method, completion, unmade)
+        lines.append(_traffic(config, loaded, method))
+    except UserError as error:
+        lines.append(f"The rest cannot be reckoned, and the run would stop here: {error}")
+    return lines
+
+
+def _encoding(
+    config: Config, loaded: Loaded, method: Method, completion: Completion, unmade: Mapping[str, int]
+) -> Iterator[str]:
+    views, stage = config.encoders.views, stage_for(config, loaded, completion.after, method)
+    feed = Feed(method.inputs, views, config.seed, Processes().device, config.encoders.augmentation)
+    items = feed.items(stage.data.train if method.trained() else (), stage.scored_rows())
+    for encoder in method.inputs:
+        modality = encoder.modality
+        if not isinstance(encoder, FrozenEncoder):
+            yield f"The {modality}s go through a model at every step."
+            continue
+        missing, cached = encoder.missing(items[modality])
+        per_fill = 1 if modality == "text" else 0 if views == "live" else views
+        count = len(missing) + per_fill * unmade[modality]
+        size = count * encoder.mean_bytes(missing or items[modality])
+        yield f"To encode: about {count:,} {modality}s, {size / 1e6:,.1f} MB on disk; {cached:,} are cached."
+        if modality == "image" and views == "live":
+            yield "Training images are also encoded afresh at every step."
+
+
+def _traffic(config: Config, loaded: Loaded, method: Method) -> str:
+    aggregator: Aggregator = build("aggregator", config.aggregator)
+    sizes, settings = {name: value.numel() for name, value in method.trained().items()}, config.federation
+    shared = sum(size for name, size in sizes.items() if not aggregator.stays_on_client(method, name))
+    drawn = len(sample_clients(len(loaded.data.clients), settings.participation, config.seed, 1))
+    sent = settings.rounds * aggregator.values_sent(drawn, shared)
+    trained = sum(sizes.values())
+    return f"To train: {trained:,} values. To send, down and up: {sent:,} ({sent * 4 / 1e6:,.1f} MB)."

@@ -1,0 +1,71 @@
+"""The content of results.json."""
+
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from fedmm import __version__
+from fedmm.completion.outcomes import Completion
+from fedmm.config.schema import Config
+from fedmm.data.gaps import count_gaps
+
+LIBRARIES = (
+    "torch",
+    "torchvision",
+    "transformers",
+    "diffusers",
+    "accelerate",
+    "peft",
+    "open_clip_torch",
+    "datasets",
+    "evaluate",
+    "numpy",
+)
+
+
+def summarise(
+    config: Config, completion: Completion, history: Sequence[dict[str, Any]], headline: str, **facts: Any
+) -> dict[str, Any]:
+    scored = [record for record in history if record["metrics"]]
+    validated = [record for record in scored if record["validation"]]
+    data = completion.before
+    return {
+        "method": config.method.name,
+        "method_options": config.method.model_dump(mode="json", exclude={"name"}),
+        "views": config.encoders.views,
+        "metrics": history[-1]["metrics"],
+        "by_client": history[-1].get("by_client"),
+        "by_domain": history[-1].get("by_domain"),
+        "by_site": history[-1].get("by_site"),
+        "sites": data.sites,
+        "validation_selected": _best(validated, "validation", "accuracy"),
+        "best_on_test": _best(scored, "metrics", headline),
+        "rounds": len(history),
+        "seconds": sum(record["seconds"] for record in history),
+        "communicated_values": sum(record["communicated_values"] for record in history),
+        "diverged_updates": sum(len(record["diverged"]) for record in history),
+        "rows": {
+            "train": len(data.train),
+            "trained_on": len(completion.after.train),
+            "validation": len(data.validation),
+            "test": len(data.test),
+        },
+        "missing": count_gaps(data.train),
+        "missing_test": count_gaps(data.test),
+        "labels_by_client": data.label_counts(),
+        "classes": data.class_names,
+        **facts,
+        "versions": {
+            "fedmm": __version__,
+            "python": platform.python_version(),
+            **{library: version(library) for library in LIBRARIES},
+        },
+        "config": config.as_json(),
+    }
+
+
+def _best(records: Sequence[dict[str, Any]], judged_by: str, metric: str) -> dict[str, Any] | None:
+    """The test metrics of the earliest round with the highest `metric` under `judged_by`."""
+    best = max(records, key=lambda record: record[judged_by][metric], default=None)
+    return best and {"round": best["round"], "metrics": best["metrics"]}

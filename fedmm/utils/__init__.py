@@ -1,0 +1,1 @@
+"""What every layer needs: errors, output, seeds, devices, processes and safe writes."""

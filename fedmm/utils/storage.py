@@ -1,0 +1,88 @@
+"""Writes that a kill cannot leave half done, and the version that every stored file carries."""
+
+import json
+import uuid
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from fedmm.utils.errors import UserError
+
+FORMAT = 1
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft path, which takes `path`'s place once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def to_json(record: Mapping[str, Any], indent: int | None = None) -> str:
+    return json.dumps({"format": FORMAT, **record}, indent=indent, allow_nan=False) + "\n"
+
+
+def from_json(text: str, origin: Path) -> dict[str, Any]:
+    record = json.loads(text)
+    if not isinstance(record, dict):
+        raise ValueError(f"{origin} does not hold a JSON object")
+    if (version := record.pop("format", None)) != FORMAT:
+        raise UserError(
+            f"{origin} has format {version}, and this fedmm reads format {FORMAT}. "
+            "Upgrade fedmm if a newer one wrote it, or use another folder."
+        )
+    return record
+
+
+def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    write_text(path, to_json(record, indent=2))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return from_json(path.read_text(encoding="utf-8"), path)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+    stored = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as draft:
+        try:
+            save_file(stored, draft, metadata={"fedmm": to_json({**record, "crc32": _checksum(stored)})})
+        except SafetensorError as error:  # its name for a full disk, too
+            raise OSError(f"Cannot write {path}: {error}") from error
+
+
+def read_tensors(path: Path, check: bool = True) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, mapped from the file rather than read, and the record stored beside them."""
+    with safe_open(path, "pt") as file:
+        try:
+            record = from_json((file.metadata() or {}).get("fedmm", "{}"), path)
+        except ValueError as error:
+            raise SafetensorError(f"its record is not JSON: {error}") from error
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if check and "crc32" in record and record["crc32"] != _checksum(tensors):  # the first files had none
+        raise SafetensorError("its content does not match its checksum")
+    return tensors, record
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].detach().flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum

@@ -1,0 +1,66 @@
+"""The package's lab, with what only its own tests need."""
+
+from pathlib import Path
+
+import yaml
+
+from fedmm import experiment
+from fedmm.encoders.catalog import Encoders
+from fedmm.encoders.feed import Feed
+from fedmm.runs.preparation import complete_data, load_data
+from fedmm.testing import lab
+from fedmm.testing.lab import ON_CPU, Run, run, two_processes
+from fedmm.utils.hashing import rng_for
+from fedmm.utils.processes import Processes
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+__all__ = ["ON_CPU", "REPOSITORY", "Lab", "Run", "fills_of", "run", "two_processes"]
+
+
+class Lab(lab.Lab):
+    def encoders(self, *overrides):
+        config = self.config(*overrides)
+        return Encoders(config.encoders, config.cache_dir, Processes())
+
+    def suite(self, grid, output="suite"):
+        settings = {
+            "output": str(self.folder / output),
+            "base": yaml.safe_load(self.file.read_text()),
+            "grid": grid,
+        }
+        (self.folder / "suite.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+        return str(self.folder / "suite.yaml")
+
+    def method(self, *overrides, rows=6):
+        """An untrained method in eval mode, and a batch of training rows with their labels."""
+        config, encoders = self.config(*overrides), self.encoders(*overrides)
+        loaded, device = load_data(config), encoders.processes.device
+        data = complete_data(config, loaded, encoders).completion.after
+        method = experiment.method_for(config, loaded, encoders).to(device).eval()
+        feed = Feed(method.inputs, 1, 0, device)
+        feed.prepare(training=data.train)
+        return method, next(feed.epoch(data.train, rows, rng_for("lab")))
+
+    def complete(self, *overrides):
+        config = self.config(*overrides)
+        return complete_data(config, load_data(config), self.encoders(*overrides)).completion
+
+    def diffusion(self, model="sd", name="diffusion"):
+        return [f"completion.image={{name: {name}, model: {self.tiny[model]}, steps: 2, size: 16}}"]
+
+    def blip(self):
+        models = f"vqa_model: {self.tiny['vqa']}, caption_model: {self.tiny['captioner']}"
+        return [f"completion.text={{name: blip, {models}}}"]
+
+    def scribe(self, log="scribe.log"):
+        return [f"completion.text={{name: toys:Scribe, log: {self.folder / log}}}"]
+
+
+def fills_of(completion):
+    """What each gap was given, in a form that can be compared."""
+    return {
+        row_id: (outcome.fill.picture and outcome.fill.picture.digest, outcome.fill.texts, outcome.fill.flaw)
+        for row_id, outcome in completion.outcomes.items()
+    }

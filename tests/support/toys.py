@@ -1,0 +1,88 @@
+"""Small parts that exercise the contracts. Settings name them by import path."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from fedmm.completion.generator import Fill, Generator
+from fedmm.method import Method
+from fedmm.testing.colours import Colours  # noqa: F401
+from fedmm.utils.hashing import digest
+
+
+class Linear(Method):
+    """A linear probe on both summaries, which can keep its bias on the client."""
+
+    class Options(Method.Options):
+        private_bias: bool = False
+        poisoned_label: int | None = None
+
+    def __init__(self, options, task):
+        super().__init__(options, task)
+        self.inputs = [task.encoders.image, task.encoders.text]
+        self.head = nn.Linear(sum(source.config.hidden_size for source in self.inputs), len(task.class_names))
+
+    def forward(self, batch):
+        shown = zip(self.inputs, (batch.has_image, batch.has_text), strict=True)
+        return self.head(torch.cat([batch[source].summary * rows[:, None] for source, rows in shown], dim=1))
+
+    def loss(self, batch):
+        poisoned = self.options.poisoned_label in batch.labels.tolist()
+        return {name: loss * (torch.nan if poisoned else 1) for name, loss in super().loss(batch).items()}
+
+    def is_private(self, name):
+        return self.options.private_bias and name == "head.bias"
+
+
+class Scribe(Generator):
+    """Writes a text from the row's seed, and logs each one with the process that made it."""
+
+    class Options(Generator.Options):
+        log: str
+        flawed_attempts: int = 0
+        retries: int = 0
+        die_after: int | None = None
+        die_rank: int | None = None
+        wait_for_company: bool = False
+
+    fills = ("text",)
+    batch_size = 2
+
+    def __init__(self, options, context):
+        super().__init__(options, context)
+        self.retries, self.log = options.retries, Path(options.log)
+
+    def plan(self, gap):
+        return {"generator": "scribe", "picture": gap.row.picture.digest}
+
+    def key(self, recipe):
+        return digest(recipe)  # whatever its options, as for our own generators
+
+    def prepare(self, gaps):
+        if self.options.die_rank == self.context.encoders.processes.rank:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def generate(self, jobs):
+        if self.options.die_after is not None and len(scribe_log(self.log)) >= self.options.die_after:
+            os.kill(os.getpid(), signal.SIGKILL)
+        with self.log.open("a") as file:
+            file.writelines(f"{os.getpid()} {job.gap.row.id} {job.seed}\n" for job in jobs)
+        for _ in range(600 * self.options.wait_for_company):
+            if len({process for process, _, _ in scribe_log(self.log)}) > 1:
+                break
+            time.sleep(0.1)
+        return [
+            Fill(flaw="smudged")
+            if job.attempt < self.options.flawed_attempts
+            else Fill(texts=(f"a {job.seed}",))
+            for job in jobs
+        ]
+
+
+def scribe_log(path):
+    """(process, row id, seed) for every text that a Scribe has made."""
+    return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
