@@ -3,6 +3,7 @@ KILLS ?= 20
 CORES := $(shell nproc 2>/dev/null || sysctl -n hw.ncpu)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LINKS := fedmm/baselines fedmm/configs fedmm/generators
 
 .PHONY: install demo test test-real soak lint
 
@@ -26,7 +27,11 @@ test-real: $(INSTALLED)
 soak: $(INSTALLED)
 	FEDMM_KILLS=$(KILLS) $(BIN)/pytest -m soak --numprocesses 2 --dist loadfile
 
-lint: $(INSTALLED)
+# Checkers and editors do not run fedmm/__init__.py, so links show them where these folders are installed.
+$(LINKS):
+	ln -s ../$(@F) $@
+
+lint: $(INSTALLED) $(LINKS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -18,11 +18,13 @@ from timing import operations, peak_bytes, product_rate, profile, python_profile
 from fedmm.config.files import load_config
 from fedmm.config.schema import Config
 from fedmm.encoders.catalog import Encoders
-from fedmm.experiment import assemble
-from fedmm.federation.optim import DTYPES, autocast
-from fedmm.federation.rounds import Federation
+from fedmm.federation.rounds import run_rounds
+from fedmm.federation.server import Server
+from fedmm.runs.assembly import simulate
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.preparation import complete_data, load_data, method_for
+from fedmm.runtimes.simulation.runtime import Simulation
+from fedmm.utils.devices import DTYPES, autocast
 from fedmm.utils.processes import Processes
 
 Figures = dict[str, Any]
@@ -44,7 +46,7 @@ def make_models(words: list[str], wanted: list[str]) -> Figures:
     return Processes().describe() | {"torch": torch.__version__}
 
 
-def federation_of(config: Config, one_batch: bool = False) -> tuple[Federation, Figures]:
+def federation_of(config: Config, one_batch: bool = False) -> tuple[Server, Simulation, Figures]:
     """Ready for its first round; and what it encoded on the way, in how long."""
     loaded, processes = load_data(config), Processes()
     if one_batch:
@@ -54,34 +56,36 @@ def federation_of(config: Config, one_batch: bool = False) -> tuple[Federation, 
         loaded = replace(loaded, data=replace(loaded.data, clients=[rows], validation=[], test=[]))
     encoders, made = Encoders(config.encoders, config.cache_dir, processes), []
     method, completed = method_for(config, loaded, encoders), complete_data(config, loaded, encoders)
-    took = seconds(lambda: made.append(assemble(config, method, loaded, completed, processes)))
+    took = seconds(
+        lambda: made.extend(simulate(config, method, completed.completion, completed.probe, processes))
+    )
     encoded = {encoder.modality: encoder.encoded for encoder in encoders.used.values() if encoder.encoded}
-    return made[0], {"seconds": took, "encoded": encoded}
+    return *made, {"seconds": took, "encoded": encoded}
 
 
-def rounds_of(federation: Federation, config: Config) -> Callable[[], None]:
+def rounds_of(server: Server, simulation: Simulation, config: Config) -> Callable[[], None]:
     """Each call trains, aggregates, scores and writes a checkpoint."""
-    state, folder = federation.initial_state(), RunFolder(config, federation.processes)
+    folder, rounds = RunFolder(config, simulation.processes), run_rounds(server, simulation)
     folder.path.mkdir(parents=True, exist_ok=True)
-    rounds = federation.run(state)
-    return lambda: folder.save_round(next(rounds), state, {})
+    return lambda: folder.save_round(next(rounds), simulation.checkpoint(server.state), {})
 
 
 def cold(words: list[str], is_step: bool) -> Figures:
-    return federation_of(load_config(words), is_step)[1]
+    return federation_of(load_config(words), is_step)[2]
 
 
 def ours(words: list[str], is_step: bool, turns: int, profiled: bool) -> Figures:
     config = load_config(words)
-    federation, _ = federation_of(config, is_step)
-    data, device, start = federation.stage.data, federation.processes.device, federation.initial_state()
+    server, simulation, _ = federation_of(config, is_step)
+    device, training = simulation.processes.device, simulation.setup.training
+    private, rows, context = simulation.clients[0].assignment(next(server.rounds_left()))
 
     def step() -> None:
-        start.shared = federation.local.run(start.shared, {}, data.train, config.optim.lr, 0).shared
+        server.state.shared = training.run(server.broadcast, private, rows, context).shared
 
-    work = step if is_step else rounds_of(federation, config)
+    work = step if is_step else rounds_of(server, simulation, config)
     # What a run does once, such as encoding hand-written prompts, must not be counted.
-    federation.local.run(start.shared, federation.initial_private, data.train[:1], config.optim.lr, 0)
+    training.run(server.broadcast, private, rows[:1], context)
     count, peak = operations(work), peak_bytes(device)  # before the rate's own matrices
     rates, times = [product_rate(device, DTYPES[config.precision])], []
     for _ in range(turns):
@@ -151,18 +155,19 @@ def small_rounds(words: list[str], turns: int, export: str, profiled: bool) -> F
     from safetensors.torch import save_file
 
     config = load_config(words)
-    federation, encoding = federation_of(config)
-    feed, data, head = federation.local.feed, federation.stage.data, federation.method.head
+    server, simulation, encoding = federation_of(config)
+    feed, head = simulation.setup.training.feed, server.method.head
+    clients, test = [each.rows for each in simulation.clients], [row for row, _ in simulation.common.test]
     if export:
         job = {"weight": head.weight.detach().clone(), "bias": head.bias.detach().clone()}
-        for prefix, groups in (("", data.clients), ("test_", [data.test])):
+        for prefix, groups in (("", clients), ("test_", [test])):
             job[f"{prefix}x"] = torch.stack(
                 [feed.fixed_batch(rows)[feed.inputs[0]].summary for rows in groups]
             ).squeeze(0)
             job[f"{prefix}y"] = torch.tensor([[row.label for row in rows] for rows in groups]).squeeze(0)
         settings = config.optim.model_dump() | {"epochs": config.federation.local_epochs, "rounds": 1 + turns}
         save_file(job, export, {"settings": json.dumps(settings)})
-    work = rounds_of(federation, config)
+    work = rounds_of(server, simulation, config)
     times = [seconds(work) for _ in range(1 + turns)]
     if export:
         save_file(head.state_dict(), f"{export}.ours")  # scoring has left the aggregate in the model

@@ -7,18 +7,16 @@ writes its checkpoint. The bare loop trains one model with one optimiser, on bat
 beforehand. Neither is scored. They take turns, after one turn each to warm up.
 """
 
+import copy
 import sys
 import tempfile
 
 import torch
+from measure import federation_of, rounds_of
 from timing import seconds
 from torch.nn.functional import cross_entropy
 
 from fedmm.config.files import load_config
-from fedmm.encoders.catalog import Encoders
-from fedmm.experiment import assemble
-from fedmm.runs.folder import RunFolder
-from fedmm.runs.preparation import build_method, complete_data, load_data
 from fedmm.utils.hashing import rng_for
 from fedmm.utils.processes import Processes
 
@@ -34,25 +32,23 @@ WORKLOAD = [
 
 def main(output: str) -> None:
     config, processes = load_config([*WORKLOAD, *sys.argv[1:], f"output={output}"]), Processes()
-    loaded, encoders = load_data(config), Encoders(config.encoders, config.cache_dir, processes)
-    method, bare = (build_method(config, loaded.data.class_names, encoders) for _ in range(2))
-    federation = assemble(config, method, loaded, complete_data(config, loaded, encoders), processes)
-    state, folder = federation.initial_state(), RunFolder(config, processes)
-    rounds, feed = federation.run(state), federation.local.feed
+    server, simulation, _ = federation_of(config)
+    feed = simulation.setup.training.feed
+    bare = copy.deepcopy(server.method, {id(each): each for each in feed.inputs})  # of all but its inputs
+    whole_round = rounds_of(server, simulation, config)
 
     size = config.optim.batch_size
-    batches = [batch for rows in federation.trainers for batch in feed.epoch(rows, size, rng_for("bare"))]
+    batches = [
+        batch for each in simulation.trainers for batch in feed.epoch(each.rows, size, rng_for("bare"))
+    ]
     optimizer = torch.optim.AdamW(bare.to(processes.device).train().parameters(), 2e-5, fused=True)
 
     def bare_loop() -> None:
         for batch in batches * config.federation.local_epochs:
             optimizer.zero_grad()
-            logits = bare.head(bare.vit.model(pixel_values=batch[encoders.pixels]).logits)
+            logits = bare.head(bare.vit.model(pixel_values=batch[feed.inputs[0]]).logits)
             cross_entropy(logits, batch.labels).backward()
             optimizer.step()
-
-    def whole_round() -> None:
-        folder.save_round(next(rounds), state, {})
 
     turns = []
     for turn in range(TURNS + 1):

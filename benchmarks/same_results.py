@@ -3,7 +3,7 @@
 python benchmarks/same_results.py COMMIT FOLDER
 
 The models are tiny, and each side fills its own cache. Finished runs in FOLDER are not repeated, so delete
-FOLDER/here after changing the code.
+FOLDER/here after changing the code. The other commit's libraries must be installed too.
 """
 
 import json

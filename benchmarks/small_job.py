@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from fedmm.data.dataset_table import join_columns
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture
-from fedmm.data.sources.base import Source, join_columns
+from fedmm.data.sources.base import Source
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Method, Task
@@ -27,8 +28,6 @@ class Noise(Source):
         train: int = 2000
         test: int = 500
         pictures: int = 500
-
-    has_text = False
 
     def load(self) -> datasets.Dataset:
         options, rng, pictures = self.options, rng_for("noise"), []
@@ -50,7 +49,7 @@ class Probe(Method):
     """A linear classifier on a ViT's cached class token."""
 
     modalities = ("image",)
-    stacks = True
+    vectorises = True
 
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__(options, task)

@@ -10,7 +10,8 @@ from PIL import Image
 from fedmm import experiment
 from fedmm.config.files import load_config, resolve
 from fedmm.data.images.decoding import as_shown
-from fedmm.data.rows import NO_LABEL, Picture, Row
+from fedmm.data.rows import Picture, Row
+from fedmm.data.tables.pairs import texts_in
 from fedmm.data.tables.reading import text_of
 from fedmm.runs.saved import Prediction, SavedRun
 from fedmm.utils import limits
@@ -38,12 +39,10 @@ class Run:
         picture, text = _picture(image), text_of(text)
         if len(text) > limits.TEXT_CHARACTERS:
             raise UserError(f"The text has over {limits.TEXT_CHARACTERS:,} characters. Shorten it.")
-        row = Row(digest(picture and picture.digest, text), NO_LABEL, picture, (text,))
+        row = Row.of(digest(picture and picture.digest, text), picture, texts_in(text))
         owner = self._saved.client_named(None if client is None else str(client))
-        if picture or text:
-            row = row.without("image") if not picture else row if text else row.without("text")
-            if prediction := self._saved.predict([row], owner, classes)[0]:
-                return prediction
+        if not row.is_empty and (prediction := self._saved.predict([row], owner, classes)[0]):
+            return prediction
         raise UserError(
             f"{self.results['method']} has nothing to read. Give {' or '.join(self._saved.modalities)}."
         )

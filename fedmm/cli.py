@@ -174,11 +174,9 @@ def predict(
     with _one_message():
         from fedmm.runs.prediction import predict_table
 
-        names = (
-            None
-            if classes is None
-            else [name.strip() for name in next(csv.reader([classes], skipinitialspace=True), [])]
-        )
+        names = None
+        if classes is not None:
+            names = [name.strip() for name in next(csv.reader([classes], skipinitialspace=True), [])]
         predict_table(run.expanduser(), table.expanduser(), out.expanduser(), overrides or (), client, names)
 
 
@@ -197,8 +195,6 @@ def list_parts() -> None:
     }
     width = max(len(name) for entries in sections.values() for name in entries)
     for kind, entries in sections.items():
-        print(
-            f"{kind.capitalize()}s",
-            *(f"  {name:{width}}  {about}" for name, about in entries.items()),
-            sep="\n",
-        )
+        print(f"{kind.capitalize()}s")
+        for name, about in entries.items():
+            print(f"  {name:{width}}  {about}")

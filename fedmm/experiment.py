@@ -1,35 +1,39 @@
 """An experiment from top to bottom: data -> completion -> features -> rounds -> results."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedmm.completion.export import check_destination, export
 from fedmm.completion.outcomes import Completion
-from fedmm.config.options import build
 from fedmm.config.schema import Config
 from fedmm.data.federated import fingerprints
 from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import BackboneCache, Encoders
-from fedmm.encoders.feed import Feed
-from fedmm.federation.client import LocalTraining
-from fedmm.federation.rounds import Federation
-from fedmm.method import Method
+from fedmm.federation.rounds import Runtime, run_rounds
+from fedmm.method import count_values
 from fedmm.reporting import terminal
 from fedmm.reporting.page import render_page
 from fedmm.reporting.tracking import Tracking
+from fedmm.runs.assembly import simulate
 from fedmm.runs.folder import Record, RunFolder
 from fedmm.runs.forecast import forecast
-from fedmm.runs.preparation import Completed, Loaded, complete_data, load_data, method_for, stage_for
+from fedmm.runs.preparation import Completed, complete_data, load_data, method_for
 from fedmm.runs.results import summarise
+from fedmm.runtimes.simulation.runtime import Simulation
 from fedmm.utils.console import progress, say
-from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import write_text
 
 
-def train(config: Config, backbones: BackboneCache | None = None) -> Record:
+def train(
+    config: Config,
+    backbones: BackboneCache | None = None,
+    runtime_around: Callable[[Simulation], Runtime] = lambda simulation: simulation,
+) -> Record:
+    """A runtime around the simulation sees every message, which is how the contract suite watches a run."""
     processes = Processes()
     folder = RunFolder(config, processes)
     if results := folder.finished_results():
@@ -47,22 +51,23 @@ def train(config: Config, backbones: BackboneCache | None = None) -> Record:
     with folder.claimed():
         completed = complete_data(config, loaded, encoders)
         terminal.show_completion(completed)
-        federation = assemble(config, method, loaded, completed, processes)
+        server, simulation = simulate(config, method, completed.completion, completed.probe, processes)
         terminal.show_features(encoders.counts(), encoders.cut_texts())
 
         prints = fingerprints(loaded.splits, loaded.data) | _fingerprint_fills(completed)
         models = encoders.models() | completed.models
         origin = prints | {setting: model["revision"] for setting, model in models.items()}
-        state, history = folder.resume(origin)
-        state = state or federation.initial_state()
+        checkpoint, history = folder.resume(origin)
         folder.write_setup(completed.completion.summary())
-        if history:
-            say(f"Resuming after round {state.round}.")
+        if checkpoint:
+            server.state = simulation.restore(checkpoint)
+            say(f"Resuming after round {checkpoint.round}.")
+        del checkpoint  # or its copy of the model would stay for the whole run
 
-        with tracking, progress("Training", federation.rounds - state.round, "round") as bar:
-            for record in federation.run(state):
+        with tracking, progress("Training", server.rounds - server.state.round, "round") as bar:
+            for record in run_rounds(server, runtime_around(simulation)):
                 history.append(record)
-                folder.save_round(record, state, origin)
+                folder.save_round(record, simulation.checkpoint(server.state), origin)
                 tracking.log(record)
                 bar.set_postfix_str(terminal.round_status(record), refresh=False)
                 bar.update()
@@ -73,8 +78,8 @@ def train(config: Config, backbones: BackboneCache | None = None) -> Record:
             history,
             loaded.scenario.headline,
             synthetic_data=loaded.source.synthetic,
-            trained_values=sum(value.numel() for value in method.trained().values()),
-            personal_model=federation.examiner.personal_model,
+            trained_values=count_values(method.trained()),
+            personal_model=simulation.setup.personal_model,
             templates=loaded.source.templates,
             features=encoders.counts(),
             cut_texts=encoders.cut_texts(),
@@ -85,43 +90,10 @@ def train(config: Config, backbones: BackboneCache | None = None) -> Record:
         )
         if processes.is_main:
             folder.write_page(render_page(config, loaded, completed.completion, history, results))
-            folder.finish(state, results)
+            folder.finish(simulation.checkpoint(server.state), results)
         processes.wait()
     terminal.show_results(results, folder.path)
     return results
-
-
-def assemble(
-    config: Config, method: Method, loaded: Loaded, completed: Completed, processes: Processes
-) -> Federation:
-    """Encode what the rounds will read, and put their parts together."""
-    data = completed.completion.after
-    if not data.train and method.trained():
-        raise UserError(
-            f"Every training row was dropped, or lacks what {config.method.name} reads. "
-            "Open fewer gaps under `missing`, or fill them under `completion`."
-        )
-    stage = stage_for(config, loaded, data, method)
-    feed = Feed(
-        method.inputs, config.encoders.views, config.seed, processes.device, config.encoders.augmentation
-    )
-    feed.prepare(
-        training=data.train if method.trained() else (), fixed=[*stage.scored_rows(), *completed.probe]
-    )
-    epochs = config.federation.local_epochs
-    aggregator = build("aggregator", config.aggregator)
-    method.to(processes.device)
-    local = LocalTraining(method, feed, config.optim, epochs, config.precision, aggregator.regularise)
-    return Federation(
-        config.federation,
-        stage,
-        local,
-        aggregator,
-        completed.probe,
-        loaded.scenario,
-        processes,
-        config.speed.together,
-    )
 
 
 def _fingerprint_fills(completed: Completed) -> dict[str, str]:

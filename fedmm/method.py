@@ -1,7 +1,7 @@
 """The contract that a method fulfils. The engine never asks which method it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from fedmm.compat.methods import ReleasedHooks
 from fedmm.config.options import Choice
 from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.data.sources.base import template_sets
@@ -30,7 +31,26 @@ class Task:
     personalised: bool = False  # whether each client's own model will be scored
 
 
-class Method(nn.Module, ABC):
+@dataclass(frozen=True)
+class RoundContext:
+    round: int  # from 1
+    rounds: int
+    lr: float
+    seed: int  # the run's; or with a client, its own for this round
+    client: int | None = None  # set when this one client is about to train
+    labels: Sequence[int] = ()  # the different ones that it holds
+
+
+@dataclass(frozen=True)
+class LocalWork:
+    """What a method can do with one client's rows."""
+
+    context: RoundContext
+    train: Callable[[], None]  # the local epochs of gradient steps
+    batches: Callable[[], Iterator[Batch]]  # one pass over the rows, with their labels
+
+
+class Method(ReleasedHooks, nn.Module, ABC):
     """A model and its loss. Parameters that require a gradient are trained, sent and saved; nothing else is.
 
     One instance serves every client of a process in turn, so it must keep nothing else between them.
@@ -43,10 +63,11 @@ class Method(nn.Module, ABC):
     optim_defaults: ClassVar[dict[str, Any]] = {}  # the paper's values for the `optim` section
     inputs: Sequence[Input[Any, Any]] = ()  # what batches hold
     adapts = False  # whether `adapt` does anything
-    stacks = False  # whether clients can train together: see `stack_size`
+    vectorises = False  # whether several clients can train in one pass: see `max_vectorised`
 
     def __init_subclass__(cls) -> None:
-        cls.stacks = vars(cls).get("stacks", False)  # a parent cannot vouch for another loss
+        super().__init_subclass__()
+        cls.vectorises = vars(cls).get("vectorises", False)  # a parent cannot vouch for another loss
 
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__()
@@ -65,13 +86,34 @@ class Method(nn.Module, ABC):
         if losses:  # a batch may hold no row that a method can use
             torch.stack(list(losses.values())).sum().backward()
 
-    def stack_size(self) -> int:
-        """The most clients that it pays to train together on a GPU.
+    def enter_round(self, context: RoundContext) -> None:
+        """Called before the model is trained or scored in a round, with its tensors in place."""
+        self._call_released_hooks(context)
 
-        A method that `stacks` has a loss that runs under `torch.vmap`: it draws no random numbers, branches
-        on no tensor, and averages over rows only by `cross_entropy` or `batch.mean`, which skip padding.
-        Its `backward` then gets the clients' summed losses, and parameters with a first dimension for them.
-        A stack gets neither `begin_client` nor `meet_client`.
+    def client_update(self, work: LocalWork) -> Tensors:
+        """A client's round, and what it sends.
+
+        Shared parameters are averaged, and private ones stay behind. Tensors of any other name are added up
+        over the clients, for `server_update`.
+        """
+        work.train()
+        return dict(self.trained())
+
+    def server_update(self, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:
+        """New values for any of the aggregated `model`'s tensors. It must not read the method's own."""
+        return {}
+
+    def plan_rounds(self, wanted: int) -> int:
+        """How many rounds to run, when the settings ask for these."""
+        return wanted if self.trained() else 1
+
+    def max_vectorised(self) -> int:
+        """The most clients that it pays to vectorise on a GPU.
+
+        A method that `vectorises` has a loss that runs under `torch.vmap`: it draws no random numbers,
+        branches on no tensor, and averages over rows only by `cross_entropy` or `batch.mean`, which skip
+        padding. Its `backward` then gets the clients' summed losses, and parameters with a first dimension
+        for them. Its context names no client.
         """
         return 32
 
@@ -90,15 +132,6 @@ class Method(nn.Module, ABC):
     def adapt(self, batches: Iterator[Batch]) -> None:
         """Fit the aggregate to one client's training batches, before a personalised score."""
 
-    def begin_round(self, number: int, rounds: int) -> None:
-        """Called before round `number` (from 1), for methods that train in stages."""
-
-    def begin_client(self) -> None:
-        """Called before a client's round, to forget whatever the last one's steps left."""
-
-    def meet_client(self, labels: Sequence[int]) -> None:
-        """Called next, with the different labels that the client holds."""
-
     def share_in_average(self, number: int, rounds: int) -> float | None:
         """To be scored on a running mean of the aggregates: the share in it of this round's."""
         return None
@@ -116,3 +149,19 @@ class Method(nn.Module, ABC):
 
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
+
+
+def read_from(method: Method, names: Iterable[str], device: torch.device | str = "cpu") -> Tensors:
+    """Copies of trained tensors. Those that are kept for every client would not fit on a GPU."""
+    trained = method.trained()
+    return {name: trained[name].detach().to(device, copy=True) for name in names}
+
+
+@torch.no_grad()
+def write_to(method: Method, tensors: Tensors) -> None:
+    for name, value in method.trained().items():
+        value.copy_(tensors[name])
+
+
+def count_values(tensors: Mapping[str, Tensor]) -> int:
+    return sum(value.numel() for value in tensors.values())

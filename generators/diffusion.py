@@ -15,7 +15,7 @@ from fedmm.completion.quality import picture_flaw
 from fedmm.config.options import ModelName, template_fields
 from fedmm.data.rows import Picture
 from fedmm.encoders.pretrained import Pretrained, unload
-from fedmm.federation.optim import DTYPES
+from fedmm.utils.devices import DTYPES
 from fedmm.utils.errors import UserError
 
 # For training rows, and for rows whose label must not be used.

@@ -100,14 +100,14 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
             small["partition"] = {"alpha": 10, "min_rows": 1}
         return validate(overlay(typed.as_json(), small))
 
-    def stand_in(source, seed, clients):
+    def stand_in(source, *rest):
         if source.options.name not in ("table", "folder"):
             table = Demo(Demo.Options(name="demo", rows_per_class=12)).load()
             if source.options.name == "office31":
                 table = table.remove_columns("domain").add_column("domain", list("abc") * (len(table) // 3))
             source.load = lambda: table
             source.options = Source.Options(name="demo", shots=source.options.shots)
-        return load_splits(source, seed, clients)
+        return load_splits(source, *rest)
 
     def few_runs(words):
         suite = load_suite(words)

@@ -1,16 +1,13 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
-from sklearn.metrics import accuracy_score, f1_score
 from toys import Linear
 
 from fedmm.data.splits import load_splits
 from fedmm.encoders.feed import Feed
-from fedmm.evaluation.metrics import measure
-from fedmm.federation.client import LocalTraining
 from fedmm.federation.optim import Stepper
+from fedmm.federation.training import LocalTraining
 from fedmm.method import Task
 from fedmm.runs.preparation import load_data
 from fedmm.utils.errors import UserError
@@ -26,8 +23,8 @@ ONE_SGD_STEP = [
 
 
 def test_one_full_batch_step_a_client_equals_one_step_on_the_pooled_rows(lab, monkeypatch):
-    def one_caption_each(source, seed, clients):
-        splits = load_splits(source, seed, clients)
+    def one_caption_each(source, *rest):
+        splits = load_splits(source, *rest)
         return replace(splits, train=[replace(row, texts=row.texts[:1]) for row in splits.train])
 
     monkeypatch.setattr("fedmm.runs.preparation.load_splits", one_caption_each)
@@ -93,7 +90,7 @@ def test_validation_selects_without_looking_at_the_test_rows(lab, monkeypatch):
             "validation": {"accuracy": validation},
         }
 
-    monkeypatch.setattr("fedmm.evaluation.scenarios.Global.score", score)
+    monkeypatch.setattr("fedmm.evaluation.scenarios.Global.scores", score)
     results = lab.train("federation.rounds=4").results
     assert (
         results["validation_selected"]["round"],
@@ -128,8 +125,8 @@ def test_the_test_rows_have_no_bearing_on_the_weights(lab, monkeypatch):
     overrides = ["missing={ratio: 0.5, test_ratio: 0.5}", "completion.image=retrieval", "aggregator=cka"]
     plain = lab.train(*overrides)
 
-    def other_test_rows(source, seed, clients):
-        splits = load_splits(source, seed, clients)
+    def other_test_rows(source, *rest):
+        splits = load_splits(source, *rest)
         return replace(splits, test=[replace(row, label=0, texts=("red",)) for row in splits.test[:4]])
 
     monkeypatch.setattr("fedmm.runs.preparation.load_splits", other_test_rows)
@@ -144,17 +141,6 @@ def test_scores_by_modality_use_the_rows_that_really_have_it(lab):
     assert rows == [6, 3, 5, 4]
     none_complete = lab.train("missing.test_ratio=1", output="none").results["metrics"]
     assert none_complete["complete_accuracy"] is None
-
-
-def test_metrics_equal_scikit_learns():
-    rng = np.random.default_rng(0)
-    labels, predictions = rng.choice([0, 1, 2, 7], 60).tolist(), rng.choice([0, 1, 5, 7], 60).tolist()
-    assert measure([list(zip(predictions, labels, [1] * 60, strict=True))])[0] == pytest.approx(
-        {
-            "accuracy": accuracy_score(labels, predictions),
-            "macro_f1": f1_score(labels, predictions, average="macro"),
-        }
-    )
 
 
 def test_a_client_left_with_no_rows_sits_out(lab):

@@ -74,10 +74,15 @@ class Unlisted(fedmm.Source):
     def load(self):
         return fedmm.make_table([{"id": "1", "image": None, "texts": "hello", "label": 0}], ["dark"])
 
-class Twice(fedmm.FedAvg):
-    def aggregate(self, state, updates, server):
-        sum(update.rows for update in updates)
-        return super().aggregate(state, updates, server)
+class Aimless(fedmm.Aggregator):
+    pass
+
+class Halfway(fedmm.Aggregator):
+    def client_weight(self, update):
+        return update.client == 1
+
+    def server_update(self, mean, state):
+        return {name: (old + mean[name]) / 2 for name, old in state.shared.items()}
 
 class Silent(fedmm.FedAvg):
     def aggregate(self, state, updates, server):
@@ -179,7 +184,7 @@ def test_a_wrong_path_is_explained(lab, name, message):
         ("completion.text=mine:Letters", r"texts=\(text,\)"),
         ("data=mine:Misnamed", "the split 'val'"),
         ("data=mine:Unlisted", "Put it in a list"),
-        ("aggregator=mine:Twice", "twice"),
+        ("aggregator=mine:Aimless", "must define client_weight"),
         ("aggregator=mine:Silent", "return a tensor"),
         ("aggregator=mine:Counting", "only tensors"),
     ],
@@ -189,9 +194,18 @@ def test_a_plug_ins_mistake_is_named_and_spoils_no_result(lab, word, message):
         lab.train("missing.ratio=0.3", word)
 
 
-def test_the_guides_aggregator_takes_the_median(lab, tmp_path):
-    guide = (REPOSITORY / "docs/extending.md").read_text()
-    (tmp_path / "mine.py").write_text(guide.split("```python")[-1].partition("```")[0])
+def test_an_aggregator_weighs_the_clients_and_moves_the_model(lab):
+    words = ["method=toys:Linear", "federation.rounds=1"]
+    start, alone = (
+        lab.method(*words)[0].head.bias.cpu(),
+        lab.train(*words, "aggregator=local", output="alone"),
+    )
+    halfway = lab.train(*words, "aggregator=mine:Halfway").weights["head.bias"]
+    torch.testing.assert_close(halfway, (start + alone.weights["client/1/head.bias"]) / 2)
+
+
+def test_the_first_manuals_aggregator_takes_the_median(lab, tmp_path):
+    (tmp_path / "mine.py").write_text((REPOSITORY / "tests/compat/release_1/plug_ins/median.py").read_text())
     words = ["method=toys:Linear", "federation.rounds=1"]
     alone = lab.train(*words, "aggregator=local", output="alone").weights
     biases = torch.stack([alone[f"client/{client}/head.bias"] for client in range(3)])

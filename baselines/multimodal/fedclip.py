@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, normalize
 from fedmm.baselines.multimodal.towers import Bert, FineTuned, VitWithHead
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch, row_numbers
-from fedmm.method import Losses, Task
+from fedmm.method import Losses, RoundContext, Task
 
 EMBEDDING = 256
 
@@ -33,8 +33,8 @@ class FedCLIP(FineTuned):
         self.classifier = nn.Linear(2 * EMBEDDING, len(task.class_names))
         self.aligning = False
 
-    def begin_round(self, number: int, rounds: int) -> None:
-        self.aligning = number / rounds <= self.options.contrastive_share
+    def enter_round(self, context: RoundContext) -> None:
+        self.aligning = context.round / context.rounds <= self.options.contrastive_share
 
     def representation(self, batch: Batch) -> Tensor:
         """The image's unit vector, then the text's. A masked modality's is zero."""
@@ -49,12 +49,10 @@ class FedCLIP(FineTuned):
     def loss(self, batch: Batch) -> Losses:
         paired = batch.shows["image"] & batch.shows["text"]
         can_align = paired.sum() > 1
+        if self.aligning and not can_align:
+            return {}
         if self.aligning:
-            return (
-                {"contrastive": self.contrastive(self.representation(batch.select(paired)))}
-                if can_align
-                else {}
-            )
+            return {"contrastive": self.contrastive(self.representation(batch.select(paired)))}
         joined = self.representation(batch)
         losses = {"cross_entropy": cross_entropy(self.classifier(joined), batch.labels)}
         if self.options.contrastive_weight and can_align:

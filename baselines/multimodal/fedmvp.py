@@ -102,16 +102,10 @@ class FedMVP(Method):
             terms = [matching(joint, single, rows, self.options.temperature) for single, rows in teachers]
             losses["mcm"] = self.options.mcm_weight * torch.stack(terms).sum()
         if self.options.ram_weight:
-            terms = [
-                margin(
-                    joint,
-                    single,
-                    rows,
-                    errors,
-                    cross_entropy(self.classifier(single), batch.labels, reduction="none"),
-                )
-                for single, rows in teachers
-            ]
+            terms = []
+            for single, rows in teachers:
+                own = cross_entropy(self.classifier(single), batch.labels, reduction="none")
+                terms.append(margin(joint, single, rows, errors, own))
             losses["ram"] = self.options.ram_weight * torch.stack(terms).sum()
         return losses
 

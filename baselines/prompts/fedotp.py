@@ -13,7 +13,7 @@ class FedOTP(Plot):
         prompts: PositiveInt = Field(1, description="Global ones; there are as many local ones.")
         mass: float = Field(0.8, gt=0, le=1, description="The share of the patches that is matched.")
 
-    stacks = True
+    vectorises = True
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)

@@ -22,7 +22,7 @@ class FedPGP(PromptFL):
         template: Template = "coop"
 
     optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE | {"lr": 0.001}
-    stacks = True
+    vectorises = True
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
@@ -36,8 +36,8 @@ class FedPGP(PromptFL):
     def contexts(self) -> Tensor:
         return self.context + self.local_left @ self.local_right
 
-    def stack_size(self) -> int:
-        return max(1, super().stack_size() // 2)  # a step encodes the global context too
+    def max_vectorised(self) -> int:
+        return max(1, super().max_vectorised() // 2)  # a step encodes the global context too
 
     def loss(self, batch: Batch) -> Losses:
         """The global context's features should be nearer the hand-written prompt's than the client's."""

@@ -1,6 +1,5 @@
 """FedTPG (Qiu et al., ICLR 2024): a generator writes the context from the names of the classes at hand."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -11,7 +10,7 @@ from torch.nn.functional import gelu
 from fedmm.baselines.prompts.base import FLIP_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Task
+from fedmm.method import RoundContext, Task
 from fedmm.utils.console import say
 from fedmm.utils.devices import send
 
@@ -36,8 +35,9 @@ class FedTPG(PromptFL):
         self.unheld: Tensor | None = None  # true for the classes that the client has no row of
         self.has_warned = False
 
-    def meet_client(self, labels: Sequence[int]) -> None:
-        if self.options.own_classes:
+    def enter_round(self, context: RoundContext) -> None:
+        super().enter_round(context)
+        if self.options.own_classes and (labels := context.labels):
             if len(labels) == 1 and not self.has_warned:
                 say(
                     "Warning: a FedTPG client with one class learns nothing, unless method.own_classes=false."
@@ -47,10 +47,8 @@ class FedTPG(PromptFL):
             self.unheld = send(unheld, self.context.device)
 
     def contexts(self) -> Tensor:
-        queries, names = (
-            self.query_norm(self.context.flatten(end_dim=-2)),
-            self.name_norm(self.handwritten("{}")),
-        )
+        queries = self.query_norm(self.context.flatten(end_dim=-2))
+        names = self.name_norm(self.handwritten("{}"))
         ignored = self.unheld if self.training else None
         attended, _ = self.attention(queries, names, names, key_padding_mask=ignored, need_weights=False)
         values, gates = self.widen(attended).chunk(2, dim=-1)
@@ -58,8 +56,6 @@ class FedTPG(PromptFL):
 
     def forward(self, batch: Batch) -> Tensor:
         logits = super().forward(batch)
-        return (
-            logits.masked_fill(self.unheld, -torch.inf)
-            if self.training and self.unheld is not None
-            else logits
-        )
+        if self.training and self.unheld is not None:
+            return logits.masked_fill(self.unheld, -torch.inf)
+        return logits

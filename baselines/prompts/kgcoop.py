@@ -14,7 +14,7 @@ class KgCoOp(PromptFL):
         anchor_weight: float = Field(8.0, ge=0, description="Pull towards the hand-written prompt.")
         template: Template = "kgcoop"
 
-    stacks = True
+    vectorises = True
 
     def loss(self, batch: Batch) -> Losses:
         classes = self.class_features()

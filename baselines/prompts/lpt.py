@@ -11,4 +11,4 @@ class LPT(PromptFL):
         length: PositiveInt | None = 16
 
     optim_defaults = STUDY_RECIPE
-    stacks = True
+    vectorises = True

@@ -24,7 +24,7 @@ class Plot(PromptFL):
         add_pooled: bool = Field(False, description="Add the pooled feature's logit, as on ImageNet.")
 
     reads_patches = True
-    stacks = True
+    vectorises = True
 
     def forward(self, batch: Batch) -> Tensor:
         options, classes = self.options, self.encode(self.contexts())

@@ -13,7 +13,7 @@ from fedmm.baselines.prompts.base import full_precision
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.clip.text import Position
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Task
+from fedmm.method import Losses, RoundContext, Task
 
 SAMPLED = 4
 
@@ -45,10 +45,10 @@ class ProDA(PromptFL):
         varied: list[Position] = ["front", "middle"]
         self.positions = sorted(varied * quarter) + [options.position] * (options.prompts - 2 * quarter)
         self.waiting: list[int] = []
-        self.stacks = options.per_step == options.prompts  # otherwise each client draws its own
+        self.vectorises = options.per_step == options.prompts  # otherwise each client draws its own
 
-    def begin_client(self) -> None:
-        super().begin_client()
+    def enter_round(self, context: RoundContext) -> None:
+        super().enter_round(context)
         self.waiting = []
 
     def features_of(self, prompts: Sequence[int]) -> Tensor:

@@ -17,7 +17,7 @@ class ProGrad(PromptFL):
         temperature: float = Field(1.0, gt=0, description="Of the distillation.")
         template: Template = "flip"
 
-    stacks = True
+    vectorises = True
 
     def loss(self, batch: Batch) -> Losses:
         logits, heat = self(batch), self.options.temperature
@@ -38,5 +38,5 @@ class ProGrad(PromptFL):
 
 
 def dot(one: Tensor, other: Tensor) -> Tensor:
-    """Over a context's four dimensions, so that stacked clients keep their own."""
+    """Over a context's four dimensions, so that vectorised clients keep their own."""
     return (one * other).sum((-4, -3, -2, -1), keepdim=True)

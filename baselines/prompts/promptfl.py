@@ -11,7 +11,7 @@ from torch.nn.functional import normalize, pad
 from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
 from fedmm.encoders.clip.text import Position, Texts, around_names
 from fedmm.encoders.inputs import Batch, Input
-from fedmm.method import Task
+from fedmm.method import RoundContext, Task
 from fedmm.utils.errors import UserError
 
 
@@ -26,7 +26,7 @@ class PromptFL(ClipMethod):
         position: Position = Field("end", description="Of the class name.")
 
     reads_patches: ClassVar[bool] = False
-    stacks = True
+    vectorises = True
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
@@ -58,13 +58,15 @@ class PromptFL(ClipMethod):
     def class_texts(self, position: Position | None = None) -> Texts:
         return self.texts(self.names, self.length, position or self.options.position)
 
-    def begin_client(self) -> None:
-        self.class_texts().begin_client()
+    def enter_round(self, context: RoundContext) -> None:
+        super().enter_round(context)
+        if context.client is not None:
+            self.class_texts().share_first_step()
 
-    def stack_size(self) -> int:
+    def max_vectorised(self) -> int:
         """Past one chunk, the texts would be computed twice."""
         return max(
-            1, min(super().stack_size(), self.class_texts().contexts_per_chunk // len(self.contexts()))
+            1, min(super().max_vectorised(), self.class_texts().contexts_per_chunk // len(self.contexts()))
         )
 
     def encode(self, contexts: Tensor, position: Position | None = None) -> Tensor:

@@ -18,7 +18,7 @@ class PromptFolio(PromptFL):
         local_share: float = Field(0.4, ge=0, le=1, description="Of the mix; 0 is PromptFL.")
 
     optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE | {"lr": 0.001}
-    stacks = True
+    vectorises = True
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)

@@ -48,7 +48,7 @@ class PromptSRC(PromptFL):
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
-        self.visual, self.stacks = None, options.image_depth == 0  # a ViT's batch fills a GPU as it is
+        self.visual, self.vectorises = None, options.image_depth == 0  # a ViT's batch fills a GPU as it is
         if options.image_depth != 0:
             vit = self.clip.require_vit(options.name, ". For text prompts alone, set method.image_depth=0")
             self.visual = VisualPrompt(vit, task.encoders, self.length, options.image_depth, "image_depth")
@@ -60,10 +60,7 @@ class PromptSRC(PromptFL):
     def loss(self, batch: Batch) -> Losses:
         images, classes = self.image_features(batch), self.class_features()
         frozen_images, frozen_classes = super().image_features(batch), self.handwritten(*TEMPLATES)
-        logits, teacher = (
-            self.logits(images, classes),
-            self.logits(frozen_images, frozen_classes),
-        )
+        logits, teacher = self.logits(images, classes), self.logits(frozen_images, frozen_classes)
         divergence = teacher.softmax(-1) * (teacher.log_softmax(-1) - logits.log_softmax(-1))
         losses = {
             "cross_entropy": cross_entropy(logits, batch.labels),

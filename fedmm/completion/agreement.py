@@ -13,8 +13,8 @@ from fedmm.completion.outcomes import FILLED, Completion
 from fedmm.config.options import ModelName, Section
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import MODALITIES, Row
-from fedmm.encoders.paired import ImageTower, TextTower
-from fedmm.encoders.pretrained import Pretrained
+from fedmm.encoders.clip.loading import find_backbone
+from fedmm.encoders.clip.paired import PairedImages, PairedTexts
 from fedmm.utils.hashing import derive_seed
 from fedmm.utils.processes import Processes
 
@@ -22,7 +22,7 @@ REAL_PAIRS = 256
 
 
 class AgreementSettings(Section):
-    model: ModelName | None = Field(None, description="A CLIP or SigLIP model; if unset, nothing is scored.")
+    model: ModelName | None = Field(None, description="As `encoders.clip`; if unset, nothing is scored.")
     threshold: float | None = Field(None, ge=-1, le=1, description="Fills of a lower cosine are rejected.")
 
     @model_validator(mode="after")
@@ -34,10 +34,9 @@ class AgreementSettings(Section):
 
 class Judge:
     def __init__(self, model: str, threshold: float | None, cache_dir: Path, processes: Processes) -> None:
-        self.source, self.threshold = Pretrained(model, "completion.agreement.model"), threshold
-        self.images = ImageTower(self.source, cache_dir, processes)
-        self.texts = TextTower(self.source, cache_dir, processes)
-        self.images.check_kind()
+        self.source, self.threshold = find_backbone(model, "completion.agreement.model"), threshold
+        self.images = PairedImages(self.source, cache_dir, processes)
+        self.texts = PairedTexts(self.source, cache_dir, processes)
 
     def review(self, completion: Completion) -> Completion:
         """Score the fills beside real training pairs, and reject those under the threshold.

@@ -10,8 +10,8 @@ from typing import Any
 import datasets
 
 from fedmm.completion.outcomes import FILLED, Completion
+from fedmm.data.dataset_table import row_features
 from fedmm.data.rows import MODALITIES, Row
-from fedmm.data.sources.base import row_features
 from fedmm.utils.errors import UserError
 from fedmm.utils.storage import write_json
 

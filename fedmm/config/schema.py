@@ -12,8 +12,9 @@ from fedmm.config.options import Choice, Location, Section, as_section, one_of
 from fedmm.data.gaps import Missing
 from fedmm.data.rows import Modality
 from fedmm.encoders.catalog import EncoderSettings
-from fedmm.federation.optim import Optim, Precision
-from fedmm.federation.rounds import FederationSettings
+from fedmm.federation.optim import Optim
+from fedmm.federation.server import FederationSettings
+from fedmm.utils.devices import Precision
 
 Chosen = SerializeAsAny[Choice]
 DEFAULT_METHOD = "fedmvp"
@@ -23,7 +24,7 @@ PLACES = {"output", "cache_dir", "trackers", "speed"}
 
 class Speed(Section):
     together: PositiveInt | None = Field(
-        None, description="Clients that train at once. If unset: what fits on a GPU, and 1 elsewhere."
+        None, description="Clients to vectorise at once. If unset: what fits on a GPU, and 1 elsewhere."
     )
 
 

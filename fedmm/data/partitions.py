@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 
 from fedmm.config.options import Part
 from fedmm.data.rows import Row
-from fedmm.utils.errors import UserError
+from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import derive_seed, rng_for
 
 Indices = NDArray[np.int64]
@@ -172,9 +172,10 @@ class Column(Iid):
     class_by_class = Partition.class_by_class
 
     def assign(self, rows: Sequence[Row], clients: int, seed: int) -> list[Indices]:
-        if any(row.site is None for row in rows):
+        if homeless := [row.id for row in rows if row.site is None]:
             raise UserError(
-                "partition.name is column, but only a table has a client column. Choose another partition."
+                f"partition.name is column, but training rows have no site: {first_few(homeless)}. Only a "
+                "table or a hub dataset has a client column: set data.columns.client, or another partition."
             )
         by_site = defaultdict(list)
         for number, row in enumerate(rows):

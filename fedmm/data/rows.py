@@ -1,11 +1,11 @@
 """A row as the engine sees it."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from PIL import Image
 
@@ -58,6 +58,25 @@ class Row:
     masked: bool = False
     domain: str | None = None
     site: str | None = None  # where a table says that the row belongs
+
+    @classmethod
+    def of(
+        cls,
+        id_: str,
+        image: Picture | None,
+        texts: Iterable[str],
+        has_text: bool = True,
+        label: int = NO_LABEL,
+        **places: Any,
+    ) -> "Row":
+        """Every row starts here, where its gap is worked out. A dataset without texts misses none."""
+        texts = tuple(texts)
+        gap: Modality | None = "image" if not image else "text" if has_text and not texts else None
+        return cls(id_, label, image, texts, gap, **places)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.image and not self.texts
 
     def owns(self, modality: Modality) -> bool:
         return self.gap != modality

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import datasets
 
+from fedmm.data.dataset_table import UNUSED, class_names_of, rows_of, texts_of
 from fedmm.data.rows import Row
-from fedmm.data.sources.base import UNUSED, Source, class_names_of, rows_of
+from fedmm.data.sources.base import Source
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few, suggestion
 from fedmm.utils.hashing import derive_seed, digest
@@ -23,10 +24,11 @@ class Splits:
     test: list[Row]
     shots_per_client: int | None = None  # if set, `train` is to be dealt evenly, class by class
     dataset: str = ""  # a digest of the rows' names, labels and texts, before any seed has drawn from them
+    has_text: bool = True
 
 
-def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
-    options, table = source.options, source.load()
+def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = False) -> Splits:
+    options, (table, has_text, share) = source.options, source.contents(by_site)
     kept = _kept_classes(class_names_of(table), options.classes, options.only)
     class_names, label_of = list(kept.values()), {old: new for new, old in enumerate(kept)}
     ids, labels, splits, domains = (
@@ -47,7 +49,6 @@ def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
         raise UserError(
             f"{options.name} puts rows in the split '{split}'. Give train, validation, test or None."
         )
-    share = source.fedmvp_test_share if options.split == "fedmvp" else options.test_fraction
     train, test = _hold_out_by_domain(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
     train, validation, test = listed["train"] + train, listed["validation"], listed["test"] + test
     if options.val_fraction:
@@ -65,11 +66,11 @@ def load_splits(source: Source, seed: int, clients: int = 1) -> Splits:
     if options.shots_per_client:
         train = _keep_shots_per_client(train, options.shots_per_client, clients, class_names, seed)
     train, validation, test = (
-        _full_rows(table, {number_of[row.id]: row.label for row in rows}, source.has_text)
+        _full_rows(table, {number_of[row.id]: row.label for row in rows}, has_text)
         for rows in (train, validation, test)
     )
-    dataset = digest(class_names, ids, labels, table.data.column("texts").to_pylist())
-    return Splits(class_names, train, validation, test, options.shots_per_client, dataset)
+    dataset = digest(class_names, ids, labels, texts_of(table).to_pylist())
+    return Splits(class_names, train, validation, test, options.shots_per_client, dataset, has_text)
 
 
 def _kept_classes(names: list[str], count: int | None, only: Sequence[str] | None) -> dict[int, str]:
@@ -91,11 +92,8 @@ def _kept_classes(names: list[str], count: int | None, only: Sequence[str] | Non
 
 def _full_rows(table: datasets.Dataset, labels: dict[int, int], has_text: bool) -> list[Row]:
     """The rows at these places in the table, with these labels."""
-    rows = (
-        replace(row, label=label)
-        for row, label in zip(rows_of(table, list(labels)), labels.values(), strict=True)
-    )
-    return [row.without("text") if has_text and not row.texts else row for row in rows]
+    rows = rows_of(table, list(labels), has_text)
+    return [replace(row, label=label) for row, label in zip(rows, labels.values(), strict=True)]
 
 
 def hold_out(rows: Sequence[Row], share: float, seed: int, purpose: str) -> tuple[list[Row], list[Row]]:

@@ -1,17 +1,17 @@
 """The encoders of one run. Methods and generators take what they need, and share it."""
 
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import torch
 from pydantic import Field, ValidationError, field_validator
 
 from fedmm.config.options import ModelName, Section
 from fedmm.data.images.transforms import Augmentation
 from fedmm.encoders.clip.backbone import Backbone
 from fedmm.encoders.clip.images import ClipFeatures, ClipPixels
-from fedmm.encoders.clip.loading import load_backbone
+from fedmm.encoders.clip.loading import find_backbone, load_backbone
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.image import ImageFeatures, Pixels, patch_size_of
 from fedmm.encoders.pretrained import Pretrained
@@ -47,7 +47,13 @@ class BackboneCache:
     """It keeps the last backbone loaded from one run to the next. Being frozen, that carries nothing over."""
 
     def __init__(self) -> None:
-        self.load: Callable[..., Backbone] = lru_cache(maxsize=1)(load_backbone)
+        self.held: dict[tuple[object, ...], Backbone] = {}
+
+    def load(self, name: str, setting: str, device: torch.device, kind: type[Pretrained]) -> Backbone:
+        if (key := (name, setting, device, kind)) not in self.held:
+            self.held.clear()
+            self.held[key] = load_backbone(find_backbone(name, setting, kind), device)
+        return self.held[key]
 
 
 class Encoders:

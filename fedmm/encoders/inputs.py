@@ -47,7 +47,7 @@ class Features(NamedTuple):
 @dataclass(frozen=True)
 class Batch:
     inputs: dict[Input[Any, Any], Any]
-    labels: Tensor  # [B]; NO_LABEL when scoring, and PADDING where a row only fills a stack
+    labels: Tensor  # [B]; NO_LABEL when scoring, and PADDING where a row only fills a batch up
     has_image: Tensor  # [B], false where a placeholder stands
     has_text: Tensor
 

@@ -8,13 +8,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fedmm.data.rows import Row
+from fedmm.data.rows import Modality
 from fedmm.data.splits import Splits
-from fedmm.evaluation.scenarios import Global, Stage
-from fedmm.evaluation.scoring import Models, Question
+from fedmm.evaluation.scenarios import Global, Query
+from fedmm.evaluation.statistics import Statistics
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import rng_for
-from fedmm.utils.processes import Processes
 
 
 def base_count(classes: int) -> int:
@@ -26,7 +25,8 @@ class BaseToNovel(Global):
         class_split: Literal["random", "sorted"] = Field("random", description="`random` goes by the seed.")
 
     options: Options
-    headline = "harmonic_mean"
+    headline, headline_parts = "harmonic_mean", ("base_accuracy", "novel_accuracy")
+    headline_title, headline_symbol = "Harmonic mean of base and novel", "H"
 
     def taught(self, classes: int) -> range:
         return range(base_count(classes))
@@ -56,23 +56,27 @@ class BaseToNovel(Global):
             test=test,
         )
 
-    def questions(self, stage: Stage, rows: Sequence[Row], models: Models) -> list[Question]:
-        classes = len(stage.data.class_names)
+    def candidates(self, label: int, classes: int) -> range:
         base = self.taught(classes)
-        return [
-            each._replace(among=base if each.row.label in base else range(len(base), classes))
-            for each in super().questions(stage, rows, models)
-        ]
+        return base if label in base else range(len(base), classes)
 
-    def cases(self, stage: Stage, test: list[Question]) -> dict[str, list[Question]]:
-        base = self.taught(len(stage.data.class_names))
-        return super().cases(stage, test) | {
-            "base_": [each for each in test if each.among == base],
-            "novel_": [each for each in test if each.among != base],
+    @classmethod
+    def chance(cls, metric: str, classes: int) -> float | None:
+        base = base_count(classes)
+        chances = (1 / base, 1 / (classes - base), 2 / classes)
+        return dict(zip((*cls.headline_parts, cls.headline), chances, strict=True)).get(metric)
+
+    def cases(
+        self, test: Sequence[Query], modalities: Sequence[Modality], classes: int
+    ) -> dict[str, Sequence[Query]]:
+        base = self.taught(classes)
+        return super().cases(test, modalities, classes) | {
+            "base_": [each for each in test if each.row.label in base],
+            "novel_": [each for each in test if each.row.label not in base],
         }
 
-    def score(self, stage: Stage, models: Models, processes: Processes) -> dict[str, Any]:
-        scores = super().score(stage, models, processes)
-        halves = [scores["metrics"][f"{half}_accuracy"] for half in ("base", "novel")]
-        scores["metrics"]["harmonic_mean"] = float(harmonic_mean(halves))
+    def scores(self, statistics: Statistics) -> dict[str, Any]:
+        scores = super().scores(statistics)
+        metrics = scores["metrics"]
+        metrics[self.headline] = float(harmonic_mean([metrics[half] for half in self.headline_parts]))
         return scores

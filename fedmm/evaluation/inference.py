@@ -9,11 +9,12 @@ from torch import Tensor
 from fedmm.data.rows import Row
 from fedmm.encoders.feed import Feed
 from fedmm.encoders.inputs import Batch
-from fedmm.federation.optim import Precision, autocast
-from fedmm.federation.state import write_to
-from fedmm.method import Method, Tensors
+from fedmm.method import Method, RoundContext, Tensors, write_to
+from fedmm.utils.devices import Precision, autocast
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import torch_seeded
+
+BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,12 @@ class Inference:
     feed: Feed
     precision: Precision
 
-    def load(self, tensors: Tensors) -> None:
+    def load(self, tensors: Tensors, context: RoundContext | None = None) -> None:
+        """A finished run is in no round."""
         write_to(self.method, tensors)
         self.method.eval()
+        if context:
+            self.method.enter_round(context)
 
     def logits(self, rows: Sequence[Row]) -> Tensor:
         return self._run(self.method, rows)

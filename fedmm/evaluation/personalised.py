@@ -9,8 +9,7 @@ from pydantic import Field
 
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
-from fedmm.evaluation.scenarios import Kind, PersonalModel, Scenario, Stage
-from fedmm.evaluation.scoring import Models, Question
+from fedmm.evaluation.scenarios import EvaluationContext, HeldOut, Kind, PersonalModel, Query, Scenario
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import derive_seed
 
@@ -35,39 +34,53 @@ class Personalised(Scenario):
             return "adapted" if method_personalises else "local"
         return self.options.model
 
-    def questions(self, stage: Stage, rows: Sequence[Row], models: Models) -> list[Question]:
-        if stage.data.sites:
-            return _at_their_sites(stage, rows)
-        questions = []
-        for client, (held, hand) in enumerate(zip(stage.holdings, _deal(stage, rows), strict=True)):
-            scored = sum(held[kind] for kind in hand)  # a class with no held-out row has no say
-            for kind, own in hand.items():
-                weight = held.total() * held[kind] / scored / len(own)
-                questions += [Question(client, row, weight) for row in own]
-        return questions
+    def held_out(self, context: EvaluationContext) -> list[HeldOut]:
+        share_out = _at_their_sites if context.data.sites else _in_their_proportions
+        tests, validations = (
+            share_out(context, rows) for rows in (context.data.test, context.data.validation)
+        )
+        if not any(tests):
+            raise UserError("No test row belongs to a client that trains. Choose the global scenario.")
+        held_out: list[HeldOut] = []
+        seen: set[str] = set()
+        for held, test, validation in zip(context.holdings, tests, validations, strict=True):
+            ids = {row.id for row, _ in (*test, *validation)}
+            held_out.append(HeldOut(test, validation, held.total(), repeats=ids & seen))
+            seen |= ids
+        return held_out
 
 
-def _at_their_sites(stage: Stage, rows: Sequence[Row]) -> list[Question]:
+def _at_their_sites(context: EvaluationContext, rows: Sequence[Row]) -> list[list[Query]]:
     """A real site has its own held-out rows. One with no training rows is no client, and is not scored."""
-    client_of = {site: client for client, site in enumerate(stage.data.sites or ())}
-    owned = sorted(
-        ((client_of[row.site], row) for row in rows if row.site in client_of), key=lambda pair: pair[0]
-    )
-    counts = Counter(client for client, _ in owned)
-    return [Question(client, row, stage.holdings[client].total() / counts[client]) for client, row in owned]
+    by_site = defaultdict(list)
+    for row in rows:
+        by_site[row.site].append(row)
+    return [
+        [Query(row, held.total() / len(by_site[site])) for row in by_site[site]]
+        for site, held in zip(context.data.sites or (), context.holdings, strict=True)
+    ]
 
 
-def _deal(stage: Stage, rows: Sequence[Row]) -> list[dict[Kind, list[Row]]]:
+def _in_their_proportions(context: EvaluationContext, rows: Sequence[Row]) -> list[list[Query]]:
+    queries = []
+    for held, hand in zip(context.holdings, _deal(context, rows), strict=True):
+        scored = sum(held[kind] for kind in hand)  # a class with no held-out row has no say
+        weights = {kind: held.total() * held[kind] / scored / len(own) for kind, own in hand.items()}
+        queries.append([Query(row, weights[kind]) for kind, own in hand.items() for row in own])
+    return queries
+
+
+def _deal(context: EvaluationContext, rows: Sequence[Row]) -> list[dict[Kind, list[Row]]]:
     """Each client's rows by kind. A class is cut as in training; a row on a cut goes both ways."""
     by_kind = defaultdict(list)
-    for row in sorted(rows, key=lambda row: derive_seed(stage.seed, "personalised", row.id)):
+    for row in sorted(rows, key=lambda row: derive_seed(context.seed, "personalised", row.id)):
         by_kind[row.label, row.domain].append(row)
     totals: Counter[Kind] = Counter()
-    for held in stage.holdings:
+    for held in context.holdings:
         totals.update(held)
     dealt: Counter[Kind] = Counter()
     hands = []
-    for held in stage.holdings:
+    for held in context.holdings:
         hand = {}
         for kind in filter(by_kind.__contains__, held):
             start, end = (

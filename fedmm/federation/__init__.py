@@ -1,1 +1,1 @@
-"""A client's round, the server's rules, and the loop over rounds."""
+"""The client, the server, the messages between them, and the loop over rounds."""

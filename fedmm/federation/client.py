@@ -1,95 +1,82 @@
-"""A client's round: a function of the broadcast tensors, its own rows and private tensors, and a seed."""
+"""A client. It owns its rows, with their fills, and its private tensors. Only messages leave it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain
-from math import isfinite
-
-import torch
-from torch import Tensor
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from fedmm.data.rows import Row
-from fedmm.encoders.feed import Draw, Feed, shuffled
-from fedmm.federation.optim import Optim, Precision, Stepper
-from fedmm.federation.state import read_from, write_to
-from fedmm.method import Losses, Method, Tensors
-from fedmm.utils.batching import chunks
-from fedmm.utils.hashing import rng_for, torch_seeded
+from fedmm.evaluation.evaluator import Evaluator
+from fedmm.evaluation.scenarios import HeldOut, PersonalModel
+from fedmm.evaluation.statistics import Statistics
+from fedmm.federation.messages import Update
+from fedmm.federation.server import methods_step
+from fedmm.federation.stages import UpdateStage
+from fedmm.federation.training import Assignment, LocalResult, LocalTraining
+from fedmm.method import RoundContext, Tensors
+from fedmm.utils.hashing import derive_seed
 
 
 @dataclass(frozen=True)
-class Assignment:
-    """A client's own part of its round's arguments."""
+class ClientSetup:
+    """What the clients of one process have in common."""
 
-    private: Tensors
+    training: LocalTraining
+    evaluator: Evaluator
+    stages: Sequence[UpdateStage]
+    untrained: Tensors  # the private tensors, as every client starts with them
+    personal_model: PersonalModel | None
+    is_alone: bool  # nothing is sent, so a client is its own server
+
+    @property
+    def adapts(self) -> bool:
+        return self.personal_model == "adapted" and self.training.method.adapts
+
+
+@dataclass(frozen=True)
+class Client:
+    number: int
     rows: Sequence[Row]
-    seed: int
+    held_out: HeldOut
+    setup: ClientSetup
+    private: Tensors = field(default_factory=dict)  # once it has trained
+    personal: Tensors = field(default_factory=dict)  # scored, but never trained on
 
+    def fit(self, broadcast: Tensors, context: RoundContext) -> Update:
+        assignment = self.assignment(context)
+        return self.finish(self.setup.training.run(broadcast, *assignment), broadcast, assignment.context)
 
-@dataclass(frozen=True)
-class LocalResult:
-    shared: Tensors
-    private: Tensors
-    losses: dict[str, float]  # each term's mean over the rows seen
+    def evaluate(self, model: Tensors, context: RoundContext) -> Statistics:
+        setup = self.setup
+        if setup.adapts and self.rows:
+            own = replace(context, seed=derive_seed(context.seed, "adaptation", context.round, self.number))
+            self.personal.update(setup.training.adapt(setup.untrained | model | self.private, self.rows, own))
+        setup.evaluator.inference.load(self.version_of(model), context)
+        return setup.evaluator.evaluate(self.held_out, self.number)
 
-    def is_finite(self) -> bool:
-        # A sum is not finite if any of its terms is not, and takes one pass with no mask to allocate.
-        sums = ([value.sum() for value in tensors.values()] for tensors in (self.shared, self.private))
-        return all(map(isfinite, self.losses.values())) and all(
-            torch.stack(each).isfinite().all() for each in sums if each
+    def version_of(self, model: Tensors) -> Tensors:
+        return self.setup.untrained | model | self.private | self.personal
+
+    def assignment(self, context: RoundContext) -> Assignment:
+        """With `finish`, the two ends of `fit`. A runtime may train several clients at once between them."""
+        seed = derive_seed(context.seed, "client", context.round, self.number)
+        own = replace(context, seed=seed, client=self.number, labels=sorted({row.label for row in self.rows}))
+        return Assignment(self.setup.untrained | self.private, self.rows, own)
+
+    def finish(self, result: LocalResult, broadcast: Tensors, context: RoundContext) -> Update:
+        setup, method = self.setup, self.setup.training.method
+        update = Update(
+            self.number, len(self.rows), result.shared, sums={} if setup.is_alone else result.sums
         )
-
-
-@dataclass(frozen=True)
-class LocalTraining:
-    """What all clients have in common. `method` is the process's one resident model."""
-
-    method: Method
-    feed: Feed
-    optim: Optim
-    epochs: int
-    precision: Precision
-    regularise: Callable[[Mapping[str, Tensor], Tensors], Losses]  # the aggregator's
-
-    @cached_property
-    def stepper(self) -> Stepper:
-        return Stepper(self.method, self.optim, self.precision, self.feed.device)
-
-    def steps(self, rows: Sequence[Row], seed: int) -> list[Sequence[Sequence[Draw]]]:
-        """The batches of each step of a round."""
-        size, rngs = self.optim.batch_size, (rng_for(seed, "batches", epoch) for epoch in range(self.epochs))
-        return [step for rng in rngs for step in chunks(shuffled(rows, size, rng), self.optim.accumulation)]
-
-    def run(
-        self, broadcast: Tensors, private: Tensors, rows: Sequence[Row], lr: float, seed: int
-    ) -> LocalResult:
-        write_to(self.method, broadcast | private)
-        self.method.train()
-        self.method.begin_client()
-        self.method.meet_client(sorted({row.label for row in rows}))
-        self.stepper.start(lr)
-        regularise = partial(self.regularise, self.method.trained(), broadcast)
-        totals: Tensors = defaultdict(lambda: torch.zeros((), device=self.feed.device))
-        seen: Counter[str] = Counter()
-        steps = self.steps(rows, seed)
-        batches = self.feed.batches(chain.from_iterable(steps))
-        with torch_seeded(seed, "dropout"):
-            for step in steps:
-                size = sum(map(len, step))
-                for name, loss in self.stepper.step([next(batches) for _ in step], regularise).items():
-                    totals[name] += loss * size
-                    seen[name] += size
-        self.method.zero_grad()
-        losses = {name: total.item() / seen[name] for name, total in totals.items()}
-        shared = read_from(self.method, broadcast, self.feed.device)
-        return LocalResult(shared, read_from(self.method, private), losses)
-
-    def adapt(self, tensors: Tensors, rows: Sequence[Row], seed: int) -> Tensors:
-        """The model after the method has fitted it to these rows."""
-        write_to(self.method, tensors)
-        self.method.train()
-        with torch_seeded(seed, "dropout"):
-            self.method.adapt(self.feed.epoch(rows, self.optim.batch_size, rng_for(seed, "batches")))
-        return read_from(self.method, tensors)
+        if result.is_finite():
+            self.private.update(result.private)
+            if setup.is_alone:
+                sums = {name: value.cpu().double() for name, value in result.sums.items()}
+                self.private.update(methods_step(method, self.private, sums, context))
+            if setup.personal_model == "local":
+                self.personal.update({name: value.cpu() for name, value in result.shared.items()})
+            shares = {name: float(share) for name, share in method.shares(self.rows).items()}
+            update = replace(update, shares=shares, losses=result.losses)
+        else:
+            update = replace(update, diverged=True)
+        for stage in setup.stages:
+            update = stage.on_client(update, broadcast, context)
+        return update

@@ -10,9 +10,7 @@ from torch import Tensor
 from fedmm.config.options import Choice, Section, one_of
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Method
-
-Precision = Literal["fp32", "bf16", "fp16"]
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+from fedmm.utils.devices import Precision, autocast
 
 
 class Optim(Section):
@@ -31,11 +29,6 @@ class Optim(Section):
         if self.momentum and self.optimizer != "sgd":
             raise ValueError(f"momentum has no effect on {self.optimizer}. Set optimizer=sgd or momentum=0.")
         return self
-
-
-def autocast(precision: Precision, device: torch.device) -> torch.autocast:
-    dtype = None if precision == "fp32" else DTYPES[precision]
-    return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
 def make_optimizer(parameters: Sequence[Tensor], optim: Optim, lr: float) -> torch.optim.Optimizer:
@@ -64,14 +57,14 @@ class Stepper:
                 statistic.zero_()
         self.loss_scale = 2.0**14 if self.precision == "fp16" else 1.0
 
-    def step(self, batches: Sequence[Batch], regularise: Callable[[], Losses] = dict) -> Losses:
+    def step(self, batches: Sequence[Batch], penalty: Callable[[], Losses] = dict) -> Losses:
         """One step on the mean loss of the batches' rows."""
         losses = self._differentiate(batches)
         # GradScaler would skip an overflowing step, but that may be a client's only one: take it again.
         while self.loss_scale > 1 and not self._unscale():
             self.loss_scale /= 2
             losses = self._differentiate(batches)
-        losses |= regularise()
+        losses |= penalty()
         self.optimizer.step()
         return losses
 

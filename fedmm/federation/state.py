@@ -1,15 +1,16 @@
 """All that a federation carries from one round to the next."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import torch
 
-from fedmm.method import Method, Tensors
+from fedmm.method import Tensors
 
 
 @dataclass
 class State:
+    """A server's has no `private` and no `personal`. A simulation adds its clients' for a checkpoint."""
+
     shared: Tensors
     private: dict[int, Tensors] = field(default_factory=dict)  # by client, once it has trained
     server: Tensors = field(default_factory=dict)  # the aggregator's own
@@ -40,18 +41,6 @@ def _by_client(prefix: str, owned: dict[int, Tensors]) -> Tensors:
         for client, tensors in owned.items()
         for name, value in tensors.items()
     }
-
-
-def read_from(method: Method, names: Iterable[str], device: torch.device | str = "cpu") -> Tensors:
-    """Copies of trained tensors. Those that are kept for every client would not fit on a GPU."""
-    trained = method.trained()
-    return {name: trained[name].detach().to(device, copy=True) for name in names}
-
-
-@torch.no_grad()
-def write_to(method: Method, tensors: Tensors) -> None:
-    for name, value in method.trained().items():
-        value.copy_(tensors[name])
 
 
 def to_tensors(state: State) -> Tensors:

@@ -19,12 +19,8 @@ MAX_CLIENT_LINES = 50
 
 
 def show_machine(processes: Processes, precision: str) -> None:
-    say(
-        "Machine: {device}, {processes} process(es), {threads} thread(s) each, ".format(
-            **processes.describe()
-        )
-        + f"{precision}."
-    )
+    machine = "{device}, {processes} process(es), {threads} thread(s) each".format(**processes.describe())
+    say(f"Machine: {machine}, {precision}.")
 
 
 def show_data(config: Config, loaded: Loaded) -> None:
@@ -84,11 +80,8 @@ def show_results(results: dict[str, Any], folder: Path) -> None:
 def show_table(rows: wording.Table) -> None:
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for heading, *cells in zip(*rows, strict=True):
-        table.add_column(
-            heading,
-            overflow="fold",
-            justify="right" if cells and cells[0][-1:] in "0123456789%)]!" else "left",
-        )
+        is_figure = cells and cells[0][-1:] in "0123456789%)]!"
+        table.add_column(heading, overflow="fold", justify="right" if is_figure else "left")
     for row in rows[1:]:
         table.add_row(*row)
     say(table)

@@ -6,6 +6,7 @@ from fedmm.config.schema import Config
 from fedmm.data.gaps import count_gaps
 from fedmm.data.rows import MODALITIES, OTHER, Row
 from fedmm.runs.preparation import Loaded
+from fedmm.runs.results import scenario_of
 from fedmm.utils.errors import first_few
 
 Table = list[list[str]]  # its first row is the header
@@ -37,11 +38,11 @@ def describe_data(config: Config, loaded: Loaded) -> list[str]:
         f"{len(data.validation):,} validation and {len(data.test):,} test rows.",
         f"Clients: {len(sizes):,} ({config.partition.name}), with {span} rows each.",
     ]
-    if data.sites and (strays := sorted({str(row.site) for row in data.test} - set(data.sites))):
+    if data.sites and (strays := sorted({row.site for row in data.test if row.site} - set(data.sites))):
         lines.append(
             f"Sites with test rows only are no clients, and have no personalised score: {first_few(strays)}."
         )
-    if loaded.source.has_text:
+    if loaded.splits.has_text:
         lines.append(_describe_gaps("Training", data.train))
     held_out = {"Validation": data.validation, "Test": data.test}
     return lines + [
@@ -115,10 +116,11 @@ def score_table(results: dict[str, Any]) -> Table:
 
 def result_notes(results: dict[str, Any]) -> list[str]:
     picks = {"validation_selected": "Selected on validation", "best_on_test": "Best on test (optimistic)"}
-    notes, headline, unit = _describe_clients(results), "accuracy", ""
-    if "harmonic_mean" in results["metrics"]:
-        headline, unit = "harmonic_mean", " harmonic mean"
-        notes.append(f"Harmonic mean of base and novel: {percent(results['metrics'][headline])}.")
+    notes, scenario, unit = _describe_clients(results), scenario_of(results), ""
+    headline = scenario.headline
+    if scenario.headline_title:
+        unit = f" {headline.replace('_', ' ')}"
+        notes.append(f"{scenario.headline_title}: {percent(results['metrics'][headline])}.")
     notes += [
         f"{name}: {percent(pick['metrics'][headline])}{unit}, in round {pick['round']}."
         for key, name in picks.items()

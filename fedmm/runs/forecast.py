@@ -4,16 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from fedmm.completion.fill import Filler, gaps_of
 from fedmm.completion.outcomes import Completion
-from fedmm.config.options import build
 from fedmm.config.schema import Config
 from fedmm.encoders.catalog import Encoders
-from fedmm.encoders.feed import Feed
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.pretrained import ShapeOnlyModel
-from fedmm.federation.aggregators.base import Aggregator
-from fedmm.federation.placement import sample_clients
-from fedmm.method import Method
-from fedmm.runs.preparation import Loaded, method_for, stage_for
+from fedmm.federation.sampling import sample_clients
+from fedmm.method import Method, count_values
+from fedmm.runs.assembly import inference_for, rows_read, strategy_for
+from fedmm.runs.preparation import Loaded, method_for
 from fedmm.utils.errors import UserError
 from fedmm.utils.processes import Processes
 
@@ -31,7 +29,7 @@ def forecast(config: Config, loaded: Loaded) -> list[str]:
         lines.append(f"To generate: {unmade['image']:,} images and {unmade['text']:,} texts.")
         method = method_for(config, loaded, encoders)
         completion = Completion(loaded.data, outcomes, {}, modalities)
-        lines += _encoding(config, loaded, method, completion, unmade)
+        lines += _encoding(config, method, completion, unmade)
         lines.append(_traffic(config, loaded, method))
     except UserError as error:
         lines.append(f"The rest cannot be reckoned, and the run would stop here: {error}")
@@ -39,11 +37,10 @@ def forecast(config: Config, loaded: Loaded) -> list[str]:
 
 
 def _encoding(
-    config: Config, loaded: Loaded, method: Method, completion: Completion, unmade: Mapping[str, int]
+    config: Config, method: Method, completion: Completion, unmade: Mapping[str, int]
 ) -> Iterator[str]:
-    views, stage = config.encoders.views, stage_for(config, loaded, completion.after, method)
-    feed = Feed(method.inputs, views, config.seed, Processes().device, config.encoders.augmentation)
-    items = feed.items(stage.data.train if method.trained() else (), stage.scored_rows())
+    views, feed = config.encoders.views, inference_for(config, method, Processes().device).feed
+    items = feed.items(*rows_read(completion.after, method))
     for encoder in method.inputs:
         modality = encoder.modality
         if not isinstance(encoder, FrozenEncoder):
@@ -59,10 +56,9 @@ def _encoding(
 
 
 def _traffic(config: Config, loaded: Loaded, method: Method) -> str:
-    aggregator: Aggregator = build("aggregator", config.aggregator)
-    sizes, settings = {name: value.numel() for name, value in method.trained().items()}, config.federation
-    shared = sum(size for name, size in sizes.items() if not aggregator.stays_on_client(method, name))
+    strategy, settings, tensors = strategy_for(config), config.federation, method.trained()
+    trained = count_values(tensors)
+    shared = trained - sum(tensors[name].numel() for name in strategy.private_names(method))
     drawn = len(sample_clients(len(loaded.data.clients), settings.participation, config.seed, 1))
-    sent = settings.rounds * aggregator.values_sent(drawn, shared)
-    trained = sum(sizes.values())
+    sent = method.plan_rounds(settings.rounds) * strategy.traffic(drawn, shared, drawn * shared)
     return f"To train: {trained:,} values. To send, down and up: {sent:,} ({sent * 4 / 1e6:,.1f} MB)."

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fedmm.data.rows import Row
 from fedmm.data.tables.findings import Findings
-from fedmm.data.tables.pairs import Pair, PairsTable
+from fedmm.data.tables.pairs import PairsTable
 from fedmm.data.tables.reading import NoHeader, key_of, read_sheet
 from fedmm.data.tables.writing import check_kind, column_names, write_table
 from fedmm.runs.saved import SavedRun
@@ -36,32 +37,27 @@ def predict_table(
     for modality in run.modalities:
         if table.place_of(modality) is None:
             say(f"{source.name} has no {modality} column (data.columns.{modality}): all rows have that gap.")
-    pairs = table.pairs()
-    by_client: dict[int | None, list[Pair]] = defaultdict(list)
-    owners = table.values("client") if run.is_personal and client is None else [client or ""] * len(pairs)
-    for pair, owner in zip(pairs, owners, strict=True):
+    by_line = {line.number: row for line, row in zip(table.sheet.lines, table.rows(), strict=True)}
+    by_client: dict[int | None, dict[int, Row]] = defaultdict(dict)
+    owners = table.values("client") if run.is_personal and client is None else [client or ""] * len(by_line)
+    for (line, row), owner in zip(by_line.items(), owners, strict=True):
         try:
-            by_client[run.client_named(owner or None)] += [] if pair.is_empty else [pair]
+            by_client[run.client_named(owner or None)] |= {} if row.is_empty else {line: row}
         except UserError:
             if client is not None:
                 raise
-            table.findings.error(pair.line, "No client of the run", run.client_advice, owner)
+            table.findings.error(line, "No client of the run", run.client_advice, owner)
     table.findings.settle()
     if run.is_personal and by_client.get(None):
         say(f"{len(by_client[None]):,} row(s) name no client, and get the shared model's answer.")
 
     answers: dict[int, Sequence[Any]] = {}
     for owner_number, own in by_client.items():
-        predictions = run.predict([pair.as_row() for pair in own], owner_number, classes)
-        answers |= {
-            pair.line: (each.label, each.probability)
-            for pair, each in zip(own, predictions, strict=True)
-            if each
-        }
+        predictions = zip(own, run.predict(list(own.values()), owner_number, classes), strict=True)
+        answers |= {line: (each.label, each.probability) for line, each in predictions if each}
     unanswered = Findings(source)
-    for pair in pairs:
-        if pair.line not in answers:
-            unanswered.notice(pair.line, f"No {' or '.join(run.modalities)}", "The prediction is left empty.")
+    for line in (line for line in by_line if line not in answers):
+        unanswered.notice(line, f"No {' or '.join(run.modalities)}", "The prediction is left empty.")
     unanswered.settle()
     rows = [[*cells, *answers.get(line, (None, None))] for line, cells in table.sheet.lines]
     write_table(out, [[*table.sheet.header, *ADDED], *rows])

@@ -1,6 +1,5 @@
 """The steps before training: data -> partition -> gaps -> completion."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +16,10 @@ from fedmm.data.rows import Row
 from fedmm.data.sources.base import Source, Subject, template_sets
 from fedmm.data.splits import Splits, load_splits
 from fedmm.encoders.catalog import Encoders
-from fedmm.evaluation.scenarios import Scenario, Stage
+from fedmm.evaluation.scenarios import Scenario
 from fedmm.method import Method, Task
-from fedmm.runtimes.simulation.trainer import obstacle_to_stacking
+from fedmm.runs.assembly import strategy_for
+from fedmm.runtimes.simulation.trainer import obstacle_to_vectorising
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import torch_seeded
 
@@ -39,11 +39,10 @@ class Loaded:
 def load_data(config: Config) -> Loaded:
     source: Source = build("dataset", config.data)
     partition = build("partition", config.partition)
-    source.needs_sites = partition.by_site
     scenario: Scenario = build("scenario", config.scenario)
     clients, seed = config.federation.clients, config.seed
-    splits = scenario.arrange(load_splits(source, seed, clients), seed)
-    if not source.has_text and config.missing != Missing(image_share=config.missing.image_share):
+    splits = scenario.arrange(load_splits(source, seed, clients, partition.by_site), seed)
+    if not splits.has_text and config.missing != Missing(image_share=config.missing.image_share):
         raise UserError(
             f"The dataset {config.data.name} has no text, so its rows have no modality to spare. "
             "Set missing.ratio=0, and leave out the rest of `missing`."
@@ -64,8 +63,8 @@ class Completed:
 
 
 def complete_data(config: Config, loaded: Loaded, encoders: Encoders) -> Completed:
-    subject, aggregator = loaded.source.subject, build("aggregator", config.aggregator)
-    probe = aggregator.probe(loaded.taught_names, subject.kind if subject else None)
+    subject, probe_rows = loaded.source.subject, strategy_for(config).probe
+    probe = probe_rows(loaded.taught_names, subject.kind if subject else None) if probe_rows else []
     _refuse_private_pictures(probe, loaded.splits)
     return fill_gaps(config, loaded.data, subject, encoders, probe)
 
@@ -78,12 +77,9 @@ def fill_gaps(
     probe: Sequence[Row] = (),
 ) -> Completed:
     modalities, agreement = config.modalities, config.completion.agreement
+    model, threshold = agreement.model, agreement.threshold
     filler = Filler(config.completion, modalities, subject, encoders, config.cache_dir)
-    judge = (
-        Judge(agreement.model, agreement.threshold, config.cache_dir, encoders.processes)
-        if agreement.model
-        else None
-    )
+    judge = Judge(model, threshold, config.cache_dir, encoders.processes) if model else None
     names: dict[str, str] = {
         modality: getattr(config.completion, modality).name for modality in filler.generators
     }
@@ -119,7 +115,7 @@ def build_method(
 
 def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
     """The untrained method. What it cannot do is refused here, before any long work."""
-    if not loaded.source.has_text and "text" in config.modalities:
+    if not loaded.splits.has_text and "text" in config.modalities:
         raise UserError(
             f"{config.method.name} reads texts, and the dataset {config.data.name} has none. Choose a method "
             "that reads only images, such as promptfl or fedvit; or set a table's data.columns.text."
@@ -129,13 +125,7 @@ def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
         method.use_classes(loaded.taught_names)
     if config.federation.directions and method.trained() and not method.prompt_tokens(dict(method.trained())):
         raise UserError(f"federation.directions compares CLIP prompts, and {config.method.name} has none.")
-    regularise = build("aggregator", config.aggregator).regularise
-    obstacle = obstacle_to_stacking(method, regularise, config.optim, config.precision)
+    obstacle = obstacle_to_vectorising(method, strategy_for(config).penalty, config.optim, config.precision)
     if obstacle and (config.speed.together or 1) > 1 and method.trained():
-        raise UserError(f"Clients cannot train together: {obstacle}. Leave speed.together out.")
+        raise UserError(f"Clients cannot be vectorised: {obstacle}. Leave speed.together out.")
     return method
-
-
-def stage_for(config: Config, loaded: Loaded, completed: FederatedData, method: Method) -> Stage:
-    held = [Counter((row.label, row.domain) for row in rows) for rows in loaded.data.clients]
-    return Stage(completed, held, method.modalities, config.seed)

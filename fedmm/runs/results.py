@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from fedmm import __version__
+from fedmm import __version__, registry
 from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
 from fedmm.data.gaps import count_gaps
+from fedmm.evaluation.scenarios import Scenario
 
 LIBRARIES = (
     "torch",
@@ -19,7 +20,7 @@ LIBRARIES = (
     "peft",
     "open_clip_torch",
     "datasets",
-    "evaluate",
+    "scikit-learn",
     "numpy",
 )
 
@@ -35,9 +36,7 @@ def summarise(
         "method_options": config.method.model_dump(mode="json", exclude={"name"}),
         "views": config.encoders.views,
         "metrics": history[-1]["metrics"],
-        "by_client": history[-1].get("by_client"),
-        "by_domain": history[-1].get("by_domain"),
-        "by_site": history[-1].get("by_site"),
+        **{name: history[-1].get(name) for name in ("by_client", "by_domain", "by_site")},
         "sites": data.sites,
         "validation_selected": _best(validated, "validation", "accuracy"),
         "best_on_test": _best(scored, "metrics", headline),
@@ -69,3 +68,8 @@ def _best(records: Sequence[dict[str, Any]], judged_by: str, metric: str) -> dic
     """The test metrics of the earliest round with the highest `metric` under `judged_by`."""
     best = max(records, key=lambda record: record[judged_by][metric], default=None)
     return best and {"round": best["round"], "metrics": best["metrics"]}
+
+
+def scenario_of(results: dict[str, Any]) -> type[Scenario]:
+    """It says which of a run's metrics is the one to report."""
+    return registry.find("scenario", results["config"]["scenario"]["name"])

@@ -18,11 +18,10 @@ from fedmm.data.rows import Row
 from fedmm.data.tables.pairs import Reading
 from fedmm.data.tables.reading import key_of
 from fedmm.encoders.catalog import Encoders
-from fedmm.encoders.feed import Feed
-from fedmm.evaluation.inference import Inference
-from fedmm.evaluation.scoring import BATCH_SIZE
-from fedmm.federation.state import from_tensors, read_from
-from fedmm.method import Tensors
+from fedmm.evaluation.inference import BATCH_SIZE, Inference
+from fedmm.federation.state import from_tensors
+from fedmm.method import Tensors, read_from
+from fedmm.runs.assembly import inference_for
 from fedmm.runs.preparation import build_method, fill_gaps
 from fedmm.utils.batching import chunks
 from fedmm.utils.console import progress
@@ -88,7 +87,7 @@ class SavedRun:
                     f"Set {setting} to an unchanged copy of {trained['name']}."
                 )
         untrained = read_from(method, method.trained().keys() - self.state.shared.keys())
-        return Inference(method, Feed(method.inputs, 1, config.seed, device), config.precision), untrained
+        return inference_for(config, method, device), untrained
 
     @property
     def is_personal(self) -> bool:

@@ -49,11 +49,7 @@ def check_suite(suite: Suite) -> list[Config]:
                 key = (_key(config, MODELS), config.federation.directions, has_gaps, stacking)
                 try:
                     if key not in passed:
-                        _check_models(
-                            config,
-                            loaded,
-                            Encoders(config.encoders, config.cache_dir, processes, ShapeOnlyModel, backbones),
-                        )
+                        _check_models(config, loaded, backbones)
                         passed.add(key)
                 except UserError as error:
                     problems[str(error)].append(config.output.name)
@@ -67,7 +63,8 @@ def _key(config: Config, sections: tuple[str, ...]) -> str:
     return digest(config.model_dump(mode="json", include=set(sections)))
 
 
-def _check_models(config: Config, loaded: Loaded, encoders: Encoders) -> None:
+def _check_models(config: Config, loaded: Loaded, backbones: BackboneCache) -> None:
+    encoders = Encoders(config.encoders, config.cache_dir, Processes(), ShapeOnlyModel, backbones)
     filler = Filler(config.completion, config.modalities, loaded.source.subject, encoders, config.cache_dir)
     filler.preview(list({(gap.row.gap, gap.is_training): gap for gap in gaps_of(loaded.data)}.values()))
     method_for(config, loaded, encoders)

@@ -37,11 +37,8 @@ def _ranks(means: dict[str, float | None]) -> dict[str, int]:
 
 def _figures(table: Table, column: Column) -> list[Shown]:
     entries = {row: table.entry(row, column) for row in table.rows}
-    ranks = (
-        _ranks({row: entry.mean for row, entry in entries.items() if entry.is_sound})
-        if table.is_comparable(column.place)
-        else {}
-    )
+    sound = {row: entry.mean for row, entry in entries.items() if entry.is_sound}
+    ranks = _ranks(sound) if table.is_comparable(column.place) else {}
     cells = []
     for row, entry in entries.items():
         words = ["not pooled" if entry.is_mixed else _percent(entry.mean)] if entry.records else []

@@ -75,16 +75,11 @@ def _panels(titles: Sequence[str], x_label: str, y_label: str) -> tuple[Figure, 
 
 def _style(table: Table, row: str) -> dict[str, Any]:
     number = table.rows.index(row)
-    line = ":" if row == "zeroshot" else ("-", "--", "-.")[number // len(COLOURS) % 3]
+    line = ":" if row in table.untrained else ("-", "--", "-.")[number // len(COLOURS) % 3]
     is_flagged = any(table.entry(row, column).is_flagged for column in table.columns)
     label = row.replace("$", r"\$") + f" {FLAG}" * is_flagged
     marks = {"marker": MARKERS[number % len(MARKERS)], "markersize": 4}
-    return {
-        "color": COLOURS[number % len(COLOURS)],
-        "linestyle": line,
-        "label": label,
-        **marks,
-    }
+    return {"color": COLOURS[number % len(COLOURS)], "linestyle": line, "label": label, **marks}
 
 
 def _finish(figure: Figure, as_percent: bool = True) -> Figure:

@@ -76,10 +76,8 @@ def runs_as_numbers(table: Table, folders: list[str]) -> list[list[Any]]:
     axes = list(dict.fromkeys(key for record in table.records for key in record.labels))
     found = (name for record in table.records for name in record.results.get("metrics", ()))
     metrics = [name for name in dict.fromkeys(["accuracy", *found]) if not name.endswith("rows")]
-    picks, totals = (
-        ("validation_selected", "best_on_test"),
-        ("trained_values", "communicated_values", "seconds"),
-    )
+    picks = ("validation_selected", "best_on_test")
+    totals = ("trained_values", "communicated_values", "seconds")
     lines: list[list[Any]] = [[*axes, *metrics, *picks, *totals, "flag", "run"]]
     for record, folder in zip(table.records, folders, strict=True):
         results = record.results

@@ -5,11 +5,15 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from fedmm import registry
 from fedmm.config.options import Section
+from fedmm.evaluation import metrics
 from fedmm.reporting.wording import CASES
 from fedmm.utils.errors import UserError, suggestion
 
-METRICS = ["harmonic_mean", *(prefix + name for prefix in CASES for name in ("accuracy", "macro_f1"))]
+SCENARIOS = [registry.find("scenario", name) for name in registry.PARTS["scenario"]]
+SYMBOLS = {each.headline: each.headline_symbol for each in SCENARIOS if each.headline_symbol}
+METRICS = [*SYMBOLS, *(prefix + name for prefix in CASES for name in metrics.METRICS)]
 
 
 class Layout(Section):

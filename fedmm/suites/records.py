@@ -10,7 +10,8 @@ from typing import Any
 from filelock import FileLock
 
 from fedmm.config.files import validate
-from fedmm.evaluation.base_to_novel import base_count
+from fedmm.evaluation.scenarios import Scenario
+from fedmm.runs.results import scenario_of
 from fedmm.suites.definition import Suite, protocol_of
 from fedmm.suites.layout import Layout
 from fedmm.utils.errors import UserError
@@ -71,29 +72,22 @@ class Record:
         )
 
     @property
+    def scenario(self) -> type[Scenario]:
+        return scenario_of(self.results)
+
+    @property
     def headline(self) -> str:
-        return "harmonic_mean" if "harmonic_mean" in self.results["metrics"] else "accuracy"
+        return self.scenario.headline
 
     def chance(self, metric: str) -> float | None:
-        """Of a uniform guess, for the metrics that have one whatever the labels' proportions."""
-        classes, base = len(self.results["classes"]), base_count(len(self.results["classes"]))
-        if self.headline == "harmonic_mean":
-            return {
-                "base_accuracy": 1 / base,
-                "novel_accuracy": 1 / (classes - base),
-                "harmonic_mean": 2 / classes,
-            }.get(metric)
-        return 1 / classes if metric.endswith("accuracy") else None
+        return self.scenario.chance(metric, len(self.results["classes"]))
 
     @property
     def flag(self) -> str | None:
         if not self.results:
-            failure = failure_in(self.folder)
-            return (
-                f"failed: {failure['error']}"
-                if failure
-                else status_of(self.folder).replace("finished", "damaged")
-            )
+            if failure := failure_in(self.folder):
+                return f"failed: {failure['error']}"
+            return status_of(self.folder).replace("finished", "damaged")
         if self.results["diverged_updates"]:
             return f"diverged: {self.results['diverged_updates']} update(s) were left out"
         losses = [each["loss"] for each in self.rounds if each["loss"] is not None]

@@ -46,10 +46,8 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
     sections = [(display.scores(table), f"{title}. {display.caption(table)}")]
     if len(differences := display.differences(table)) > 1:
         sections.append((differences, display.DIFFERENCES))
-    flags, places = (
-        display.flags(table),
-        {run.folder: run.folder.relative_to(folder).as_posix() for run in records},
-    )
+    flags = display.flags(table)
+    places = {run.folder: run.folder.relative_to(folder).as_posix() for run in records}
 
     if not (folder / "suite.json").exists():
         claim_for_report(folder)

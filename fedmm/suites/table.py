@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from statistics import fmean, pstdev, stdev
 from typing import Any
 
-from fedmm.suites.layout import Layout
+from fedmm.suites.layout import SYMBOLS, Layout
 from fedmm.suites.records import Record
 
 Place = tuple[tuple[str, str], ...]  # a label on each axis but the rows' and the seed
@@ -21,9 +21,7 @@ class Column:
 
     @property
     def title(self) -> str:
-        part = self.domain or {"harmonic_mean": "H"}.get(
-            self.metric, self.metric.removesuffix("accuracy").strip("_")
-        )
+        part = self.domain or SYMBOLS.get(self.metric, self.metric.removesuffix("accuracy").strip("_"))
         return " ".join(filter(None, (describe(self.place), part))) or "accuracy"
 
 
@@ -70,7 +68,8 @@ class Table:
         self.axes = [key for key in axes if key != self.row_axis]
         placed = [record for record in records if record.labels]
         self.rows = list(dict.fromkeys(map(self.row_of, placed)))
-        trained = [row for row in self.rows if row != "zeroshot"] or self.rows
+        self.untrained = {self.row_of(each) for each in placed if each.results.get("trained_values") == 0}
+        trained = [row for row in self.rows if row not in self.untrained] or self.rows
         self.reference = layout.reference or ("promptfl" if "promptfl" in self.rows else trained[0])
         self._runs: dict[tuple[str, Place], list[Record]] = {}
         for record in placed:
@@ -100,14 +99,11 @@ class Table:
 
     def _columns_at(self, place: Place) -> list[Column]:
         finished, metric = self.finished_at(place), self.layout.metric
-        known = {
-            name for record in finished for name in record.results["metrics"] if not name.endswith("rows")
-        }
         if metric:
             return [Column(place, metric)]
-        if "harmonic_mean" in known:
-            halves = [Column(place, f"{half}_accuracy", is_headline=False) for half in ("base", "novel")]
-            return [*halves, Column(place, "harmonic_mean")]
+        if scenario := next((each.scenario for each in finished if each.scenario.headline_parts), None):
+            parts = [Column(place, part, is_headline=False) for part in scenario.headline_parts]
+            return [*parts, Column(place, scenario.headline)]
         domains = sorted({domain for record in finished for domain in record.results.get("by_domain") or ()})
         return [
             *(Column(place, "accuracy", domain, is_headline=False) for domain in domains),

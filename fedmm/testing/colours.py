@@ -3,8 +3,9 @@
 import datasets
 from PIL import Image
 
+from fedmm.data.dataset_table import make_table
 from fedmm.data.rows import Picture
-from fedmm.data.sources.base import Source, make_table
+from fedmm.data.sources.base import Source
 from fedmm.utils.hashing import rng_for
 
 NAMES = ["red", "green", "blue"]

@@ -11,10 +11,11 @@ import pytest
 import torch
 
 from fedmm.data.rows import MODALITIES, Modality
+from fedmm.method import count_values
 from fedmm.runs.saved import SavedRun
 from fedmm.testing.lab import ON_CPU, Lab, Run, two_processes, without_pages
 from fedmm.testing.models import TinyModels
-from fedmm.testing.specimen import SHORT, UNEVEN, Specimen
+from fedmm.testing.specimen import SHORT, UNEVEN, Specimen, Watched
 
 
 class MethodContract:
@@ -46,7 +47,8 @@ class MethodContract:
         specimen.needs_training()
         run = specimen.long.run
         assert run.results["metrics"]["accuracy"] == 1, "`settings` can give it more rounds, or another rate."
-        assert run.rounds[-1]["loss"] < run.rounds[0]["loss"]
+        if not all(update.sums and not update.losses for update in specimen.long.uploads):  # it takes steps
+            assert run.rounds[-1]["loss"] < run.rounds[0]["loss"]
 
     def test_frozen_tensors_stay_frozen_and_trained_ones_move(self, specimen: Specimen) -> None:
         watched = specimen.long
@@ -61,14 +63,18 @@ class MethodContract:
         watched = specimen.short
         trained, results = watched.method.trained(), watched.run.results
         shared = {name for name in trained if not watched.method.is_private(name)}
-        assert [set(update.tensors) for update in watched.uploads] == [shared] * 2 * results["rounds"]
-        sent = 2 * len(watched.uploads) * sum(trained[name].numel() for name in shared)
-        assert results["communicated_values"] == sent
+        assert len(watched.uploads) == 2 * results["rounds"]
+        for update in watched.uploads:
+            assert update.tensors.keys() <= shared and not update.sums.keys() & trained.keys()
+            assert update.sums or update.tensors.keys() == shared
+        down = len(watched.uploads) * sum(trained[name].numel() for name in shared)
+        up = sum(count_values(update.tensors | update.sums) for update in watched.uploads)
+        assert results["communicated_values"] == down + up
         assert results["trained_values"] == sum(value.numel() for value in trained.values())
         assert {name.split("/")[-1] for name in watched.run.weights} == set(trained)
 
     def test_a_rows_scores_do_not_depend_on_its_batch_mates(self, specimen: Specimen) -> None:
-        rows = [*specimen.short.data.test, replace(specimen.long.data.test[0], texts=("a red " * 12,))]
+        rows = [*specimen.short.test, replace(specimen.long.test[0], texts=("a red " * 12,))]
         alone = torch.cat([specimen.logits([row]) for row in rows])
         torch.testing.assert_close(specimen.logits(rows), alone, rtol=1e-4, atol=1e-4)
 
@@ -76,7 +82,7 @@ class MethodContract:
     def test_a_masked_modality_has_no_effect_and_a_shown_one_has(
         self, specimen: Specimen, modality: Modality
     ) -> None:
-        rows = specimen.long.data.test
+        rows = specimen.long.test
         field = {"image": "image", "text": "texts"}[modality]
         swapped = [replace(row, **{field: getattr(rows[n - 3], field)}) for n, row in enumerate(rows)]
         # Complete rows share the batch, so that the masked content is really computed with.
@@ -94,7 +100,7 @@ class MethodContract:
     def test_a_resumed_run_equals_a_plain_one(self, specimen: Specimen) -> None:
         specimen.needs_training()
         words, output = specimen.words(*SHORT), f"{specimen.name}-resumed"
-        specimen.lab.interrupt(words, write=2, output=output)
+        Watched(specimen.lab, words, output, fatal_round=specimen.short.run.results["rounds"])
         _assert_same(specimen.lab.train(*words, output=output), specimen.short.run, rtol=0, atol=0)
 
     def test_two_processes_equal_one(self, specimen: Specimen, bench: "_Bench") -> None:
@@ -106,8 +112,8 @@ class MethodContract:
         _assert_same(two, specimen.short.run, rtol=1e-5, atol=1e-7)
 
     def test_clients_together_equal_clients_in_turn(self, specimen: Specimen) -> None:
-        if not specimen.short.method.stacks:
-            pytest.skip("the method does not stack")
+        if not specimen.short.method.vectorises:
+            pytest.skip("the method does not vectorise")
         together, in_turn = (
             specimen.lab.train(
                 *specimen.words(*UNEVEN), f"speed.together={size}", output=f"{specimen.name}-{size}"
@@ -123,9 +129,9 @@ class MethodContract:
         watched = specimen.short
         saved = SavedRun(watched.run.folder)
         for client, logits in watched.logits.items():
-            torch.testing.assert_close(saved.logits(watched.data.test, client), logits, rtol=0, atol=0)
+            torch.testing.assert_close(saved.logits(watched.test, client), logits, rtol=0, atol=0)
         # The run's own scoring went another way to the same answers.
-        rows = specimen.long.data.test
+        rows = specimen.long.test
         answers = torch.stack([specimen.saved.logits(rows, client).argmax(1) for client in (0, 1)])
         hits = answers == torch.tensor([row.label for row in rows])
         assert specimen.long.run.results["metrics"]["accuracy"] == pytest.approx(hits.float().mean().item())

@@ -10,15 +10,12 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import pytest
 import yaml
 from safetensors.torch import load_file
 
 from fedmm import experiment
 from fedmm.config.files import load_config
 from fedmm.config.schema import Config
-from fedmm.runs import folder as run_folder
-from fedmm.utils import storage
 
 ON_CPU = {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1"}
 ON_CPU["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
@@ -67,18 +64,6 @@ class Lab:
     def train(self, *overrides: str, output: str = "run") -> Run:
         experiment.train(self.config(*overrides, output=output))
         return Run(self.folder / output)
-
-    def interrupt(self, overrides: Sequence[str], write: int, output: str = "run") -> None:
-        """Stop a run just before its n-th write of tensors, which comes after that round is logged."""
-        writes = iter(range(1, write + 1))
-
-        def counted(*arguments: Any) -> None:
-            if next(writes) == write:
-                raise Killed
-            storage.write_tensors(*arguments)
-
-        with patch.object(run_folder, "write_tensors", counted), pytest.raises(Killed):
-            self.train(*overrides, output=output)
 
     def drive(
         self, jobs: Sequence[Sequence[str]], launcher: Sequence[str] = (sys.executable,), **environment: str

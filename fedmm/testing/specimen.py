@@ -1,24 +1,22 @@
 """A method under examination: its few tiny runs, each made once, and what passed inside them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import pytest
 import torch
 from torch import Tensor
 
 from fedmm import experiment
-from fedmm.data.federated import FederatedData
 from fedmm.data.rows import Row
-from fedmm.encoders.pretrained import Pretrained
-from fedmm.evaluation.inference import Inference
-from fedmm.federation.aggregators.base import FedAvg, Server, Update
-from fedmm.federation.examiner import Examiner
-from fedmm.federation.state import State
-from fedmm.method import Method, Tensors
+from fedmm.encoders.catalog import BackboneCache
+from fedmm.evaluation.statistics import Statistics
+from fedmm.federation.messages import Update
+from fedmm.method import RoundContext, Tensors
 from fedmm.runs.saved import SavedRun
-from fedmm.testing.lab import Lab
+from fedmm.runtimes.simulation.runtime import Simulation
+from fedmm.testing.lab import Killed, Lab, Run
 
 TASK = [
     "data={name: 'fedmm.testing.colours:Colours', test_fraction: 0.25}",
@@ -46,49 +44,40 @@ UNEVEN = [
 
 
 class Watched:
-    method: Method
-    data: FederatedData
-    before: Tensors
+    """A run, and the runtime around its simulation that keeps what passes. It may kill the run in a round."""
 
-    def __init__(self, lab: Lab, words: Sequence[str], output: str) -> None:
+    def __init__(self, lab: Lab, words: Sequence[str], output: str, fatal_round: int | None = None) -> None:
         self.uploads: list[Update] = []
         self.logits: dict[int, Tensor] = {}
-        self.loaded: list[torch.nn.Module] = []
-        load = Pretrained.load_frozen
-        assemble, aggregate, score = experiment.assemble, FedAvg.aggregate, Examiner.score
+        self.backbones, self.fatal_round = BackboneCache(), fatal_round
+        with suppress(Killed):
+            experiment.train(lab.config(*words, output=output), self.backbones, self._around)
+            self.run = Run(lab.folder / output)
 
-        def watch_assembly(config: Any, method: Method, loaded: Any, completed: Any, processes: Any) -> Any:
-            self.method, self.data = method, completed.completion.after
-            self.before = {name: value.clone() for name, value in self.tensors().items()}
-            return assemble(config, method, loaded, completed, processes)
+    def _around(self, simulation: Simulation) -> "Watched":
+        self.simulation, self.processes = simulation, simulation.processes
+        self.method, self.test = simulation.setup.training.method, [row for row, _ in simulation.common.test]
+        self.before = {name: value.clone() for name, value in self.tensors().items()}
+        return self
 
-        def watch_loading(*arguments: Any, **keywords: Any) -> Any:
-            found = load(*arguments, **keywords)
-            self.loaded.append(found[0])
-            return found
+    def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
+        for update in self.simulation.fit(clients, broadcast, context):
+            self.uploads.append(update)
+            yield update
+        if context.round == self.fatal_round:
+            raise Killed
 
-        def watch_uploads(rule: FedAvg, state: State, updates: Iterable[Update], server: Server) -> Tensors:
-            self.uploads += (updates := list(updates))
-            return aggregate(rule, state, updates, server)
-
-        def watch_scoring(examiner: Examiner, state: State) -> dict[str, Any]:
-            scores, inference = score(examiner, state), Inference(self.method, examiner.local.feed, "fp32")
-            for client in range(len(self.data.clients)):
-                inference.load(examiner.tensors_of(client, state))
-                self.logits[client] = inference.logits(self.data.test).cpu()
-            return scores
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(experiment, "assemble", watch_assembly)
-            patch.setattr(Pretrained, "load_frozen", watch_loading)
-            patch.setattr(FedAvg, "aggregate", watch_uploads)
-            patch.setattr(Examiner, "score", watch_scoring)
-            self.run = lab.train(*words, output=output)
+    def evaluate(self, model: Tensors, context: RoundContext) -> Statistics:
+        statistics = self.simulation.evaluate(model, context)
+        inference = self.simulation.setup.evaluator.inference
+        for client in self.simulation.clients:
+            inference.load(client.version_of(model), context)
+            self.logits[client.number] = inference.logits(self.test).cpu()
+        return statistics
 
     def tensors(self) -> Tensors:
-        """The method's, and those of the pretrained models that it holds outside itself, as CLIP is."""
-        inside = {id(module) for module in self.method.modules()}
-        outside = torch.nn.ModuleList(model for model in self.loaded if id(model) not in inside)
+        """The method's, and those of a CLIP, which it holds outside itself."""
+        outside = torch.nn.ModuleList(backbone.model for backbone in self.backbones.held.values())
         return self.method.state_dict() | outside.state_dict(prefix="outside.")
 
 

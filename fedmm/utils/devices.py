@@ -1,7 +1,17 @@
 """What differs between the CPU and an accelerator, whose queue of work must never be left to run dry."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
+
+Precision = Literal["fp32", "bf16", "fp16"]
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def autocast(precision: Precision, device: torch.device) -> torch.autocast:
+    dtype = None if precision == "fp32" else DTYPES[precision]
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
 def is_accelerator(device: torch.device) -> bool:

@@ -66,7 +66,7 @@ class Processes:
         return outcome
 
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self.accelerator.reduce(tensor, "sum") if self.count > 1 else tensor
+        return self.accelerator.reduce(tensor.to(self.device), "sum") if self.count > 1 else tensor
 
     def wait(self) -> None:
         self.accelerator.wait_for_everyone()

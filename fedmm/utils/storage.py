@@ -39,7 +39,7 @@ def to_json(record: Mapping[str, Any], indent: int | None = None) -> str:
     return json.dumps({"format": FORMAT, **record}, indent=indent, allow_nan=False) + "\n"
 
 
-def from_json(text: str, origin: Path) -> dict[str, Any]:
+def from_json(text: str, origin: Path | str) -> dict[str, Any]:
     record = json.loads(text)
     if not isinstance(record, dict):
         raise ValueError(f"{origin} does not hold a JSON object")

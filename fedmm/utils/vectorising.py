@@ -1,4 +1,4 @@
-"""For work that a stack of clients can do in one call."""
+"""For work that vectorised clients can do in one call."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from torch import Tensor
 def for_all_clients(function: Callable[[Tensor], Tensor], given: Tensor) -> Tensor:
     """`function(given)`, where the first dimension holds independent problems.
 
-    When clients train together, under `torch.vmap`, the function gets all their problems as one plain tensor.
+    When clients are vectorised, under `torch.vmap`, the function gets all their problems as one plain tensor.
     """
     is_stacked = torch.func.debug_unwrap(given) is not given
     return _Joined.apply(function, given) if is_stacked else function(given)

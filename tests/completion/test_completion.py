@@ -113,8 +113,8 @@ def test_permuting_the_test_labels_changes_no_filled_test_value(lab, monkeypatch
     settings = ["missing.test_ratio=1", *lab.diffusion(), *lab.blip()]
     plain = lab.complete(*settings)
 
-    def permuted(source, seed, clients):
-        splits = load_splits(source, seed, clients)
+    def permuted(source, *rest):
+        splits = load_splits(source, *rest)
         return replace(splits, test=[replace(row, label=(row.label + 1) % 3) for row in splits.test])
 
     monkeypatch.setattr("fedmm.runs.preparation.load_splits", permuted)

@@ -48,7 +48,7 @@ def test_the_method_brings_its_optimiser_and_the_user_overrules_it(load):
         ("federation=3", "federation: Input should be a section"),
         ("optim=[1]", "optim: Input should be a section"),
         ("method=[1]", "method: expected a method's name"),
-        ("data={name: cub200, split: coop}", "'official', 'fedmvp' or 'random'"),
+        ("data={name: cub200, split: coop}", "Choose from: official, fedmvp, random"),
         ("data={name: cub200, test_fraction: 0.1}", "no effect on the official split"),
         ("completion.image={name: diffusion, label_free_prompt: '{label}'}", "{label} cannot be used"),
         ("completion.image={name: sd_turbo, negative_prompt: blur}", "no effect unless guidance"),

@@ -13,8 +13,9 @@ from fedmm.data.images.transforms import View
 from fedmm.encoders import frozen, prefetcher
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
+from fedmm.method import RoundContext
 from fedmm.runs.preparation import complete_data, load_data
-from fedmm.runtimes.simulation import vectorised as together
+from fedmm.runtimes.simulation import vectorised
 from fedmm.utils.processes import Processes
 
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -36,13 +37,13 @@ def method_and_feed(lab, name, device, *words):
 
 
 def step(method, feed, rows, size=6):
-    method.begin_client()
+    method.enter_round(RoundContext(2, 2, 0.1, 0, client=0, labels=[0, 1, 2]))
     batch = next(feed.epoch(rows, size, np.random.default_rng(0)))
     method.backward(method.loss(batch))
-    if method.stacks:
+    if method.vectorises:
         stack = {name: torch.stack([value] * 2) for name, value in method.trained().items()}
-        losses = {name: each.sum() for name, each in together._losses(method, stack, batch, 2).items()}
-        together._with(method, stack, method.backward, losses)
+        losses = {name: each.sum() for name, each in vectorised._losses(method, stack, batch, 2).items()}
+        vectorised._with(method, stack, method.backward, losses)
 
 
 @pytest.mark.parametrize("name", NEVER_WAIT)

@@ -5,14 +5,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import accuracy_score, f1_score
+from sklearn.metrics import accuracy_score
 
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import Row
-from fedmm.evaluation.metrics import measure
 from fedmm.evaluation.personalised import Personalised
-from fedmm.evaluation.scenarios import Stage
-from fedmm.federation.client import LocalTraining
+from fedmm.evaluation.scenarios import EvaluationContext
+from fedmm.federation.training import LocalTraining
 from fedmm.runs.saved import SavedRun
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -29,33 +28,20 @@ SKEWED = [
 def test_each_client_is_asked_in_its_own_label_proportions_and_counts_by_its_size(clients, labels):
     test = [Row(str(number), label, None, ()) for number, label in enumerate([0, 1, 2, 3, *labels])]
     held = [Counter((label, None) for label in client) for client in clients]
-    stage = Stage(FederatedData([], [], [], test), held, ("image",), 0)
-    questions = Personalised(Personalised.Options(name="")).questions(stage, test, None)
+    context = EvaluationContext(FederatedData([], [], [], test), held, 0)
+    held_out = Personalised(Personalised.Options(name="")).held_out(context)
+    questions = [query for own in held_out for query in own.test]
     weights = [defaultdict(float) for _ in clients]
-    for client, row, weight, _ in questions:
-        weights[client][row.label, None] += weight
+    for client, own in enumerate(held_out):
+        for row, weight in own.test:
+            weights[client][row.label, None] += weight
+    counted = [row for own in held_out for row, _ in own.test if row.id not in own.repeats]
+    assert Counter(counted) == Counter({each.row for each in questions})
     assert weights == [pytest.approx(dict(counts)) for counts in held]
     assert {each.row for each in questions} == {
         row for row in test if any((row.label, None) in own for own in held)
     }
     assert len(questions) <= len(test) + sum(map(len, held))
-
-
-def test_weighted_metrics_equal_scikit_learns():
-    rng = np.random.default_rng(0)
-    labels, predictions, weights = (
-        rng.integers(0, 4, 50).tolist(),
-        rng.integers(1, 6, 50).tolist(),
-        rng.random(50),
-    )
-    assert measure([[], [(1, 1, 1)], list(zip(predictions, labels, weights, strict=True))])[
-        2
-    ] == pytest.approx(
-        {
-            "accuracy": accuracy_score(labels, predictions, sample_weight=weights),
-            "macro_f1": f1_score(labels, predictions, average="macro", sample_weight=weights),
-        }
-    )
 
 
 def accuracy(saved, rows, client=None):

@@ -3,31 +3,27 @@
 import numpy as np
 import pytest
 import torch
+from lab import serve
 from torch.nn.functional import cross_entropy
 
-from fedmm.config.files import validate
 from fedmm.config.options import build
-from fedmm.federation.aggregators.base import Server, Update
-from fedmm.federation.client import LocalTraining
+from fedmm.federation.messages import Update
 from fedmm.federation.optim import Optim, Stepper
+from fedmm.federation.penalties import Proximal
 from fedmm.federation.state import State
-from fedmm.utils.processes import Processes
+from fedmm.federation.training import LocalTraining
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 CHANGES = np.random.default_rng(0).normal(size=(6, 5)) * np.array([1, 0.01, 0.5, 0.01, 0.01, 2])[:, None]
 
 
-def aggregator(**options):
-    return build("aggregator", validate({"aggregator": options}).aggregator)
-
-
-def serve(**options):
+def served(**options):
     """The model after rounds in which two clients' weighted mean change is each of CHANGES."""
-    rule, state = aggregator(**options), State({"w": torch.zeros(5, dtype=torch.float64)})
+    state = State({"w": torch.zeros(5, dtype=torch.float64)})
     for change in torch.from_numpy(CHANGES):
         mean = state.shared["w"] + change
         updates = [Update(0, 1, {"w": mean + 3}), Update(1, 3, {"w": mean - 1})]
-        state.shared = rule.aggregate(state, updates, Server(Processes(), None))
+        state.shared = serve(state, updates, **options)
     return state.shared["w"].numpy()
 
 
@@ -37,8 +33,8 @@ def test_fedavgm_is_torchs_sgd_on_the_negative_change():
     for change in torch.from_numpy(CHANGES):
         weight.grad = -change
         optimizer.step()
-    np.testing.assert_allclose(serve(name="fedavgm", lr=0.7), weight.detach())
-    np.testing.assert_allclose(serve(name="fedavgm", momentum=0), serve(name="fedavg"))
+    np.testing.assert_allclose(served(name="fedavgm", lr=0.7), weight.detach())
+    np.testing.assert_allclose(served(name="fedavgm", momentum=0), served(name="fedavg"))
 
 
 def test_fedadam_is_its_closed_form():
@@ -49,7 +45,7 @@ def test_fedadam_is_its_closed_form():
         0.01 * average(CHANGES[:end], 0.9) / (np.sqrt(average(CHANGES[:end] ** 2, 0.99)) + 1e-3)
         for end in range(1, 7)
     ]
-    np.testing.assert_allclose(serve(name="fedadam"), sum(steps))
+    np.testing.assert_allclose(served(name="fedadam"), sum(steps))
 
 
 def test_fedyogi_moves_its_second_moment_additively():
@@ -61,7 +57,7 @@ def test_fedyogi_moves_its_second_moment_additively():
             variance += 0.01 * change**2 * (1 if change**2 > variance else -1)
             weight += 0.01 * momentum / (variance**0.5 + 1e-3)
         expected.append(weight)
-    np.testing.assert_allclose(serve(name="fedyogi"), expected)
+    np.testing.assert_allclose(served(name="fedyogi"), expected)
 
 
 def test_fedprox_steps_as_autograd_does_on_the_penalised_loss(lab):
@@ -74,7 +70,7 @@ def test_fedprox_steps_as_autograd_does_on_the_penalised_loss(lab):
 
     stepper = Stepper(method, Optim(optimizer="sgd"), "fp32", batch.labels.device)
     stepper.start(0.1)
-    losses = stepper.step([batch], lambda: aggregator(name="fedprox", mu=0.3).regularise(trained, anchors))
+    losses = stepper.step([batch], lambda: Proximal(0.3)(trained, anchors))
     torch.testing.assert_close(trained, expected)
     torch.testing.assert_close(losses["proximal"], penalty)
 

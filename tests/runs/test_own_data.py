@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 import fedmm
 from fedmm import experiment
 from fedmm.cli import app
+from fedmm.data.dataset_table import rows_of
 from fedmm.data.images.transforms import View
-from fedmm.data.sources.base import rows_of
 from fedmm.runs.prediction import predict_table
 from fedmm.runs.saved import SavedRun
 from fedmm.utils.errors import UserError

@@ -150,9 +150,9 @@ def test_the_plan_starts_nothing(lab):
 
 
 def test_a_failure_stops_no_other_run_and_only_unfinished_runs_run_again(lab, monkeypatch):
-    file, plain, trained = lab.suite({"seed": [0, 1, 2], "method": ["toys:Linear"]}), experiment.train, []
-    lab.interrupt(["method=toys:Linear", "seed=2"], write=2, output="suite/method=toys:Linear,seed=2")
-    logged = (lab.folder / "suite/method=toys:Linear,seed=2/rounds.jsonl").read_text().splitlines()[0]
+    file, plain, trained = lab.suite({"seed": [0, 1, 2]}), experiment.train, []
+    lab.interrupt(["seed=2"], write=2, output="suite/seed=2")
+    logged = (lab.folder / "suite/seed=2/rounds.jsonl").read_text().splitlines()[0]
 
     def train(config, backbones):
         trained.append(config.seed)
@@ -163,7 +163,7 @@ def test_a_failure_stops_no_other_run_and_only_unfinished_runs_run_again(lab, mo
     assert (first.exit_code, trained) == (1, [0, 1, 2])
     assert "1 of 3 runs failed" in first.stderr
     assert "seed=0: failed: ZeroDivisionError" in first.stdout
-    assert Run(lab.folder / "suite/method=toys:Linear,seed=2").rounds[0] == json.loads(logged)
+    assert Run(lab.folder / "suite/seed=2").rounds[0] == json.loads(logged)
 
     assert (CliRunner().invoke(app, ["compare", file]).exit_code, trained) == (0, [0, 1, 2, 0])
     rows = pandas.read_csv(lab.folder / "suite/results.csv")

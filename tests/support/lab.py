@@ -1,25 +1,43 @@
 """The package's lab, with what only its own tests need."""
 
 from pathlib import Path
+from unittest.mock import patch
 
+import pytest
 import yaml
 
 from fedmm import experiment
+from fedmm.config.files import validate
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
+from fedmm.runs import folder
+from fedmm.runs.assembly import strategy_for
 from fedmm.runs.preparation import complete_data, load_data
 from fedmm.testing import lab
 from fedmm.testing.lab import ON_CPU, Run, run, two_processes
+from fedmm.utils import storage
 from fedmm.utils.hashing import rng_for
 from fedmm.utils.processes import Processes
 
 REPOSITORY = Path(__file__).parents[2]
 
 
-__all__ = ["ON_CPU", "REPOSITORY", "Lab", "Run", "fills_of", "run", "two_processes"]
+__all__ = ["ON_CPU", "REPOSITORY", "Lab", "Run", "fills_of", "run", "serve", "two_processes"]
 
 
 class Lab(lab.Lab):
+    def interrupt(self, overrides, write, output="run"):
+        """Stop a run just before its n-th write of tensors, which comes after that round is logged."""
+        writes = iter(range(1, write + 1))
+
+        def counted(*arguments):
+            if next(writes) == write:
+                raise lab.Killed
+            storage.write_tensors(*arguments)
+
+        with patch.object(folder, "write_tensors", counted), pytest.raises(lab.Killed):
+            self.train(*overrides, output=output)
+
     def encoders(self, *overrides):
         config = self.config(*overrides)
         return Encoders(config.encoders, config.cache_dir, Processes())
@@ -64,3 +82,12 @@ def fills_of(completion):
         row_id: (outcome.fill.picture and outcome.fill.picture.digest, outcome.fill.texts, outcome.fill.flaw)
         for row_id, outcome in completion.outcomes.items()
     }
+
+
+def serve(state, updates, represent=None, **options):
+    """The shared tensors after the server's part of a round."""
+    strategy = strategy_for(validate({"aggregator": options}))
+    averager = strategy.averager(state, represent)
+    for update in updates:
+        averager.add(update)
+    return strategy.aggregator.server_update(averager.mean(Processes()), state)

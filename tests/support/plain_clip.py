@@ -20,9 +20,9 @@ class PlainClip:
                 hf.AutoProcessor.from_pretrained(folder),
             )
             self.preprocess = lambda image: processor(images=image, return_tensors="pt")["pixel_values"][0]
-            self.tokenize = lambda texts: processor(text=texts, padding="max_length", return_tensors="pt")[
-                "input_ids"
-            ]
+            self.tokenize = lambda texts: processor(
+                text=texts, padding="max_length", truncation=True, return_tensors="pt"
+            )["input_ids"]
             self.first = int(self.model.config.model_type == "clip")
             self.embedding = self.model.text_model.embeddings.token_embedding
             self.text_layers = self.model.text_model.encoder.layers
@@ -33,6 +33,11 @@ class PlainClip:
         if self.is_open:
             return self.model.get_logits(pixels, ids)[0]
         return self.model(input_ids=ids, pixel_values=pixels).logits_per_image
+
+    def cosines(self, pictures, texts):
+        """Of each picture with its own text."""
+        bias = getattr(self.model, "logit_bias", None) or 0
+        return (self.logits(pictures, texts).diag() - bias) / self.model.logit_scale.exp()
 
     def encode(self, ids):
         return (

@@ -8,10 +8,16 @@ from pathlib import Path
 import torch
 from torch import nn
 
+import fedmm
 from fedmm.completion.generator import Fill, Generator
 from fedmm.method import Method
-from fedmm.testing.colours import Colours  # noqa: F401
+from fedmm.testing.colours import Colours
 from fedmm.utils.hashing import digest
+
+
+class ColoursAtSites(Colours):
+    def _record(self, label, number):
+        return super()._record(label, number) | {"site": ("Alta", "Bergen", "Bergen", "Oslo")[number % 4]}
 
 
 class Linear(Method):
@@ -36,6 +42,39 @@ class Linear(Method):
 
     def is_private(self, name):
         return self.options.private_bias and name == "head.bias"
+
+
+class NearestMean(Method):
+    """Clients send each class's sum and count, and the server divides. Nobody takes a gradient step."""
+
+    def __init__(self, options, task):
+        super().__init__(options, task)
+        self.inputs = [task.encoders.image, task.encoders.text]
+        width = task.encoders.image.config.hidden_size
+        self.means = nn.Parameter(torch.zeros(2, len(task.class_names), width))
+
+    def features(self, batch):
+        """`[2, B, width]`, and which of them are there."""
+        shown = torch.stack([batch.has_image, batch.has_text])[..., None].float()
+        return torch.stack([batch[source].summary for source in self.inputs]) * shown, shown
+
+    def forward(self, batch):
+        features, shown = self.features(batch)
+        return -(shown * (features[:, :, None] - self.means[:, None]).square().sum(-1)).sum(0)
+
+    def plan_rounds(self, wanted):
+        return 1
+
+    def client_update(self, work):
+        sums = torch.zeros_like(self.means)
+        counts = torch.zeros_like(self.means[..., :1])
+        for batch in work.batches():
+            features, shown = self.features(batch)
+            sums, counts = sums.index_add(1, batch.labels, features), counts.index_add(1, batch.labels, shown)
+        return {"sums": sums, "counts": counts}
+
+    def server_update(self, model, sums, context):
+        return {"means": sums["sums"] / sums["counts"].clamp(min=1)}
 
 
 class Scribe(Generator):
@@ -86,3 +125,8 @@ class Scribe(Generator):
 def scribe_log(path):
     """(process, row id, seed) for every text that a Scribe has made."""
     return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+
+class Streaming(fedmm.FedAvg):
+    def aggregate(self, state, updates, server):
+        return super().aggregate(state, updates, server)

@@ -13,6 +13,7 @@ OPTIONS = {
 # Options that take another path through a method.
 VARIANTS = (
     {"name": "toys:Linear", "private_bias": True},
+    {"name": "toys:NearestMean"},
     {"name": "lora", "backbone": "vilt"},
     {"name": "missing_prompts", "kind": "attention"},
     {"name": "bpl", "samples": 2, "conditional": True},

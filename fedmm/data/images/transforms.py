@@ -11,6 +11,8 @@ from fedmm.utils.hashing import recurring_digest, rng_for
 
 SIDE = 224
 Augmentation = Literal["fedmvp", "crop", "resized_crop"]
+# What an augmentation adds to a view's key. The cache held FedMVP's views before it held any others.
+KEY_PARTS: dict[Augmentation, list[str]] = {"fedmvp": [], "crop": ["crop"], "resized_crop": ["resized_crop"]}
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,8 @@ class View:
 
     @property
     def key(self) -> str:
-        """Of its features in the cache, which held FedMVP's views before it held any others."""
-        style = [self.augmentation] if self.number and self.augmentation != "fedmvp" else []
+        """Of its features in the cache."""
+        style = KEY_PARTS[self.augmentation] if self.number else []
         return recurring_digest(self.picture.digest, self.number, *style)
 
     def render(self) -> Image.Image:

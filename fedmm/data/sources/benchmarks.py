@@ -12,7 +12,8 @@ import datasets
 from pydantic import Field, model_validator
 
 from fedmm.config.options import Location
-from fedmm.data.sources.base import Source, chosen_domains, join_columns, template_sets
+from fedmm.data.dataset_table import join_columns
+from fedmm.data.sources.base import Contents, Source, chosen_domains, template_sets
 from fedmm.data.sources.folders import Group, clean_name, list_columns
 from fedmm.data.sources.layouts import Benchmark, Layout, benchmarks
 from fedmm.data.sources.roots import best_folder, download, wrong_root
@@ -20,9 +21,10 @@ from fedmm.utils.errors import UserError, first_few
 
 
 class BenchmarkDataset(Source):
+    """A subclass reads a dataset whose index no `Layout` can describe."""
+
     class Options(Source.Options):
         root: Location = Field(Path("data"), description="The dataset's folder, or the one that holds it.")
-        download: bool = Field(False, description="Fetch it through torchvision if it is absent.")
 
         @model_validator(mode="before")
         @classmethod
@@ -32,17 +34,7 @@ class BenchmarkDataset(Source):
                 raise ValueError(f"{given['name']} has no such split. Choose from: {', '.join(splits)}.")
             return {"split": splits[0], **given}
 
-        @model_validator(mode="after")
-        def _download_is_possible(self) -> Self:
-            if self.download and not (benchmark := benchmarks()[self.name]).torchvision:
-                raise ValueError(
-                    f"torchvision cannot download {benchmark.title}. Fetch it from {benchmark.home} "
-                    "and set download=false."
-                )
-            return self
-
     options: Options
-    has_text = False
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
@@ -53,30 +45,30 @@ class BenchmarkDataset(Source):
         self.domains: list[str] = []
 
     def load(self) -> datasets.Dataset:
-        root, benchmark = self.options.root, self.benchmark
-        if self.options.download and benchmark.torchvision:
-            download(benchmark.torchvision, root, self._has_pictures)
-        columns, class_names = self.read(self.find(benchmark, root))
-        if self.options.split == "random":
-            columns["split"] = [None] * len(columns["id"])
+        columns, class_names = self.read(self.find(self.benchmark, self.options.root))
+        if self.options.split == "random" or self.layout.test_rows:
+            del columns["split"]
         elif self.options.split == "mod10":
             columns["split"] = _two_in_ten(columns["domain"])
         return join_columns(columns, class_names)
+
+    def contents(self, by_site: bool) -> Contents:
+        rows = self.layout.test_rows
+        return Contents.of(self.load(), rows[0] / rows[1] if rows else self.options.test_fraction)
+
+    def lacking(self, benchmark: Benchmark, split: str, folder: Path) -> dict[str, str]:
+        return benchmark.lacking(folder, benchmark.splits[split], self.domains)
 
     def read(self, folder: Path) -> tuple[dict[str, Any], list[str]]:
         return list_columns(self.benchmark.read(folder, self.layout, self.domains), self.options.classes)
 
     def find(self, benchmark: Benchmark, root: Path, key: str = "root") -> Path:
         """The dataset's own folder, which has all that the chosen split needs."""
-        lacking = partial(
-            benchmark.lacking, layout=benchmark.splits[self.options.split], domains=self.domains
-        )
+        lacking = partial(self.lacking, benchmark, self.options.split)
         folder = best_folder(root, benchmark.folders, lacking)
         if not lacking(folder):
             return folder
-        ready = [
-            name for name, way in benchmark.splits.items() if not benchmark.lacking(folder, way, self.domains)
-        ]
+        ready = [split for split in benchmark.splits if not self.lacking(benchmark, split, folder)]
         advice = f"\nThe folder that holds {benchmark.folders[0]}/ will do too."
         if ready:
             advice = f"\nOr set data.split={ready[0]}, which needs nothing more."
@@ -92,8 +84,29 @@ class BenchmarkDataset(Source):
         return not lacking(best_folder(self.options.root, benchmark.folders, lacking))
 
 
-class MultiDomain(BenchmarkDataset):
+class Downloadable(BenchmarkDataset):
     class Options(BenchmarkDataset.Options):
+        download: bool = Field(False, description="Fetch it through torchvision if it is absent.")
+
+        @model_validator(mode="after")
+        def _download_is_possible(self) -> Self:
+            if self.download and not (benchmark := benchmarks()[self.name]).torchvision:
+                raise ValueError(
+                    f"torchvision cannot download {benchmark.title}. Fetch it from {benchmark.home} "
+                    "and set download=false."
+                )
+            return self
+
+    options: Options
+
+    def load(self) -> datasets.Dataset:
+        if self.options.download and self.benchmark.torchvision:
+            download(self.benchmark.torchvision, self.options.root, self._has_pictures)
+        return super().load()
+
+
+class MultiDomain(Downloadable):
+    class Options(Downloadable.Options):
         domains: tuple[str, ...] | None = Field(None, min_length=1, description="If unset, all of them.")
 
     options: Options
@@ -103,10 +116,10 @@ class MultiDomain(BenchmarkDataset):
         self.domains = chosen_domains(options.domains, list(self.benchmark.domains))
 
 
-class ShiftedImageNet(BenchmarkDataset):
+class ShiftedImageNet(Downloadable):
     """Train on ImageNet's pictures of the target's classes, and test on the target's."""
 
-    class Options(BenchmarkDataset.Options):
+    class Options(Downloadable.Options):
         imagenet_root: Location | None = Field(None, description="If unset, imagenet/ beside the target.")
 
     options: Options
@@ -126,7 +139,7 @@ class ShiftedImageNet(BenchmarkDataset):
         return list_columns(groups, self.options.classes)
 
 
-class Cifar100(BenchmarkDataset):
+class Cifar100(Downloadable):
     def read(self, folder: Path) -> tuple[dict[str, Any], list[str]]:
         import torchvision
 

@@ -1,6 +1,40 @@
 # The benchmark datasets. `Benchmark` and `Layout` in layouts.py explain the keys.
 # In a path, `a|b` is the first of the two that exists. The first split is the default.
 
+cub200:
+  title: CUB-200
+  home: https://data.caltech.edu/records/65de6-vp158
+  folders: [cub200]
+  templates: {coop: "a photo of a {}, a type of bird."}
+  pictures: CUB_200_2011/images/
+  splits:
+    official: &cub
+      needs:
+        CUB_200_2011/images.txt:
+        CUB_200_2011/classes.txt:
+        CUB_200_2011/image_class_labels.txt:
+        CUB_200_2011/train_test_split.txt:
+        text_c10/: https://github.com/reedscot/cvpr2016
+    fedmvp: {<<: *cub, test_rows: [1178, 11788]}
+    random: *cub
+
+flowers102:
+  title: Flowers-102
+  home: https://www.robots.ox.ac.uk/~vgg/data/flowers/102/
+  folders: [oxford_flowers, flowers-102, flowers102]
+  torchvision: Flowers102
+  templates: {coop: "a photo of a {}, a type of flower.", flip: "a type of flower, a photo of a {}."}
+  pictures: jpg/
+  splits:
+    official:
+      needs:
+        imagelabels.mat:
+        setid.mat:
+        cat_to_name.json: &coop https://github.com/KaiyangZhou/CoOp/blob/main/DATASETS.md
+    coop: {coop: split_zhou_OxfordFlowers.json, needs: {cat_to_name.json: *coop}}
+    fedmvp: {needs: &flowers {imagelabels.mat: null, cat_to_name.json: *coop}, test_rows: [819, 8189]}
+    random: {needs: *flowers}
+
 caltech101:
   title: Caltech-101
   home: https://data.caltech.edu/records/mzrjq-6wc02
@@ -63,7 +97,7 @@ food101:
 
 stanford_cars:
   title: Stanford Cars
-  home: &coop https://github.com/KaiyangZhou/CoOp/blob/main/DATASETS.md
+  home: *coop
   folders: [stanford_cars]
   markers: [cars_train, cars_test]
   splits:

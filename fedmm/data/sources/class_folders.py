@@ -8,7 +8,8 @@ import datasets
 from pydantic import Field
 
 from fedmm.config.options import Location
-from fedmm.data.sources.base import chosen_domains, join_columns
+from fedmm.data.dataset_table import join_columns
+from fedmm.data.sources.base import chosen_domains
 from fedmm.data.sources.folders import (
     Group,
     class_groups,
@@ -28,7 +29,6 @@ class Folder(OwnData):
         root: Location = Field(description="The pictures' folder.")
 
     options: Options
-    has_text = False
     shape: ClassVar[str] = "<class>/<picture> or train/<class>/<picture>"
 
     def load(self) -> datasets.Dataset:

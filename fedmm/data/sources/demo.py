@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import Field
 
+from fedmm.data.dataset_table import make_table
 from fedmm.data.rows import Picture
-from fedmm.data.sources.base import Source, Subject, make_table
+from fedmm.data.sources.base import Source, Subject
 from fedmm.utils.hashing import rng_for
 
 SIDE = 128

@@ -2,80 +2,49 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
-
-import datasets
-from pydantic import Field
+from typing import Any
 
 from fedmm.config.options import Location
-from fedmm.data.sources.base import Subject, template_sets
-from fedmm.data.sources.captioned import CaptionedFolder, Entry
-from fedmm.data.sources.layouts import read_coop_split
-from fedmm.data.sources.roots import COOP, download
+from fedmm.data.sources.base import Subject
+from fedmm.data.sources.benchmarks import Downloadable
+from fedmm.data.sources.captions import Entry, captioned_columns, reading_index
+from fedmm.data.sources.layouts import Benchmark, read_coop_split
 
-HOME = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/"
-COOP_SPLIT = "split_zhou_OxfordFlowers.json"
 NAMES = "cat_to_name.json"
 
 
-class Flowers102(CaptionedFolder):
-    class Options(CaptionedFolder.Options):
+class Flowers102(Downloadable):
+    class Options(Downloadable.Options):
         root: Location = Path("data/flowers102")
-        split: Literal["official", "coop", "fedmvp", "random"] = "official"
-        download: bool = Field(False, description="Fetch it, without captions, if it is absent.")
 
-    options: Options
-    title = "Flowers-102"
-    folders = ("oxford_flowers", "flowers-102", "flowers102")
     subject = Subject("flower", ("petals", "pistil"))
-    templates = template_sets("a photo of a {}, a type of flower.", "a type of flower, a photo of a {}.")
-    fedmvp_test_share = 819 / 8189
 
-    def load(self) -> datasets.Dataset:
-        root = self.options.root
-        if self.options.download:
-            download(
-                "Flowers102",
-                root,
-                lambda: any((root / name / "jpg").is_dir() for name in (".", *self.folders)),
-            )
-        return super().load()
+    def lacking(self, benchmark: Benchmark, split: str, folder: Path) -> dict[str, str]:
+        lacking = super().lacking(benchmark, split, folder)
+        if self.options.download and not benchmark.splits[split].coop:
+            lacking.pop(NAMES, None)
+        return lacking
 
-    def expected(self, root: Path) -> dict[str, str]:
-        split = self.options.split
-        if split == "coop" and (root / COOP_SPLIT).exists():
-            return {"jpg/": HOME, NAMES: COOP}
-        names = {} if self.options.download and split != "coop" else {NAMES: COOP}
-        lists = {"coop": {COOP_SPLIT: COOP}, "official": {"setid.mat": HOME}}.get(split, {})
-        return {"jpg/": HOME, "imagelabels.mat": HOME} | names | lists
-
-    def advice(self, root: Path) -> str:
-        usable = self.options.split != "coop" and (root / COOP_SPLIT).exists()
-        return f"\nOr set data.split=coop, which reads {COOP_SPLIT}." if usable else ""
-
-    def read_index(self, root: Path) -> tuple[list[Entry], list[str]]:
-        entries = [
-            Entry(
-                picture=root / "jpg" / f"image_{number:05}.jpg",
-                captions=root / f"text_c10/class_{label + 1:05}/image_{number:05}.txt"
-                if self.has_text
-                else None,
-                label=label,
-                split=split if self.options.split in ("official", "coop") else None,
-            )
-            for number, (label, split) in sorted(self._by_image_number(root).items())
-        ]
-        names = _read_names(root)
-        if (highest := max(entry.label for entry in entries) + 1) > len(names):
-            raise KeyError(f"{NAMES} has no class {highest}")
-        return entries, names
+    def read(self, folder: Path) -> tuple[dict[str, Any], list[str]]:
+        with reading_index(folder, self.benchmark.title):
+            entries = [
+                Entry(
+                    picture=folder / "jpg" / f"image_{number:05}.jpg",
+                    captions=folder / f"text_c10/class_{label + 1:05}/image_{number:05}.txt",
+                    label=label,
+                    split=split,
+                )
+                for number, (label, split) in sorted(self._by_image_number(folder).items())
+            ]
+            names = _read_names(folder)
+            if (highest := max(entry.label for entry in entries) + 1) > len(names):
+                raise KeyError(f"{NAMES} has no class {highest}")
+        return captioned_columns(entries, self.options.classes, folder, self.benchmark.title), names
 
     def _by_image_number(self, root: Path) -> dict[int, tuple[int, str | None]]:
         """Each picture's label and split."""
-        if self.options.split == "coop":
-            return {
-                _number(file): (label, split) for split, label, _, file in read_coop_split(root / COOP_SPLIT)
-            }
+        if coop := self.layout.coop:
+            return {_number(file): (label, split) for split, label, _, file in read_coop_split(root / coop)}
         class_of = _read_matrices(root / "imagelabels.mat")["labels"].ravel().tolist()
         splits: dict[int, str | None]
         if (root / "setid.mat").exists():

@@ -1,6 +1,7 @@
 """Pictures on disk, listed class by class without being opened."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -9,20 +10,7 @@ from typing import Any
 
 from fedmm.utils.errors import UserError
 
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-)
+PICTURE = re.compile(r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|ppm|pgm)", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -52,7 +40,7 @@ def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
 
 
 def is_picture(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(SUFFIXES) and entry.is_file()
+    return bool(PICTURE.fullmatch(entry.name)) and entry.is_file()
 
 
 def pictures_under(folder: Path | str, prefix: str = "") -> Iterator[str]:
@@ -86,16 +74,8 @@ def inside_domain(folder: Path) -> Path:
 
 def class_groups(folder: Path, id_prefix: str, split: str | None, domain: str | None) -> list[Group]:
     return [
-        Group(
-            each.name,
-            each.name,
-            each,
-            partial(pictures_under, each),
-            f"{id_prefix}{each.name}/",
-            split,
-            domain,
-        )
-        for each in picture_folders(folder)
+        Group(own.name, own.name, own, partial(pictures_under, own), f"{id_prefix}{own.name}/", split, domain)
+        for own in picture_folders(folder)
     ]
 
 
@@ -109,10 +89,7 @@ def list_columns(groups: list[Group], classes: int | None) -> tuple[dict[str, An
             files, folder = list(group.files()), str(group.folder)
             columns["id"] += [group.id_prefix + file for file in files]
             columns["image"] += [{"path": f"{folder}/{file}"} for file in files]
-            for name, value in (
-                ("label", label_of[group.key]),
-                ("split", group.split),
-                ("domain", group.domain),
-            ):
-                columns[name] += [value] * len(files)
+            columns["label"] += [label_of[group.key]] * len(files)
+            columns["split"] += [group.split] * len(files)
+            columns["domain"] += [group.domain] * len(files)
     return columns, list(names.values())

@@ -6,35 +6,41 @@ from typing import Any
 
 import datasets
 import pyarrow
-from pydantic import Field
+from pydantic import Field, field_serializer, field_validator
 
-from fedmm.config.options import ModelName, Section
+from fedmm.config.options import ModelName
+from fedmm.data.dataset_table import UNUSED, join_columns
 from fedmm.data.images.archives import IN_ARCHIVE, file_behind
-from fedmm.data.sources.base import UNUSED, join_columns
 from fedmm.data.sources.folders import clean_name
 from fedmm.data.sources.own_data import OwnData, require_classes
+from fedmm.data.tables.columns import Columns
+from fedmm.data.tables.reading import text_of
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few, suggestion
 
-
-class Columns(Section):
-    image: str = Field("image", description="Pictures, or paths from the dataset's folder.")
-    label: str = Field("label", description="A ClassLabel, names or whole numbers.")
-    text: str | None = Field(None, description="A caption, or a list of them.")
-    split: str | None = Field(None, description="In place of the dataset's own splits.")
+UNNAMED = {"text": None, "client": None, "split": None}  # a dataset's column is read only if it is named
 
 
 class Hub(OwnData):
     class Options(OwnData.Options):
         root: ModelName = Field(description="A hub id, `id@commit`, or a folder.")
         subset: str | None = Field(None, description="Which configuration, if the dataset has several.")
-        columns: Columns = Columns()
+        columns: Columns = Columns.model_validate(UNNAMED)
+
+        @field_validator("columns", mode="before")
+        @classmethod
+        def _read_only_what_is_named(cls, given: Any) -> Any:
+            return UNNAMED | given if isinstance(given, dict) else given
+
+        @field_serializer("columns")
+        def _store_no_unnamed_client(self, columns: Columns) -> dict[str, Any]:
+            """A null would have `predict` ignore a table's client column, and set older runs apart."""
+            return columns.model_dump(exclude=None if columns.client else {"client"})
 
     options: Options
 
     def load(self) -> datasets.Dataset:
         root, columns, parts = self.options.root, self.options.columns, self._open()
-        self.has_text = columns.text is not None
         ids = [f"{name}/{number}" for name, part in parts.items() for number in range(len(part))]
         splits = [name for name, part in parts.items() for _ in range(len(part))]
         if columns.split:
@@ -47,15 +53,24 @@ class Hub(OwnData):
         require_classes(class_names if labelled else [], root, "Check data.columns.label.")
         roles = self.settle_splits(labelled, root)
         used = [split in roles and label is not None for split, label in zip(splits, labels, strict=True)]
-        table = {
-            "id": ids,
-            "image": self._read_images(parts, ids, used),
-            # Unused rows are only marked: taking them out would copy every picture into memory.
-            "split": [roles[split] if use else UNUSED for split, use in zip(splits, used, strict=True)],
-            "label": [label or 0 for label in labels],
-        }
+        images, has_picture = self._read_images(parts, used)
+        table = {"id": ids, "image": images, "label": [label or 0 for label in labels]}
         if columns.text:
             table["texts"] = [_captions(cell) for cell in self._cells(parts, columns.text)]
+        if columns.client:
+            table["site"] = [text_of(cell) or None for cell in self._cells(parts, columns.client, named=True)]
+        empty = [
+            n
+            for n, use in enumerate(used)
+            if use and not (has_picture[n] or (columns.text and table["texts"][n]))
+        ]
+        if empty:
+            listed = first_few(ids[n] for n in empty)
+            say(f"{root}: leaving out {len(empty)} rows that have neither a picture nor a text: {listed}.")
+        # Unused rows are only marked: taking them out would copy every picture into memory.
+        table["split"] = [roles[split] if use else UNUSED for split, use in zip(splits, used, strict=True)]
+        for number in empty:
+            table["split"][number] = UNUSED
         return join_columns(table, class_names)
 
     def _open(self) -> dict[str, Any]:
@@ -115,7 +130,8 @@ class Hub(OwnData):
         label_of = {value: label for label, value in enumerate(sorted(values))}
         return [label_of.get(cell) for cell in cells], [clean_name(str(value)) for value in label_of]
 
-    def _read_images(self, parts: dict[str, Any], ids: list[str], used: list[bool]) -> Any:
+    def _read_images(self, parts: dict[str, Any], used: list[bool]) -> tuple[Any, list[bool]]:
+        """The column, and which of its cells are not empty."""
         root, column, kind = self.options.root, self.options.columns.image, datasets.Image()
         chunks = []
         for part in parts.values():
@@ -126,25 +142,21 @@ class Hub(OwnData):
             chunks += [self._anchored(kind.cast_storage(chunk)) for chunk in stored.chunks]
         images = pyarrow.chunked_array(chunks, kind.pa_type)
         contents, paths = images.flatten()
-        cells = zip(ids, used, contents.is_valid().to_pylist(), paths.to_pylist(), strict=True)
-        absent = [
-            path or id_
-            for id_, use, held, path in cells
-            if use and not held and not file_behind(path or "").is_file()
-        ]
-        if absent:
+        cells = list(zip(contents.is_valid().to_pylist(), paths.to_pylist(), strict=True))
+        named = (path for use, (held, path) in zip(used, cells, strict=True) if use and path and not held)
+        if absent := [path for path in named if not file_behind(path).is_file()]:
             raise UserError(
                 f"Some rows of {root} have no picture: {first_few(absent)}. "
-                "Add the files, take those rows out, or set data.columns.image."
+                "Add the files, empty those cells to make them gaps, or set data.columns.image."
             )
-        return images
+        return images, [bool(held or path) for held, path in cells]
 
     def _anchored(self, images: Any) -> Any:
         """Paths in a folder's tables start from that folder, not from the working directory."""
         contents, paths = images.flatten()
         paths = [
             str(Path(self.options.root, path)) if path and not path.startswith(IN_ARCHIVE) else path
-            for path in paths.to_pylist()
+            for path in (path if text_of(path) else None for path in paths.to_pylist())
         ]
         return pyarrow.StructArray.from_arrays([contents, pyarrow.array(paths, "string")], ["bytes", "path"])
 

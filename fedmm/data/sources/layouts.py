@@ -32,6 +32,8 @@ class Layout:
     class_folders: dict[str, str] = field(default_factory=dict)  # among the pictures
     skip: tuple[str, ...] = ()
     rename: dict[str, str] = field(default_factory=dict)
+    needs: dict[str, str | None] = field(default_factory=dict)  # other paths, and their home if it is another
+    test_rows: tuple[int, int] | None = None  # a paper's, of so many in all: the split is drawn in that share
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Benchmark:
                 inner = found.relative_to(folder)
                 needs |= {(inner / path).as_posix(): self.home for path in layout.class_folders.values()}
             needs |= {path.format(domain=domain): self.home for path in layout.lists.values()}
+        needs |= {path: url or self.home for path, url in layout.needs.items()}
         if layout.coop:
             needs[layout.coop] = COOP
         if self.names:
@@ -89,18 +92,9 @@ class Benchmark:
             for split, key, name, file in _read_indexes(folder, layout, domain):
                 listed[split, key, name].append(file)
             present = cache(_file_names)
-            groups += [
-                Group(
-                    key,
-                    name,
-                    pictures,
-                    partial(self._checked, pictures, paths, present),
-                    prefix,
-                    split,
-                    domain,
-                )
-                for (split, key, name), paths in listed.items()
-            ]
+            for (split, key, name), paths in listed.items():
+                checked = partial(self._checked, pictures, paths, present)
+                groups.append(Group(key, name, pictures, checked, prefix, split, domain))
         names = self._read_names(folder, groups) if self.names else layout.rename
         return [replace(group, name=names.get(group.name, group.name)) for group in groups]
 

@@ -7,9 +7,11 @@ import datasets
 from pydantic import Field
 
 from fedmm.config.options import Location
-from fedmm.data.sources.base import join_columns
+from fedmm.data.dataset_table import join_columns
+from fedmm.data.sources.base import Contents
 from fedmm.data.sources.own_data import ROLES, OwnData, require_classes
-from fedmm.data.tables.pairs import Columns, PairsTable, Reading
+from fedmm.data.tables.columns import Columns
+from fedmm.data.tables.pairs import PairsTable, Reading
 from fedmm.data.tables.reading import key_of
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few, suggestion
@@ -25,49 +27,50 @@ class Table(OwnData):
     options: Options
 
     def load(self) -> datasets.Dataset:
+        return self.contents(by_site=False).table
+
+    def contents(self, by_site: bool) -> Contents:
         root = self.options.root
         table = PairsTable(root, self.options, all_of=("image", "label"))
-        self._check_columns(table)
+        self._check_columns(table, by_site)
         if not table.sheet.lines:
             table.findings.settle()
             raise UserError(f"{root} has a header but no rows. Check how it was exported.")
-        self.has_text = table.place_of("text") is not None
-        pairs, labels = table.pairs(), self._names(table, "label")
+        pairs, labels = table.columns(), self._names(table, "label")
         sites, splits = self._names(table, "client"), self._splits(table)
 
         used = []
-        for number, pair in enumerate(pairs):
+        for number, (line, _) in enumerate(table.sheet.lines):
             if not labels[number]:
-                table.findings.notice(pair.line, "No label", "Such rows are left out.")
-            elif pair.is_empty:
-                table.findings.notice(pair.line, "Neither a picture nor a text", "Such rows are left out.")
+                table.findings.notice(line, "No label", "Such rows are left out.")
+            elif not pairs["image"][number] and not pairs["texts"][number]:
+                table.findings.notice(line, "Neither a picture nor a text", "Such rows are left out.")
             else:
                 used.append(number)
                 if splits[number].lower() not in ROLES:
                     remedy = "Write train, validation or test, or set data.split=random."
-                    table.findings.error(pair.line, "An unknown split", remedy, splits[number] or "blank")
-                if self.needs_sites and not sites[number]:
-                    table.findings.error(pair.line, "No site", "Fill it in, or choose another partition.")
+                    table.findings.error(line, "An unknown split", remedy, splits[number] or "blank")
+                if by_site and not sites[number]:
+                    table.findings.error(line, "No site", "Fill it in, or choose another partition.")
         table.findings.settle()
 
         class_names = sorted({labels[number] for number in used}, key=lambda name: (key_of(name), name))
         require_classes(class_names, root, "Check data.columns.label.")
         label_of = {name: label for label, name in enumerate(class_names)}
         roles = self.settle_splits({splits[number].lower() for number in used}, root)
-        columns = {
-            "id": [pairs[n].id for n in used],
-            "image": [{"bytes": None, "path": pairs[n].picture and str(pairs[n].picture)} for n in used],
-            "texts": [pairs[n].texts for n in used],
+        if table.place_of("text") is None:
+            del pairs["texts"]
+        columns = {name: [cells[n] for n in used] for name, cells in pairs.items()} | {
             "label": [label_of[labels[n]] for n in used],
             "split": [roles[splits[n].lower()] for n in used],
             "site": [sites[n] or None for n in used],
         }
-        return join_columns(columns, class_names)
+        return Contents.of(join_columns(columns, class_names), self.options.test_fraction)
 
-    def _check_columns(self, table: PairsTable) -> None:
+    def _check_columns(self, table: PairsTable, by_site: bool) -> None:
         header, places = table.sheet.header, {role: table.place_of(role) for role in Columns.model_fields}
         for role, name in self.options.columns:
-            if places[role] is None and (name not in (role, None) or (role == "client" and self.needs_sites)):
+            if places[role] is None and (name not in (role, None) or (role == "client" and by_site)):
                 raise UserError(
                     f"{table.path} has no column '{name or role}'. Set data.columns.{role}. "
                     f"{suggestion(name or role, filter(None, header))}"

@@ -4,15 +4,16 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
 from fedmm.config.options import Section
+from fedmm.data.dataset_table import join_columns, rows_of
 from fedmm.data.images.decoding import BadPicture, decode
-from fedmm.data.rows import NO_LABEL, Picture, Row
+from fedmm.data.rows import Row
+from fedmm.data.tables.columns import Columns
 from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.reading import NoHeader, Sheet, key_of, read_sheet, text_of
 from fedmm.utils import limits
@@ -22,18 +23,6 @@ from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import digest
 
 OR_A_GAP = "or set data.bad_images=gap to treat it as a gap."
-
-
-class Columns(Section):
-    """The heading of each column. One that is left at its default may be absent; null ignores it."""
-
-    model_config = Section.model_config | {"coerce_numbers_to_str": True}
-
-    image: str = Field("image", description="Paths, from the table's folder.")
-    text: str | None = Field("text", description="If present. In JSON Lines and Parquet, also a list.")
-    label: str = Field("label", description="The class names.")
-    client: str | None = Field("client", description="If present: the row's site.")
-    split: str | None = Field("split", description="If present: train, validation or test.")
 
 
 class Reading(Section):
@@ -50,24 +39,6 @@ class Reading(Section):
         except LookupError:
             raise ValueError(f"'{encoding}' is not an encoding. Try utf-8, cp1252 or utf-16") from None
         return encoding
-
-
-@dataclass(frozen=True)
-class Pair:
-    line: int
-    id: str
-    picture: Path | None
-    texts: tuple[str, ...]
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.picture and not self.texts
-
-    def as_row(self) -> Row:
-        gap: Any = "image" if not self.picture else None if self.texts else "text"
-        return Row(
-            self.id, NO_LABEL, Picture.from_file(self.picture) if self.picture else None, self.texts, gap
-        )
 
 
 class PairsTable:
@@ -116,15 +87,18 @@ class PairsTable:
             values.append(text_of(cell))
         return values
 
-    def pairs(self) -> list[Pair]:
-        """One for each line. Ids come from the content, so a title or an empty row changes no random draw."""
+    def rows(self) -> list[Row]:
+        """Unlabelled, and one for each line."""
+        return rows_of(join_columns(self.columns(), []))
+
+    def columns(self) -> dict[str, list[Any]]:
+        """For `join_columns`. Ids come from the content, so a title or an empty row changes no draw."""
         names = [name.replace("\\", "/") for name in self.values("image")]
         flaws = _check_pictures({name: self.path.parent / os.path.expanduser(name) for name in names if name})  # noqa: PTH111
-        pairs: list[Pair] = []
+        columns: dict[str, list[Any]] = {"id": [], "image": [], "texts": []}
         seen: Counter[str] = Counter()
         for (line, _), name, cell in zip(self.sheet.lines, names, self.cells("text"), strict=True):
-            typed = map(text_of, cell if isinstance(cell, list) else [cell])
-            texts = tuple(text.replace("\xa0", " ") for text in typed if text)
+            texts = texts_in(cell)
             if any(len(text) > limits.TEXT_CHARACTERS for text in texts):
                 self.findings.error(
                     line, f"A text of over {limits.TEXT_CHARACTERS:,} characters", "Shorten it."
@@ -138,19 +112,26 @@ class PairsTable:
                 self.findings.error(line, f"The picture {flaw}", remedy, name)
             stem = name or f"text-{digest(texts)[:12]}"
             seen[stem] += 1
-            pairs.append(Pair(line, f"{stem}#{seen[stem]}", picture, texts))
-        return pairs
+            columns["id"].append(f"{stem}#{seen[stem]}")
+            columns["image"].append(picture and {"path": str(picture)})
+            columns["texts"].append(texts)
+        return columns
+
+
+def texts_in(cell: Any) -> tuple[str, ...]:
+    typed = map(text_of, cell if isinstance(cell, list) else [cell])
+    return tuple(text.replace("\xa0", " ") for text in typed if text)
 
 
 def read_probe(path: Path) -> list[Row]:
     """Unlabelled rows, each with an image and a text."""
     table = PairsTable(path, Reading(), all_of=("image", "text"))
-    pairs = table.pairs()
-    for pair in pairs:
-        if not pair.picture or not pair.texts:
-            table.findings.error(pair.line, "A gap", "Every row of a probe set needs an image and a text.")
+    rows = table.rows()
+    for line, row in zip(table.sheet.lines, rows, strict=True):
+        if row.gap:
+            table.findings.error(line.number, "A gap", "Every row of a probe set needs an image and a text.")
     table.findings.settle()
-    return [pair.as_row() for pair in pairs]
+    return rows
 
 
 def _check_pictures(files: dict[str, Path]) -> dict[str, tuple[Path, str | None]]:

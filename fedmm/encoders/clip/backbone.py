@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedmm.encoders.layers import Layer, Transform
 from fedmm.encoders.pretrained import Pretrained
@@ -54,6 +54,7 @@ class VisionTransformer:
 @dataclass(frozen=True)
 class Backbone:
     source: Pretrained
+    model: nn.Module  # the library's, whose weights the rest are views of
     text: TextTower
     # From pixels to `[B, 1, joint_width]`, followed by the patches' features if they are asked for.
     vision: Callable[[Tensor, bool], Tensor]

@@ -30,6 +30,7 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
         raise source.refusal("it departs from the architecture of OpenAI's CLIP")
     return Backbone(
         source,
+        model,
         TextTower(
             tokenize=tokenizer.encode,
             start=[tokenizer.sot_token_id],
@@ -43,10 +44,7 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
         ),
         vision=partial(_resnet_features, model.visual) if is_resnet else _vit(model.visual),
         preprocess=preprocess,
-        patches=len(
-            model.visual.attnpool.positional_embedding if is_resnet else model.visual.positional_embedding
-        )
-        - 1,
+        patches=len((model.visual.attnpool if is_resnet else model.visual).positional_embedding) - 1,
         joint_width=model.text_projection.shape[1],
         scale=model.logit_scale.exp().item(),
         bias=0.0 if model.logit_bias is None else model.logit_bias.item(),
@@ -103,12 +101,8 @@ def _layers(transformer: Any) -> list[Layer]:
     layers = []
     for block in transformer.resblocks:
         attention = block.attn
-        query, key, value = (
-            frozen_linear(weight, bias)
-            for weight, bias in zip(
-                attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3), strict=True
-            )
-        )
+        weights, biases = attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3)
+        query, key, value = map(frozen_linear, weights, biases)
         out = frozen_linear(attention.out_proj.weight, attention.out_proj.bias)
         mlp = FrozenMlp(block.mlp.c_fc, block.mlp.gelu, block.mlp.c_proj)
         layers.append(Layer(block.ln_1, query, key, value, out, block.ln_2, mlp, attention.num_heads))
@@ -135,12 +129,6 @@ def _resnet_features(tower: Any, pixels: Tensor, patches: bool) -> Tensor:
     cells = tower.layer4(tower.layer3(tower.layer2(tower.layer1(tower.stem(pixels))))).flatten(2).mT
     pool = tower.attnpool
     tokens = torch.cat([cells.mean(1, keepdim=True), cells], dim=1) + pool.positional_embedding
-    query, key, value = (
-        each.unflatten(-1, (pool.num_heads, -1)).transpose(1, 2)
-        for each in (
-            pool.q_proj(tokens if patches else tokens[:, :1]),
-            pool.k_proj(tokens),
-            pool.v_proj(tokens),
-        )
-    )
+    projected = pool.q_proj(tokens if patches else tokens[:, :1]), pool.k_proj(tokens), pool.v_proj(tokens)
+    query, key, value = (each.unflatten(-1, (pool.num_heads, -1)).transpose(1, 2) for each in projected)
     return pool.c_proj(scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))

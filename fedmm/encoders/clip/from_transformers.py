@@ -22,6 +22,7 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
     projection = model.text_projection if is_clip else text.head
     return Backbone(
         source,
+        model,
         TextTower(
             tokenize=lambda words: tokenizer(words, add_special_tokens=False, verbose=False)["input_ids"],
             start=[tokenizer.bos_token_id] if is_clip else [],

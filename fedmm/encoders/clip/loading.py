@@ -1,4 +1,4 @@
-"""From `encoders.clip` to a Backbone."""
+"""From the name of a CLIP or SigLIP model to a Backbone."""
 
 import torch
 
@@ -7,13 +7,16 @@ from fedmm.encoders.clip.backbone import Backbone
 from fedmm.encoders.pretrained import Pretrained
 
 
-def load_backbone(
-    name: str, setting: str, device: torch.device, kind: type[Pretrained] = Pretrained
-) -> Backbone:
-    """A model that is published for both libraries is read with transformers."""
+def find_backbone(name: str, setting: str, kind: type[Pretrained] = Pretrained) -> Pretrained:
+    """It reads no weights. A model that is published for both libraries is read with transformers."""
     source, other = kind(name, setting), kind(name, setting, from_open_clip.INDEX)
     if other.exists() and not (source.exists() and source.model_type in from_transformers.KINDS):
-        return from_open_clip.load(other, device)
+        return other
     if source.model_type not in from_transformers.KINDS:
         raise source.refusal(f"it is a {source.model_type} model, not a CLIP or a SigLIP")
-    return from_transformers.load(source, device)
+    return source
+
+
+def load_backbone(source: Pretrained, device: torch.device) -> Backbone:
+    library = from_open_clip if source.index_file == from_open_clip.INDEX else from_transformers
+    return library.load(source, device)

@@ -69,7 +69,7 @@ class Texts:
     def contexts_per_chunk(self) -> int:
         return self.rows_per_chunk // len(self.symbols)
 
-    def begin_client(self) -> None:
+    def share_first_step(self) -> None:
         """Clients start from the same contexts, so their first steps can share one forward pass."""
         self._is_opening = not is_accelerator(self.symbols.device)  # comparing them would wait for a GPU
 

@@ -1,74 +1,39 @@
 """FedMVP's aggregation: a client weighs more the more its model's features resemble the others'."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import product
 
 import torch
-from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedmm.config.options import Location
-from fedmm.data.rows import NO_LABEL, Row
-from fedmm.federation.aggregators.base import Aggregator, Server, Update, weighted_mean
-from fedmm.federation.state import State
+from fedmm.federation.inbox import Averager
+from fedmm.federation.messages import Update
 from fedmm.method import Tensors
-from fedmm.utils.errors import UserError
-from fedmm.utils.hashing import rng_for
-
-MIN_PROBE = 3  # with two rows, every pair of models has a CKA of 1
-LOOKS = ("", "small ", "large ", "bright ", "dark ", "colorful ")
-SETTINGS = ("up close", "from afar", "from the side", "in daylight", "in the shade", "on a plain background")
+from fedmm.utils.processes import Processes
 
 
-class CkaGraph(Aggregator):
-    class Options(Aggregator.Options):
-        probe: Location | None = Field(None, description="A public table; if unset, made from class names.")
-        probe_size: int = Field(64, ge=MIN_PROBE, description="The most pairs to make or to read.")
+class CkaAverager(Averager):
+    """No weight is known until all have trained, so unlike the others this holds the round's updates."""
 
-    options: Options
+    def __init__(self, broadcast: Tensors, represent: Callable[[Tensors], Tensor]) -> None:
+        self.weights: dict[int, float] = {}
+        super().__init__(broadcast, lambda update: self.weights[update.client])
+        self.represent = represent
+        self.held: list[Update] = []
+        self.features: list[tuple[int, Tensor]] = []
 
-    def probe(self, class_names: Sequence[str], kind: str | None) -> list[Row]:
-        rows = self._read(self.options.probe) if self.options.probe else describe(class_names, kind)
-        return rows[: self.options.probe_size]
+    def add(self, update: Update) -> None:
+        self.features.append((update.client, self.represent(self.broadcast | update.tensors).cpu()))
+        self.held.append(replace(update, tensors={name: each.cpu() for name, each in update.tensors.items()}))
 
-    def _read(self, table: Location) -> list[Row]:
-        from fedmm.data.tables.pairs import read_probe
-
-        rows = read_probe(table)
-        if len(rows) < MIN_PROBE:
-            raise UserError(f"{table} has {len(rows)} rows. Give aggregator.probe at least {MIN_PROBE}.")
-        return rows
-
-    def aggregate(self, state: State, updates: Iterable[Update], server: Server) -> Tensors:
-        # No weight is known until all have trained, so unlike FedAvg this holds the round's updates.
-        held, features = [], []
-        for update in updates:
-            features.append((update.client, server.represent_probe(update.tensors).cpu()))
-            on_cpu = {name: value.cpu() for name, value in update.tensors.items()}
-            held.append(replace(update, tensors=on_cpu))
-        by_client = dict(sorted(server.processes.gather(features), key=lambda pair: pair[0]))
-        if not by_client:
-            return state.shared
-        weights = dict(
-            zip(by_client, graph_weights(torch.stack(list(by_client.values()))).tolist(), strict=True)
-        )
-        weighted = (update.weighing(weights[update.client]) for update in held)
-        return weighted_mean(weighted, state.shared, server.processes)
-
-
-def describe(class_names: Sequence[str], kind: str | None) -> list[Row]:
-    """Rows with a text and no image. Every class comes up once before any comes up again."""
-    rng, phrases = rng_for("probe"), list(product(LOOKS, SETTINGS))
-    wordings = {name: rng.permutation(len(phrases)) for name in class_names}
-    rows: list[Row] = []
-    for turn, label in product(range(len(phrases)), rng.permutation(len(class_names))):
-        name = class_names[label]
-        look, setting = phrases[wordings[name][turn]]
-        text = f"a {look}{name}{f', a kind of {kind},' if kind else ''} seen {setting}."
-        rows.append(Row(f"probe-{len(rows)}", NO_LABEL, None, (text,), gap="image"))
-    return rows
+    def mean(self, processes: Processes) -> Tensors:
+        if features := dict(sorted(processes.gather(self.features), key=lambda pair: pair[0])):
+            weights = graph_weights(torch.stack(list(features.values())))
+            self.weights = dict(zip(features, weights.tolist(), strict=True))
+        while self.held:
+            super().add(self.held.pop(0))
+        return super().mean(processes)
 
 
 def similarity(features: Tensor) -> Tensor:

@@ -1,13 +1,13 @@
 """Server optimisers (Hsu et al., 2019; Reddi et al., ICLR 2021): the clients' mean change is a gradient."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedmm.federation.aggregators.base import FedAvg, Server, Update
+from fedmm.federation.aggregators.base import FedAvg
 from fedmm.federation.state import State
 from fedmm.method import Tensors
 
@@ -19,10 +19,9 @@ class ServerOptimiser(FedAvg):
     def step(self, change: Tensor, memory: Memory) -> Tensor:
         """What to add to a tensor whose clients moved it by `change`. Updates the memory in place."""
 
-    def aggregate(self, state: State, updates: Iterable[Update], server: Server) -> Tensors:
-        means = super().aggregate(state, updates, server)
+    def server_update(self, mean: Tensors, state: State) -> Tensors:
         return {
-            name: old + self.step(means[name] - old, _memory(state.server, name, old))
+            name: old + self.step(mean[name] - old, _memory(state.server, name, old))
             for name, old in state.shared.items()
         }
 

@@ -1,24 +1,29 @@
-"""Training a process's share of a round: one client after another, or stacks of them."""
+"""Training a process's share of a round: one client after another, or vectorised."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
-from fedmm.federation.aggregators.base import Aggregator
-from fedmm.federation.client import Assignment, LocalResult, LocalTraining
-from fedmm.federation.fedprox import FedProx
-from fedmm.federation.optim import Optim, Precision
-from fedmm.method import Method, Tensors
-from fedmm.runtimes.simulation.vectorised import train_together
+from fedmm.federation.client import Client
+from fedmm.federation.messages import Update
+from fedmm.federation.optim import Optim
+from fedmm.federation.penalties import Penalty
+from fedmm.federation.training import LocalTraining
+from fedmm.method import Method, RoundContext, Tensors
+from fedmm.runtimes.simulation.vectorised import train_vectorised
 from fedmm.utils.console import say
+from fedmm.utils.devices import Precision
 
 
-def obstacle_to_stacking(method: Method, regularise: Any, optim: Optim, precision: Precision) -> str | None:
-    if not method.stacks:
+def obstacle_to_vectorising(
+    method: Method, penalty: Penalty | None, optim: Optim, precision: Precision
+) -> str | None:
+    if not method.vectorises:
         return f"{method.options.name} does not allow it"
-    if getattr(regularise, "__func__", None) not in (Aggregator.regularise, FedProx.regularise):
-        return "the aggregator has its own `regularise`"  # which might need autograd, or a client's seed
+    if type(method).client_update is not Method.client_update:
+        return f"{method.options.name} has its own `client_update`"
+    if penalty and not penalty.vectorises:
+        return "the aggregator's penalty on their loss does not allow it"
     if optim.accumulation > 1:
         return "optim.accumulation does not allow it"
     if precision == "fp16":
@@ -26,32 +31,39 @@ def obstacle_to_stacking(method: Method, regularise: Any, optim: Optim, precisio
     return None
 
 
-class Cohort:
-    def __init__(self, local: LocalTraining, together: int | None) -> None:
-        self.local, self.size, self.has_made_room = local, together or 1, False
-        obstacle = obstacle_to_stacking(local.method, local.regularise, local.optim, local.precision)
-        if together is None and not obstacle and local.feed.device.type == "cuda":
-            self.size = local.method.stack_size()
+class Trainer:
+    def __init__(self, local: LocalTraining, at_once: int | None) -> None:
+        self.local, self.at_once, self.has_made_room = local, at_once or 1, False
+        obstacle = obstacle_to_vectorising(local.method, local.penalty, local.optim, local.precision)
+        if at_once is None and not obstacle and local.feed.device.type == "cuda":
+            self.at_once = local.method.max_vectorised()
 
-    def train(self, broadcast: Tensors, clients: Sequence[Assignment], lr: float) -> Iterator[LocalResult]:
-        """A result for each client, made as it is asked for. `clients` come largest first."""
+    def fit(self, clients: Sequence[Client], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
+        """`clients` come largest first."""
         done = 0
-        while stack := clients[done : done + self.size]:
+        while group := clients[done : done + self.at_once]:
             try:
-                if len(stack) == 1:
-                    yield self.local.run(broadcast, stack[0].private, stack[0].rows, lr, stack[0].seed)
+                if len(group) == 1:
+                    updates: Iterable[Update] = [group[0].fit(broadcast, context)]
                 else:
-                    yield from train_together(self.local, broadcast, stack, lr)
-                done += len(stack)
+                    assignments = [client.assignment(context) for client in group]
+                    results = train_vectorised(self.local, broadcast, assignments, context)
+                    updates = (
+                        client.finish(result, broadcast, own.context)
+                        for client, own, result in zip(group, assignments, results, strict=True)
+                    )
             except torch.OutOfMemoryError:  # a round is a function, so it can simply be tried again
-                if not self._economise(len(stack)):
+                if not self._economise(len(group)):
                     raise
+            else:
+                yield from updates
+                done += len(group)
 
     def _economise(self, clients: int) -> bool:
         """Whether there was anything left to give up."""
         if clients > 1:
-            self.size = clients // 2
-            say(f"{clients} clients at once did not fit in memory. Going on with {self.size}.")
+            self.at_once = clients // 2
+            say(f"{clients} clients at once did not fit in memory. Going on with {self.at_once}.")
             return True
         if self.has_made_room:
             return False

@@ -1,4 +1,4 @@
-"""Several clients' rounds at once, to fill a GPU. Each gets the result that it would get alone.
+"""Vectorised clients: several rounds at once, to fill a GPU. Each gets the result that it would alone.
 
 Their parameters are stacked, and `torch.vmap` runs the method's own loss over the stack. Short batches are
 padded with rows that no loss counts. A client that has taken its last step leaves the stack.
@@ -14,13 +14,14 @@ from torch.func import functional_call
 
 from fedmm.encoders.feed import Draw
 from fedmm.encoders.inputs import Batch
-from fedmm.federation.client import Assignment, LocalResult, LocalTraining
-from fedmm.federation.optim import autocast, make_optimizer
-from fedmm.method import Losses, Method, Tensors
+from fedmm.federation.optim import make_optimizer
+from fedmm.federation.training import Assignment, LocalResult, LocalTraining
+from fedmm.method import Losses, Method, RoundContext, Tensors, write_to
+from fedmm.utils.devices import autocast
 
 
-def train_together(
-    local: LocalTraining, broadcast: Tensors, clients: Sequence[Assignment], lr: float
+def train_vectorised(
+    local: LocalTraining, broadcast: Tensors, clients: Sequence[Assignment], context: RoundContext
 ) -> list[LocalResult]:
     """`clients` come largest first, so those with steps left are always the first few."""
     method, device = local.method, local.feed.device
@@ -30,11 +31,14 @@ def train_together(
     }
     # Views of the stack. The optimiser keeps a state for each, and passes over one that has no gradient.
     own = [{name: values[number] for name, values in stack.items()} for number in range(len(clients))]
-    optimizer = make_optimizer([value for tensors in own for value in tensors.values()], local.optim, lr)
-    plans = [[draws for (draws,) in local.steps(client.rows, client.seed)] for client in clients]
+    optimizer = make_optimizer(
+        [value for tensors in own for value in tensors.values()], local.optim, context.lr
+    )
+    plans = [[draws for (draws,) in local.steps(client.rows, client.context.seed)] for client in clients]
     steps = [[draws for draws in step if draws] for step in zip_longest(*plans)]
 
-    method.train()
+    write_to(method, broadcast | clients[0].private)
+    method.train().enter_round(context)
     totals: Losses = {}
     for step, batch in zip(steps, local.feed.batches([_padded(step) for step in steps]), strict=True):
         at_work = {name: values[: len(step)].detach().requires_grad_() for name, values in stack.items()}
@@ -46,7 +50,7 @@ def train_together(
         for name, values in at_work.items():
             for tensors, gradient in zip(own, () if values.grad is None else values.grad, strict=False):
                 tensors[name].grad = gradient
-        pulls = [local.regularise(tensors, broadcast) for tensors in own[: len(step)]]
+        pulls = [local.penalty(tensors, broadcast) if local.penalty else {} for tensors in own[: len(step)]]
         losses |= {name: torch.stack([pull[name] for pull in pulls]) for name in pulls[0]}
         optimizer.step()
 

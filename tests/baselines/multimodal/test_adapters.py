@@ -5,7 +5,7 @@ import torch
 import transformers as hf
 from torch.nn.functional import cross_entropy
 
-from fedmm.federation.client import LocalTraining
+from fedmm.federation.training import LocalTraining
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 

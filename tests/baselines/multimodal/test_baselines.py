@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from fedmm.baselines.multimodal.attention import sinusoids
+from fedmm.method import RoundContext
 from fedmm.utils.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -57,9 +58,9 @@ def test_fedclip_aligns_complete_pairs_as_open_clip_does_and_then_classifies(lab
     torch.testing.assert_close(images.norm(dim=1), batch.has_image.float())
     contrastive = ClipLoss()(images[paired], texts[paired], 1 / 0.07)
 
-    method.begin_round(5, 10)
+    method.enter_round(RoundContext(5, 10, lr=0.1, seed=0))
     torch.testing.assert_close(method.loss(batch), {"contrastive": contrastive})
-    method.begin_round(6, 10)
+    method.enter_round(RoundContext(6, 10, lr=0.1, seed=0))
     error = cross_entropy(method.classifier(torch.cat([images, texts], 1)), batch.labels)
     torch.testing.assert_close(method.loss(batch), {"cross_entropy": error, "contrastive": contrastive / 2})
 
@@ -83,9 +84,9 @@ def test_fedclips_first_stage_leaves_the_classifier_alone(lab, extra):
 def test_a_client_with_no_pairs_has_no_say_in_fedclips_first_stage(lab):
     method, _ = lab.method("method=fedclip")
     clients = lab.complete("missing.client_ratios=[0, 0.5, 1]").after.clients
-    method.begin_round(1, 2)
+    method.enter_round(RoundContext(1, 2, lr=0.1, seed=0))
     assert [set(method.shares(rows).values()) for rows in clients] == [{1}, {0.5}, {0}]
-    method.begin_round(2, 2)
+    method.enter_round(RoundContext(2, 2, lr=0.1, seed=0))
     assert method.shares(clients[2]) == {}
 
 

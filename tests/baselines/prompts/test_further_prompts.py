@@ -9,6 +9,7 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import cross_entropy, gelu, layer_norm, normalize
 
 from fedmm.baselines.prompts.fedtpg import FedTPG
+from fedmm.method import RoundContext
 from fedmm.utils.errors import UserError
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the oracles are on the CPU")
@@ -60,7 +61,7 @@ def test_a_fedtpg_client_trains_among_its_own_classes_and_is_scored_among_all(ma
     method, batch = make(f"fedtpg, own_classes: {own}")
     batch = batch.select(batch.labels != 1)
     scored = method(batch)
-    method.train().meet_client([0, 2])
+    method.train().enter_round(RoundContext(1, 1, 0.1, 0, client=0, labels=[0, 2]))
     context = generated(plain, method, [method.names[label] for label in among])
     logits = SCALE * images_of(method, batch) @ classes_of(plain, method, context)[0, among].T
     labels = torch.tensor([among.index(label) for label in batch.labels])
@@ -70,10 +71,11 @@ def test_a_fedtpg_client_trains_among_its_own_classes_and_is_scored_among_all(ma
 
 def test_a_method_is_told_each_clients_labels(lab, monkeypatch, no_pages):
     told = []
-    monkeypatch.setattr(FedTPG, "meet_client", lambda _, labels: told.append(labels))
+    monkeypatch.setattr(FedTPG, "enter_round", lambda _, context: told.append(list(context.labels)))
     run = lab.train("method=fedtpg", "partition=shards", "federation.rounds=1")
     held = [[label for label, _ in labels] for labels in run.results["labels_by_client"]]
-    assert sorted(told) == sorted(held) == [[0], [1], [2]]
+    assert sorted(told[:3]) == sorted(held) == [[0], [1], [2]]
+    assert told[3:] == [[]]  # scoring is told of no client
 
 
 def test_fedtpg_warns_once_of_clients_that_cannot_learn(lab, no_pages, capsys):

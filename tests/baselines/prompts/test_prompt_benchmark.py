@@ -16,7 +16,7 @@ from fedmm.config.options import build
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture
 from fedmm.encoders.clip.backbone import Backbone
-from fedmm.federation.client import LocalTraining
+from fedmm.federation.training import LocalTraining
 from fedmm.method import Task
 from fedmm.runs.preparation import load_data
 from fedmm.runs.saved import SavedRun

@@ -11,6 +11,7 @@ import torchvision
 from stand_ins import lay_out, named, numbered, sizes, source_of, splits_of
 
 from fedmm import registry
+from fedmm.data.sources.benchmarks import BenchmarkDataset
 from fedmm.data.sources.layouts import benchmarks
 from fedmm.utils.errors import UserError
 
@@ -19,7 +20,9 @@ PARTS = {"train": "train", "val": "validation", "test": "test"}
 
 def test_every_described_dataset_is_listed_and_says_what_a_wrong_root_lacks(tmp_path):
     assert set(benchmarks()) == {
-        name for name, (home, _) in registry.PARTS["dataset"].items() if ".benchmarks:" in home
+        name
+        for name, (home, _) in registry.PARTS["dataset"].items()
+        if home.startswith(".") and issubclass(registry.find("dataset", name), BenchmarkDataset)
     }
     for name, benchmark in benchmarks().items():
         for split in benchmark.splits:
@@ -45,9 +48,8 @@ def test_templates_and_default_splits_are_the_papers():
 
 
 def test_sample_caltech_from_its_parent_folder(sample_data):
-    source = source_of(name="caltech101", root=sample_data)
     coop = splits_of(name="caltech101", root=sample_data)
-    assert sizes(coop) == (400, 100, 300) and not source.has_text
+    assert sizes(coop) == (400, 100, 300) and not coop.has_text
     row = coop.train[0]
     assert (row.texts, row.gap, row.domain, row.picture.decode().mode) == ((), None, None, "RGB")
     drawn = splits_of(name="caltech101", root=sample_data / "caltech-101", split="random")
@@ -321,7 +323,7 @@ def test_flowers_in_a_coop_users_folder(sample_data, tmp_path):
         splits_of(name="flowers102", root=root, split="coop", classes=3)
         for root in (tmp_path, sample_data / "flowers102")
     )
-    assert not source.has_text and named(bare, "train") == named(captioned, "train")
+    assert not bare.has_text and named(bare, "train") == named(captioned, "train")
     assert {(row.texts, row.gap) for row in bare.train} == {((), None)}
     with pytest.raises(UserError, match=r"(?s)setid\.mat.*data\.split=coop"):
         splits_of(name="flowers102", root=tmp_path)

@@ -1,27 +1,18 @@
 import json
 import shutil
 from collections import Counter
+from operator import truediv
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from stand_ins import sizes, splits_of
 
-from fedmm.config.files import validate
-from fedmm.config.options import build
 from fedmm.data.rows import Row
-from fedmm.data.sources.cub200 import Cub200
-from fedmm.data.sources.flowers102 import Flowers102
-from fedmm.data.splits import hold_out, load_splits
+from fedmm.data.sources.layouts import benchmarks
+from fedmm.data.splits import hold_out
 from fedmm.utils.errors import UserError
-
-
-def splits_of(seed=0, **data):
-    return load_splits(build("dataset", validate({"data": data}).data), seed)
-
-
-def sizes(splits):
-    return len(splits.train), len(splits.validation), len(splits.test)
 
 
 @pytest.fixture
@@ -81,7 +72,9 @@ def test_an_incomplete_copy_says_what_it_lacks(cub, damage, message):
 
 
 def test_a_wrong_root_lists_the_files_and_their_homes(tmp_path):
-    with pytest.raises(UserError, match=r"(?s)imagelabels.mat .*robots.ox.ac.uk.*split_zhou_OxfordFlowers"):
+    with pytest.raises(UserError, match=r"(?s)imagelabels.mat .*robots.ox.ac.uk.*cat_to_name.json .*CoOp"):
+        splits_of(name="flowers102", root=tmp_path)
+    with pytest.raises(UserError, match=r"(?s)jpg/ .*robots.ox.ac.uk.*split_zhou_OxfordFlowers"):
         splits_of(name="flowers102", root=tmp_path, split="coop")
 
 
@@ -107,10 +100,11 @@ def test_sample_flowers_agree_with_coops_own_labels(sample_data, split, expected
     assert all(splits.class_names[row.label] == names[f"{row.id}.jpg"] for row in splits.train + splits.test)
 
 
-@pytest.mark.parametrize(("source", "train", "test"), [(Cub200, 10610, 1178), (Flowers102, 7370, 819)])
+@pytest.mark.parametrize(("source", "train", "test"), [("cub200", 10610, 1178), ("flowers102", 7370, 819)])
 def test_the_fedmvp_split_has_the_papers_sizes(source, train, test):
     rows = [Row(str(number), number % 97, None, ()) for number in range(train + test)]
-    assert [len(part) for part in hold_out(rows, source.fedmvp_test_share, 0, "test")] == [train, test]
+    share = truediv(*benchmarks()[source].splits["fedmvp"].test_rows)
+    assert [len(part) for part in hold_out(rows, share, 0, "test")] == [train, test]
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.floats(0.05, 0.5), st.integers(0, 9))

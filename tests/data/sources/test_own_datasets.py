@@ -4,6 +4,7 @@ import datasets
 import pytest
 from stand_ins import lay_out, named, numbered, picture, sizes, source_of, splits_of
 
+from fedmm.data.dataset_table import make_table, rows_of
 from fedmm.utils.errors import UserError
 
 
@@ -147,3 +148,38 @@ def test_hub_by_id(monkeypatch):
 def test_hub_folder_without_data(tmp_path):
     with pytest.raises(UserError, match="Cannot load the dataset"):
         splits_of(name="hub", root=str(tmp_path))
+
+
+def test_hub_rows_may_lack_a_picture_and_name_their_site(lab, tmp_path, capsys, no_pages):
+    table = datasets.Dataset.from_dict(
+        {
+            "image": [{"bytes": picture(n)} if n % 4 else None for n in range(13)],
+            "label": [n // 7 for n in range(13)],
+            "note": [*["red"] * 12, " "],
+            "client": [1.0, 2.0] * 6 + [None],
+        }
+    )
+    table.cast_column("image", datasets.Image()).save_to_disk(tmp_path / "rows")
+    words = [f"data={{name: hub, root: {tmp_path / 'rows'}, columns: {{text: note}}}}", "method=toys:Linear"]
+    plain = lab.train(*words).results
+    assert "leaving out 1 rows that have neither a picture nor a text: train/12" in capsys.readouterr().out
+    assert plain["missing"]["no_image"] + plain["missing_test"]["no_image"] == 3
+    assert plain["by_site"] is None  # as in the first release, which also stored no such key:
+    assert plain["config"]["data"]["columns"] == {
+        "image": "image",
+        "label": "label",
+        "text": "note",
+        "split": None,
+    }
+
+    with pytest.raises(UserError, match=r"no site: train/.*set data.columns.client"):
+        lab.train(*words, "partition=column", output="refused")
+    sites = lab.train(*words, "partition=column", "data.columns.client=client", output="sites")
+    assert sites.results["sites"] == ["1", "2"]
+
+
+def test_a_plug_ins_records_without_texts_make_a_dataset_of_pictures():
+    records = [{"id": str(n), "image": {"bytes": picture(n)}, "label": n % 2} for n in range(4)]
+    assert "texts" not in make_table(records, ["a", "b"]).column_names
+    records[0]["texts"] = ["one"]
+    assert [row.gap for row in rows_of(make_table(records, ["a", "b"]))] == [None, "text", "text", "text"]

@@ -278,7 +278,7 @@ def test_without_a_split_column_each_class_gives_its_share_and_real_gaps_stay(lo
 
 def test_a_table_with_no_text_column_has_no_text_gaps_and_no_demo_settings(load):
     loaded = load([row for row in ROWS if row[0]], "data.columns.text=null")
-    assert not loaded.source.has_text
+    assert not loaded.splits.has_text
     assert {row.gap for row in loaded.data.train} == {None}
 
 

@@ -13,7 +13,7 @@ from plain_clip import PlainClip
 
 from fedmm.data.rows import Picture
 from fedmm.encoders.clip import packing, text
-from fedmm.encoders.clip.loading import load_backbone
+from fedmm.encoders.clip.loading import find_backbone, load_backbone
 from fedmm.encoders.feed import Feed
 from fedmm.utils.errors import UserError
 
@@ -24,7 +24,7 @@ plain_clip = cache(PlainClip)
 
 @cache
 def backbone(folder):
-    return load_backbone(folder, "encoders.clip", CPU)
+    return load_backbone(find_backbone(folder, "encoders.clip"), CPU)
 
 
 @pytest.fixture(params=["clip", "siglip", "open_resnet", "open_vit"])
@@ -145,13 +145,16 @@ def test_an_open_clip_model_is_read_from_the_hub_at_one_revision(tiny, tmp_path,
         return (snapshot / name).resolve(strict=True)
 
     monkeypatch.setattr("fedmm.encoders.pretrained.hf_hub_download", download)
-    assert load_backbone("someone/resnet", "", CPU).source.revision == "c0ffee"
+    assert load_backbone(find_backbone("someone/resnet", ""), CPU).source.revision == "c0ffee"
     assert ("open_clip_model.safetensors", "c0ffee") in asked
 
     index = snapshot / "open_clip_config.json"
     index.write_text(index.read_text().replace('"quick_gelu": true', '"quick_gelu": false'))
     for repository, activation in (("someone/resnet", "GELU"), ("timm/resnet50_clip.openai", "QuickGELU")):
-        assert type(load_backbone(repository, "", CPU).text.layers[0].mlp.gelu).__name__ == activation
+        assert (
+            type(load_backbone(find_backbone(repository, ""), CPU).text.layers[0].mlp.gelu).__name__
+            == activation
+        )
 
 
 def drop_weights(folder):
@@ -180,7 +183,7 @@ def edit(section, **changes):
 def test_an_unusable_open_clip_folder_is_refused(tiny, tmp_path, damage, message):
     damage(folder := shutil.copytree(tiny["open_vit"], tmp_path / "model"))
     with pytest.raises(UserError, match=message):
-        load_backbone(str(folder), "encoders.clip", CPU)
+        load_backbone(find_backbone(str(folder), "encoders.clip"), CPU)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Clients that train together, or share a first step, end where they would alone."""
+"""Clients that are vectorised, or share a first step, end where they would alone."""
 
 import pytest
 import torch
@@ -7,8 +7,9 @@ from lab import Lab
 from fedmm import registry
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.clip.text import Texts
-from fedmm.federation.client import LocalTraining
-from fedmm.runtimes.simulation import trainer as cohort
+from fedmm.federation.training import LocalTraining
+from fedmm.runtimes.simulation import trainer
+from fedmm.runtimes.simulation.placement import place
 from fedmm.utils.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -33,15 +34,15 @@ def lab(shared, tmp_path):
 
 
 @pytest.fixture
-def stacks(monkeypatch):
-    """The sizes of the clients in each stack that trains."""
-    seen, plain = [], cohort.train_together
+def groups(monkeypatch):
+    """The sizes of the clients in each vectorised group that trains."""
+    seen, plain = [], trainer.train_vectorised
 
-    def spy(local, broadcast, clients, lr):
+    def spy(local, broadcast, clients, context):
         seen.append([len(client.rows) for client in clients])
-        return plain(local, broadcast, clients, lr)
+        return plain(local, broadcast, clients, context)
 
-    monkeypatch.setattr(cohort, "train_together", spy)
+    monkeypatch.setattr(trainer, "train_vectorised", spy)
     return seen
 
 
@@ -63,41 +64,41 @@ def assert_alike(together, alone, tolerance=1e-4):
     ],
     ids=" ".join,
 )
-def test_stacked_clients_equal_clients_in_turn(lab, stacks, words):
+def test_vectorised_clients_equal_clients_in_turn(lab, groups, words):
     together = lab.train(*UNEVEN, *words, "speed.together=3", output="together")
-    assert len(stacks) == 2 and len({-(-size // 4) for size in stacks[0]}) > 1
-    assert any(size % 4 for size in stacks[0])
+    assert len(groups) == 2 and len({-(-size // 4) for size in groups[0]}) > 1
+    assert any(size % 4 for size in groups[0])
     assert_alike(together, lab.train(*UNEVEN, *words, "speed.together=1"))
-    assert len(stacks) == 2
+    assert len(groups) == 2
 
 
 @pytest.mark.parametrize("name", ["prograd", "plot", "proda"])
-def test_stacked_clients_train_in_bf16(lab, name):
+def test_vectorised_clients_train_in_bf16(lab, name):
     words = [*UNEVEN, f"method={name}", "precision=bf16", "federation={rounds: 1, local_epochs: 1}"]
     together, alone = (lab.train(*words, f"speed.together={size}", output=str(size)) for size in (4, 1))
     assert together.column("loss") == pytest.approx(alone.column("loss"), rel=0.05)
 
 
-def test_a_stack_makes_one_pass_through_the_text_tower_a_step(lab, stacks, monkeypatch):
+def test_a_group_makes_one_pass_through_the_text_tower_a_step(lab, groups, monkeypatch):
     passes, encode = [], Texts._encode
     monkeypatch.setattr(
         Texts, "_encode", lambda self, given: passes.append(len(given)) or encode(self, given)
     )
     lab.train(*UNEVEN, "method=promptfl", "speed.together=4", "federation={rounds: 1, local_epochs: 1}")
-    steps = [-(-size // 4) for size in stacks[0]]
+    steps = [-(-size // 4) for size in groups[0]]
     assert passes == [*(sum(own > step for own in steps) for step in range(steps[0])), 1]  # then the scoring
 
 
-def test_a_stack_that_does_not_fit_is_halved_and_loses_nothing(lab, monkeypatch, capsys):
-    plain = cohort.train_together
+def test_a_group_that_does_not_fit_is_halved_and_loses_nothing(lab, monkeypatch, capsys):
+    plain = trainer.train_vectorised
 
-    def cramped(local, broadcast, clients, lr):
-        results = plain(local, broadcast, clients, lr)
+    def cramped(local, broadcast, clients, context):
+        results = plain(local, broadcast, clients, context)
         if len(clients) > 2:
             raise torch.OutOfMemoryError
         return results
 
-    monkeypatch.setattr(cohort, "train_together", cramped)
+    monkeypatch.setattr(trainer, "train_vectorised", cramped)
     together = lab.train(*UNEVEN, "method=promptfl", "speed.together=4", output="together")
     assert capsys.readouterr().out.count("Going on with 2") == 1
     assert_alike(together, lab.train(*UNEVEN, "method=promptfl", "speed.together=1"))
@@ -122,11 +123,11 @@ def test_a_client_that_does_not_fit_is_tried_once_more_with_nothing_kept(lab, mo
         lab.train("method=vpt", output="hopeless")
 
 
-def test_a_stack_is_bounded_by_one_chunk_of_texts(lab):
+def test_a_group_is_bounded_by_one_chunk_of_texts(lab):
     method, _ = lab.method("method=fedotp")
     texts = method.class_texts()
     texts.rows_per_chunk = 7 * len(texts.symbols)
-    assert method.stack_size() == 3  # of two contexts each
+    assert method.max_vectorised() == 3  # of two contexts each
 
 
 @pytest.mark.parametrize(
@@ -138,14 +139,20 @@ def test_a_stack_is_bounded_by_one_chunk_of_texts(lab):
         (["method=promptfl", "precision=fp16"], "fp16"),
     ],
 )
-def test_what_cannot_stack_is_refused_if_it_was_asked_for(lab, words, cause):
-    with pytest.raises(UserError, match=f"cannot train together: .*{cause}"):
+def test_what_cannot_be_vectorised_is_refused_if_it_was_asked_for(lab, words, cause):
+    with pytest.raises(UserError, match=f"cannot be vectorised: .*{cause}"):
         lab.train(*words, "speed.together=2")
 
 
-def test_a_subclass_does_not_inherit_the_promise_to_stack():
-    assert PromptFL.stacks and not type("Mine", (PromptFL,), {}).stacks
-    assert not registry.find("method", "cocoop").stacks
+def test_a_method_with_its_own_client_update_is_never_vectorised(lab, monkeypatch):
+    monkeypatch.setattr("toys.NearestMean.vectorises", True)
+    with pytest.raises(UserError, match="its own `client_update`"):
+        lab.train("method=toys:NearestMean", "speed.together=2")
+
+
+def test_a_subclass_does_not_inherit_the_promise_to_vectorise():
+    assert PromptFL.vectorises and not type("Mine", (PromptFL,), {}).vectorises
+    assert not registry.find("method", "cocoop").vectorises
 
 
 def test_a_run_resumes_under_another_speed(lab):
@@ -160,14 +167,18 @@ def test_clients_share_the_first_steps_texts_and_nothing_changes(lab, monkeypatc
     passes, encode = [], Texts._encode
     monkeypatch.setattr(Texts, "_encode", lambda self, given: passes.append(1) or encode(self, given))
     sharing, shared_passes = lab.train(*UNEVEN, f"method={name}", output="sharing"), len(passes)
-    monkeypatch.setattr(Texts, "begin_client", lambda _: None)
+    monkeypatch.setattr(Texts, "share_first_step", lambda _: None)
     plain = lab.train(*UNEVEN, f"method={name}")
     torch.testing.assert_close(sharing.weights, plain.weights, rtol=0, atol=0)
     assert len(passes) - 2 * shared_passes == 2 * 3  # in each round, all clients but the first
 
 
 @pytest.mark.gpu
-def test_a_gpu_stacks_unasked(lab, stacks):
+def test_a_gpu_vectorises_unasked(lab, groups):
     together = lab.train(*UNEVEN, "method=promptfl", output="together")
-    assert [len(stack) for stack in stacks] == [4, 4]
+    assert [len(group) for group in groups] == [4, 4]
     assert_alike(together, lab.train(*UNEVEN, "method=promptfl", "speed.together=1"), 1e-3)
+
+
+def test_clients_are_placed_largest_first():
+    assert place({0: 2, 1: 9, 2: 4, 3: 4, 4: 1}, 2) == [[1, 4], [2, 3, 0]]

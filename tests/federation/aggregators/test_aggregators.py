@@ -3,16 +3,17 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from lab import serve
 from scipy.stats import ortho_group
 
 from fedmm.config.files import validate
 from fedmm.config.options import build
-from fedmm.federation.aggregators.base import Server, Update
-from fedmm.federation.aggregators.cka import describe, graph_weights, similarity
-from fedmm.federation.placement import place, sample_clients
+from fedmm.federation.aggregators.cka import graph_weights, similarity
+from fedmm.federation.messages import Update
+from fedmm.federation.probe import describe
+from fedmm.federation.sampling import sample_clients
 from fedmm.federation.state import State
 from fedmm.utils.errors import UserError
-from fedmm.utils.processes import Processes
 
 
 @pytest.fixture
@@ -25,10 +26,7 @@ def features():
 
 
 def aggregate(updates, represent=None, **options):
-    aggregator = build("aggregator", validate({"aggregator": options}).aggregator)
-    return aggregator.aggregate(State({"w": torch.tensor([7.0])}), updates, Server(Processes(), represent))[
-        "w"
-    ].item()
+    return serve(State({"w": torch.tensor([7.0])}), updates, represent, **options)["w"].item()
 
 
 def test_fedavg_exact_numbers():
@@ -96,12 +94,11 @@ def test_the_generated_probe_is_varied_and_covers_the_classes():
     )
 
 
-def test_clients_are_drawn_evenly_and_placed_largest_first():
+def test_clients_are_drawn_evenly():
     draws = [sample_clients(10, 0.7, 0, number) for number in range(400)]
     assert all(len(set(drawn)) == 7 for drawn in draws)
     np.testing.assert_allclose(np.bincount(np.ravel(draws)) / 400, 0.7, atol=0.07)
     assert len(sample_clients(10, 0.001, 0, 1)) == 1
-    assert place({0: 2, 1: 9, 2: 4, 3: 4, 4: 1}, 2) == [[1, 4], [2, 3, 0]]
 
 
 def test_schedules():

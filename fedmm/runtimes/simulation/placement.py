@@ -1,14 +1,7 @@
-"""Which clients take part in a round, and which process trains each."""
+"""Which process trains each client."""
 
 import heapq
 from collections.abc import Mapping
-
-from fedmm.utils.hashing import rng_for
-
-
-def sample_clients(clients: int, participation: float, seed: int, number: int) -> list[int]:
-    count = max(1, round(participation * clients))
-    return sorted(rng_for(seed, "participation", number).choice(clients, count, replace=False).tolist())
 
 
 def place(sizes: Mapping[int, int], processes: int) -> list[list[int]]:

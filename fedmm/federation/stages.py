@@ -1,0 +1,15 @@
+"""What may be done to updates on their way, whatever the method and the aggregator."""
+
+from fedmm.federation.inbox import Total
+from fedmm.federation.messages import Update
+from fedmm.method import RoundContext, Tensors
+
+
+class UpdateStage:
+    """Stages nest: a client applies them in order, and the server in reverse, before its optimiser."""
+
+    def on_client(self, update: Update, broadcast: Tensors, context: RoundContext) -> Update:
+        return update
+
+    def on_server(self, total: Total, broadcast: Tensors, context: RoundContext) -> Total:
+        return total

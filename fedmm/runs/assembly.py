@@ -1,0 +1,111 @@
+"""From a config and a method to the server, the clients, and a simulation of both."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from fedmm.compat.aggregators import as_strategy, introduce
+from fedmm.completion.outcomes import Completion
+from fedmm.config.options import build
+from fedmm.config.schema import Config
+from fedmm.data.federated import FederatedData
+from fedmm.data.rows import Row
+from fedmm.encoders.feed import Feed
+from fedmm.evaluation.evaluator import Evaluator
+from fedmm.evaluation.inference import Inference
+from fedmm.evaluation.scenarios import EvaluationContext, Scenario, scored_rows
+from fedmm.federation.client import Client, ClientSetup
+from fedmm.federation.probe import Probe
+from fedmm.federation.server import Server
+from fedmm.federation.state import State
+from fedmm.federation.strategies import Strategy
+from fedmm.federation.training import LocalTraining
+from fedmm.method import Method, read_from
+from fedmm.runtimes.simulation.runtime import Simulation
+from fedmm.runtimes.simulation.trainer import Trainer
+from fedmm.utils.errors import UserError
+from fedmm.utils.processes import Processes
+
+
+def strategy_for(config: Config) -> Strategy:
+    return as_strategy(build("aggregator", config.aggregator))
+
+
+def inference_for(config: Config, method: Method, device: torch.device) -> Inference:
+    """The one way from rows to batches, in training, scoring and prediction."""
+    feed = Feed(method.inputs, config.encoders.views, config.seed, device, config.encoders.augmentation)
+    return Inference(method, feed, config.precision)
+
+
+def rows_read(data: FederatedData, method: Method) -> tuple[list[Row], list[Row]]:
+    """Those that are trained on, and those that are scored."""
+    return data.train if method.trained() else [], scored_rows(data, method.modalities)
+
+
+def evaluation_context(config: Config, completion: Completion) -> EvaluationContext:
+    holdings = [Counter((row.label, row.domain) for row in rows) for rows in completion.before.clients]
+    return EvaluationContext(completion.after, holdings, config.seed)
+
+
+def client_setup(
+    config: Config, inference: Inference, strategy: Strategy, class_names: Sequence[str]
+) -> ClientSetup:
+    """Like the server, it takes its tensors from a method that has not trained yet."""
+    method, epochs = inference.method, config.federation.local_epochs
+    scenario: Scenario = build("scenario", config.scenario)
+    untrained = read_from(method, strategy.private_names(method))
+    personal_model = scenario.personal_model(bool(untrained) or method.adapts)
+    if strategy.mode == "centralised":
+        personal_model = personal_model and "adapted"  # no client has a local model
+    training = LocalTraining(method, inference.feed, config.optim, epochs, config.precision, strategy.penalty)
+    evaluator = Evaluator(inference, scenario, class_names)
+    return ClientSetup(
+        training, evaluator, strategy.stages, untrained, personal_model, strategy.mode == "local"
+    )
+
+
+def server_for(
+    config: Config, inference: Inference, strategy: Strategy, clients: int, probe: Sequence[Row] = ()
+) -> Server:
+    method = inference.method
+    untrained = read_from(method, strategy.private_names(method))
+    shared = read_from(
+        method, (name for name in method.trained() if name not in untrained), inference.feed.device
+    )
+    return Server(
+        State(shared),
+        method,
+        strategy,
+        build("scenario", config.scenario),
+        Probe(probe, inference, untrained, config.optim.batch_size),
+        config.federation,
+        config.optim,
+        clients,
+        config.seed,
+    )
+
+
+def simulate(
+    config: Config, method: Method, completion: Completion, probe: Sequence[Row], processes: Processes
+) -> tuple[Server, Simulation]:
+    """Encode what the rounds will read, and put their parts together."""
+    data, strategy, context = completion.after, strategy_for(config), evaluation_context(config, completion)
+    if not data.train and method.trained():
+        raise UserError(
+            f"Every training row was dropped, or lacks what {config.method.name} reads. "
+            "Open fewer gaps under `missing`, or fill them under `completion`."
+        )
+    held_out = build("scenario", config.scenario).held_out(context)
+    inference, (training, scored) = inference_for(config, method, processes.device), rows_read(data, method)
+    inference.feed.prepare(training, [*scored, *probe])
+    method.to(processes.device)
+
+    setup = client_setup(config, inference, strategy, data.class_names)
+    clients = [Client(number, rows, held_out[number], setup) for number, rows in enumerate(data.clients)]
+    trainers = [replace(clients[0], rows=data.train)] if strategy.mode == "centralised" else clients
+    trainer = Trainer(setup.training, config.speed.together)
+    simulation = Simulation(clients, trainers, context.all_rows(), setup, trainer, processes)
+    introduce(strategy, simulation)
+    return server_for(config, inference, strategy, len(trainers), probe), simulation

@@ -1,0 +1,101 @@
+"""The simulation as a runtime. Every process has all the clients, and works for its share of them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from fedmm.data.rows import Row
+from fedmm.evaluation.scenarios import HeldOut
+from fedmm.evaluation.statistics import Statistics
+from fedmm.federation.client import Client, ClientSetup
+from fedmm.federation.messages import Update
+from fedmm.federation.state import State
+from fedmm.method import RoundContext, Tensors
+from fedmm.runtimes.simulation.placement import place
+from fedmm.runtimes.simulation.trainer import Trainer
+from fedmm.utils.console import progress
+from fedmm.utils.processes import Processes
+
+
+@dataclass
+class Simulation:
+    clients: Sequence[Client]
+    trainers: Sequence[Client]  # the same, or one that has the rows of all
+    common: HeldOut  # what the aggregate is scored on, when no client's own model is
+    setup: ClientSetup
+    trainer: Trainer
+    processes: Processes
+    owners: set[int] = field(default_factory=set)  # the clients that have tensors of their own
+
+    def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
+        sizes = {number: len(rows) for number in clients if (rows := self.trainers[number].rows)}
+        mine = [self.trainers[number] for number in place(sizes, self.processes.count)[self.processes.rank]]
+        with progress(f"Round {context.round}", len(mine), "client", keep=False) as bar:
+            for update in self.trainer.fit(mine, broadcast, context):
+                bar.update()
+                yield update
+        self._synchronise(mine)
+
+    def evaluate(self, model: Tensors, context: RoundContext) -> Statistics:
+        evaluator = self.setup.evaluator
+        if not self.owners and not evaluator.scenario.personalised:
+            return evaluator.count(self.common, self._predict([self.common], model, context), None)
+
+        with_own = [each for each in self.clients if each.number in self.owners or self.setup.adapts]
+        mine, scored = self.processes.share_of(with_own), []
+        with progress("Scoring", len(mine), "client", keep=False) as bar:
+            for client in mine:
+                scored.append((client.number, client.evaluate(model, context)))
+                bar.update()
+        if self.setup.adapts:
+            self._synchronise(mine)
+        by_client = dict(self.processes.gather(scored))
+
+        # The others all have the aggregate, so a row that several of them are scored on is predicted once.
+        others = [client.held_out for client in self.clients if client.number not in by_client]
+        predictions, total = self._predict(others, model, context), Statistics()
+        for client in self.clients:
+            total += by_client.get(client.number) or evaluator.count(
+                client.held_out, predictions, client.number
+            )
+        return total
+
+    def checkpoint(self, server: State) -> State:
+        """The server's state, with the clients' own tensors beside it."""
+        owners = [self.clients[number] for number in self.owners]
+        return replace(
+            server,
+            private={client.number: client.private for client in owners if client.private},
+            personal={client.number: client.personal for client in owners if client.personal},
+        )
+
+    def restore(self, checkpoint: State) -> State:
+        """Give the clients their tensors back, and return the server's part."""
+        for number in checkpoint.owners:
+            self._give(number, checkpoint.private.get(number, {}), checkpoint.personal.get(number, {}))
+        return replace(checkpoint, private={}, personal={})
+
+    def _predict(self, held_outs: Iterable[HeldOut], model: Tensors, context: RoundContext) -> dict[Row, int]:
+        """By the aggregate. Whole batches are dealt to the processes, so none is padded with repeats."""
+        evaluator = self.setup.evaluator
+        batches, predicted = evaluator.batches(held_outs), []
+        evaluator.inference.load(self.setup.untrained | model, context)
+        mine = self.processes.share_of(range(len(batches)))
+        with progress("Scoring", len(mine), "batch", keep=False) as bar:
+            for number in mine:
+                predicted.append((number, evaluator.predict(batches[number])))
+                bar.update()
+        gathered = self.processes.gather(predicted)
+        return {row: label for n, labels in gathered for row, label in zip(batches[n], labels, strict=True)}
+
+    def _synchronise(self, mine: Iterable[Client]) -> None:
+        """A client may be placed on another process next time, so all get the tensors that it now has."""
+        changed = [
+            (each.number, each.private, each.personal) for each in mine if each.private or each.personal
+        ]
+        for own in self.processes.gather_singly(changed):
+            self._give(*own)
+
+    def _give(self, number: int, private: Tensors, personal: Tensors) -> None:
+        self.clients[number].private.update(private)
+        self.clients[number].personal.update(personal)
+        self.owners.add(number)

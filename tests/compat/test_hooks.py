@@ -1,0 +1,71 @@
+"""The first release's hooks that its stored outcomes do not reach."""
+
+import pytest
+import torch
+
+import fedmm
+from fedmm.compat import aggregators
+from fedmm.federation.probe import describe
+
+pytestmark = pytest.mark.usefixtures("no_pages")
+
+
+def test_the_old_names_for_vectorising_are_the_new_ones(lab):
+    class Limit:
+        def stack_size(self):
+            return super().stack_size() + 1
+
+    class Mine(Limit, fedmm.PromptFL):
+        stacks = fedmm.PromptFL.stacks
+
+    class Child(Mine):
+        def stack_size(self):
+            return 2 * super().stack_size()
+
+    assert (Mine.vectorises, Child.vectorises, Child.stacks, fedmm.Method.stacks) == (
+        True,
+        False,
+        False,
+        False,
+    )
+    method, _ = lab.method("method=promptfl")
+    limit, method.__class__ = method.max_vectorised(), Child
+    assert method.max_vectorised() == 2 * (limit + 1)
+    method.stacks = True
+    assert method.vectorises and not Child.vectorises
+
+
+def test_aggregate_may_be_called_by_hand(lab):
+    updates = [
+        fedmm.Update(0, 1, {"w": torch.zeros(1)}),
+        fedmm.Update(1, 6, {"w": torch.ones(1)}, {"w": 0.5}),
+    ]
+    server = fedmm.Server(processes=lab.encoders().processes, represent_probe=None)
+    rule = fedmm.FedAvg(fedmm.FedAvg.Options(name="mine"))
+    assert rule.aggregate(fedmm.State({"w": torch.zeros(1)}), updates, server)["w"] == 0.75
+
+
+def test_a_probe_of_ones_own_is_filled_and_run_and_updates_may_wait_on_disk(lab, monkeypatch):
+    features = []
+
+    def aggregate(self, state, updates, server):
+        features.extend(server.represent_probe(update.tensors) for update in updates)
+        return fedmm.FedAvg.aggregate(self, state, updates, server)
+
+    monkeypatch.setattr(
+        "toys.Streaming.probe", lambda _, names, kind: describe(names, kind)[:5], raising=False
+    )
+    monkeypatch.setattr("toys.Streaming.aggregate", aggregate)
+    monkeypatch.setattr(aggregators, "HELD_BYTES", 1)
+    run = lab.train("method=toys:Linear", "aggregator=toys:Streaming", "federation.rounds=1")
+    assert run.results["probe"] == {"rows": 5, "with_image": 0}
+    assert [each.shape for each in features] == [(5, 3)] * 3 and not torch.equal(*features[:2])
+    plain = lab.train("method=toys:Linear", "federation.rounds=1", output="plain")
+    torch.testing.assert_close(run.weights, plain.weights, rtol=0, atol=0)
+
+
+def test_a_regularise_of_ones_own_keeps_clients_from_being_vectorised(lab, monkeypatch):
+    lab.train("method=promptfl", "aggregator=toys:Streaming", "speed.together=2")
+    monkeypatch.setattr("toys.Streaming.regularise", lambda *_: {}, raising=False)
+    with pytest.raises(fedmm.UserError, match="penalty on their loss"):
+        lab.train("method=promptfl", "aggregator=toys:Streaming", "speed.together=2", output="refused")

@@ -1,0 +1,20 @@
+"""The agreement score's towers, against the libraries' own forward passes."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from plain_clip import PlainClip
+
+from fedmm.completion.agreement import Judge
+from fedmm.utils.processes import Processes
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip", "open_resnet"])
+def test_agreement_is_the_librarys_cosine_and_a_long_text_is_cut_as_it_cuts(lab, name):
+    rows = lab.complete().after.test
+    rows[0] = replace(rows[0], texts=("a red star " * 60,))
+    plain = PlainClip(lab.tiny[name])
+    expected = plain.cosines([row.picture.decode() for row in rows], [row.texts[0] for row in rows])
+    scores = Judge(lab.tiny[name], None, lab.folder, Processes()).score(rows)
+    torch.testing.assert_close(torch.tensor([*scores.values()]), expected, rtol=1e-4, atol=1e-5)
