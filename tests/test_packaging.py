@@ -1,23 +1,28 @@
 import os
 import shutil
 import sys
+import tarfile
 import zipfile
-from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import pytest
 import torch
 from lab import REPOSITORY, Run, run
 
-FOLDERS = ("fedmm", "baselines", "generators", "configs")
+INSTALLED = ("fedmm", "baselines", "generators", "configs")
+FOR_TESTS = ("tests", "benchmarks", "docs", "examples", ".ci")
+FILES = ("pyproject.toml", "MANIFEST.in", "Makefile", "README.md", "LICENSE", ".gitattributes", ".gitignore")
 
 
-def test_no_module_beside_the_launch_script_hides_a_library():
-    beside = {
-        path.name.removesuffix(".py")
-        for path in (REPOSITORY / "fedmm").iterdir()
-        if not path.name.startswith("__")
-    }
-    assert not beside & (sys.stdlib_module_names | packages_distributions().keys())
+def files_in(folder, *inner):
+    found = (path for each in inner for path in (folder / each).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix() for path in found}
+
+
+def build(kind, folder):
+    built = run([sys.executable, "-m", "build", f"--{kind}", "--no-isolation"], cwd=folder)
+    assert built.returncode == 0, built.stderr
+    return next(folder.glob("dist/*"))
 
 
 def install(package, site):
@@ -27,26 +32,38 @@ def install(package, site):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    """Where the wheel is installed, once it has been found whole."""
-    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
-    for folder in FOLDERS:
-        shutil.copytree(
-            REPOSITORY / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
-        )
-    for file in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(REPOSITORY / file, source)
-    expected = {
-        path.relative_to(source).as_posix()
-        if folder == "fedmm"
-        else f"fedmm/{path.relative_to(source).as_posix()}"
-        for folder in FOLDERS
-        for path in (source / folder).rglob("*")
-        if path.is_file()
-    }
-    built = run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=source)
-    assert built.returncode == 0, built.stderr
-    with zipfile.ZipFile(file := next(source.glob("dist/*.whl"))) as wheel:
+def checkout(tmp_path_factory):
+    """With no symbolic link, as on Windows or from an archive."""
+
+    def leave_out(folder, names):
+        return [name for name in names if name == "__pycache__" or Path(folder, name).is_symlink()]
+
+    checkout = tmp_path_factory.mktemp("checkout")
+    for folder in (*INSTALLED, *FOR_TESTS):
+        shutil.copytree(REPOSITORY / folder, checkout / folder, ignore=leave_out)
+    for file in FILES:
+        shutil.copy(REPOSITORY / file, checkout)
+    return checkout
+
+
+@pytest.fixture(scope="module")
+def sdist(checkout, tmp_path_factory):
+    """Unpacked, once it has been found whole."""
+    expected = files_in(checkout, *INSTALLED, *FOR_TESTS) | set(FILES)
+    folder = tmp_path_factory.mktemp("sdist")
+    with tarfile.open(build("sdist", checkout)) as archive:
+        archive.extractall(folder, filter="data")
+    (unpacked,) = folder.iterdir()
+    assert expected - files_in(unpacked, ".") == set()
+    return unpacked
+
+
+@pytest.fixture(scope="module")
+def site(checkout, sdist, tmp_path_factory):
+    """Where the sdist's wheel is installed, once it has been found whole."""
+    site = tmp_path_factory.mktemp("site")
+    expected = {f"fedmm/{name.removeprefix('fedmm/')}" for name in files_in(checkout, *INSTALLED)}
+    with zipfile.ZipFile(file := build("wheel", sdist)) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
     install(file, site)
     where = run(
@@ -54,6 +71,21 @@ def site(tmp_path_factory):
     )
     assert where.stdout.startswith(str(site))
     return site
+
+
+@pytest.mark.soak
+def test_the_sdist_runs_its_own_tests_on_its_own_code(sdist):
+    own_code = f"from fedmm import baselines; assert baselines.__file__.startswith({str(sdist)!r})"
+    (sdist / "tests/test_where.py").write_text(f"def test_it(): {own_code}")
+    chosen = "test_where or links_lead or test_release_1 and predict"  # all are collected, and a few run
+    tested = run([sys.executable, "-m", "pytest", "-q", "-k", chosen], sdist)
+    assert tested.returncode == 0, tested.stdout
+
+
+def test_a_plug_in_may_be_named_like_a_package_beside_the_launch_script(tmp_path):
+    (tmp_path / "data.py").write_text("raise SystemExit('my own data.py')")
+    launched = run([sys.executable, str(REPOSITORY / "fedmm/train.py"), "data.name=data:Mine"], tmp_path)
+    assert "my own data.py" in launched.stderr
 
 
 @pytest.mark.soak
