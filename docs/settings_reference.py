@@ -26,15 +26,8 @@ PLACES = {
     "schedule": "`optim.schedule`",
     "scenario": "`scenario`",
 }
-WORDS = {
-    int: "whole number",
-    float: "number",
-    str: "text",
-    bool: "true or false",
-    Path: "path",
-    NoneType: "null",
-}
-BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤", "multiple_of": "divisible by"}
+HEADING = ["Key", "Default; range", "Meaning"]
+WORDS = {int: "integer", float: "number", str: "text", bool: "boolean", Path: "path"}
 Entry = tuple[str, str, str]  # the default, the values that it takes, and its meaning
 
 
@@ -44,36 +37,50 @@ def shown(value: Any) -> str:
     return f"`{plain if isinstance(plain, str) else typed}`"
 
 
-def takes(kind: Any, rules: Iterable[Any] = ()) -> str:
+def takes(kind: Any, default: Any, rules: Iterable[Any] = ()) -> str:
+    """All but what the default shows."""
     origin, parts = get_origin(kind), get_args(kind)
     if origin is Annotated:
-        return takes(
-            parts[0], [*rules, *(each for part in parts[1:] for each in getattr(part, "metadata", [part]))]
-        )
+        more = (each for part in parts[1:] for each in getattr(part, "metadata", [part]))
+        return takes(parts[0], default, [*rules, *more])
     if origin in (Union, UnionType):
-        return ", or ".join([takes(parts[0], rules), *map(takes, parts[1:])])
+        kinds = [takes(parts[0], default, rules), *(takes(part, default) for part in parts[1:])]
+        return " or ".join(filter(None, kinds))
     if origin is Literal:
-        return ", ".join(map(shown, parts))
+        return ", ".join(map(shown, parts)) if len(parts) > 1 else ""
     if origin in (list, tuple):
-        return f"list, each a {takes(parts[0])}"
-    bounds = [
-        f"{sign} {getattr(rule, key):,.10g}"
-        for rule in rules
-        for key, sign in BOUNDS.items()
-        if hasattr(rule, key)
-    ]
-    return f"{WORDS[kind]} {', '.join(bounds)}".strip()
+        return f"list of {takes(parts[0], None)}"
+    if kind is NoneType:
+        return "" if default is None else "`null`"
+    return f"{WORDS[kind] if default is None else ''} {bounds(rules)}".strip()
 
 
-def entries(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Entry]]:
+def bounds(rules: Iterable[Any]) -> str:
+    keys = ("gt", "ge", "lt", "le", "multiple_of")
+    given = {key: f"{getattr(rule, key):.10g}" for rule in rules for key in keys if hasattr(rule, key)}
+    low, high = given.get("gt", given.get("ge")), given.get("lt", given.get("le"))
+    step = f", a multiple of {given['multiple_of']}" if "multiple_of" in given else ""
+    if high:
+        return f"{'(' if 'gt' in given else '['}{low}, {high}{')' if 'lt' in given else ']'}{step}"
+    return f"{'>' if 'gt' in given else '≥'}{low}{step}" if low else ""
+
+
+def entries(section: type[BaseModel], prefix: str = "", given: Any = None) -> Iterator[tuple[str, Entry]]:
     for name, field in section.model_fields.items():
-        if isinstance(field.default, Choice):
-            yield f"{prefix}{name}.name", (shown(field.default.name), "a name", "Its options are below.")
-        elif isinstance(field.default, BaseModel):
-            yield from entries(type(field.default), f"{prefix}{name}.")
+        default = getattr(given, name) if given else field.default
+        if isinstance(default, Choice):
+            yield f"{prefix}{name}.name", (shown(default.name), "", "See below.")
+        elif isinstance(default, BaseModel):
+            yield from entries(type(default), f"{prefix}{name}.", default)
         elif name != "name":
-            default = "required" if field.is_required() else shown(field.default)
-            yield prefix + name, (default, takes(field.annotation, field.metadata), meaning(section, name))
+            typed = "required" if field.is_required() else shown(default)
+            values = takes(field.annotation, default, field.metadata)
+            yield prefix + name, (typed, values, meaning(section, name))
+
+
+def row(key: str, entry: Entry) -> tuple[str, str, str]:
+    default, values, about = entry
+    return f"`{key}`", f"{default}; {values}" if values else default, about
 
 
 def meaning(section: type[BaseModel], name: str) -> str:
@@ -103,13 +110,17 @@ def parts_of(kind: str) -> list[str]:
     for options, own in names.items():
         parent = next((each for each in options.__mro__[1:] if each in names), Choice)
         inherited, label = dict(entries(parent)), ", ".join(own)
-        changed = [(f"`{key}`", *entry) for key, entry in entries(options) if inherited.get(key) != entry]
+        changed = [
+            # A meaning is given once, where the key first appears.
+            row(key, (*entry[:2], "" if inherited.get(key, "...")[2] == entry[2] else entry[2]))
+            for key, entry in entries(options)
+            if inherited.get(key) != entry
+        ]
         if inherited and names[parent] != ["all"]:
-            changed.insert(0, (f"as {names[parent][0]}", "", "", ""))
-        rows += [("" if number else label, *cells) for number, cells in enumerate(changed)]
+            label += f", as {names[parent][0]}"
+        rows += [(f"**{label}**",), *changed] if changed or inherited else []
     rest = f" These have no options of their own: {', '.join(bare)}." if bare else ""
-    heading = ["Name", "Key", "Default", "Takes", "Meaning"]
-    return [f"## {kind.capitalize()}s", "", f"Under {PLACES[kind]}.{rest}", "", *table(heading, rows)]
+    return [f"## {kind.capitalize()}s", "", f"Under {PLACES[kind]}.{rest}", "", *table(HEADING, rows)]
 
 
 def optimisers() -> list[str]:
@@ -125,15 +136,11 @@ def optimisers() -> list[str]:
 
 
 def page() -> str:
-    general = (
-        (
-            f"`{key}`",
-            "the method's" if key.startswith("optim.") and "accumulation" not in key else default,
-            *rest,
-        )
-        for key, (default, *rest) in entries(Config)
-    )
-    lines = ["", "## General", "", *table(["Key", "Default", "Takes", "Meaning"], general), *optimisers()]
+    general = []
+    for key, (default, *rest) in entries(Config):
+        is_methods = key.startswith("optim.") and key != "optim.accumulation"
+        general.append(row(key, ("the method's" if is_methods else default, *rest)))
+    lines = ["", "## General", "", *table(HEADING, general), *optimisers()]
     lines += [line for kind in PLACES for line in parts_of(kind)]
     return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n".join(lines)
 
