@@ -3,18 +3,17 @@
 `aggregate` gets every update and the launch's processes, so it runs only in a simulation.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from tempfile import SpooledTemporaryFile
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from fedmm.data.rows import Row
 from fedmm.federation.aggregators import base
 from fedmm.federation.inbox import Averager
-from fedmm.federation.messages import Update, from_bytes, to_bytes
+from fedmm.federation.messages import Update
 from fedmm.federation.penalties import Penalty
 from fedmm.federation.state import State
 from fedmm.federation.strategies import Represent, Strategy
@@ -22,8 +21,6 @@ from fedmm.method import Losses, Method, Tensors
 from fedmm.runtimes.simulation.runtime import Simulation
 from fedmm.utils.errors import UserError
 from fedmm.utils.processes import Processes
-
-HELD_BYTES = 2**28  # past this, a round's updates wait for `aggregate` on disk
 
 
 @dataclass(frozen=True)
@@ -56,9 +53,7 @@ class Aggregator(base.Aggregator):
 class FedAvg(base.FedAvg, Aggregator):
     def aggregate(self, state: State, updates: Iterable[Update], server: Server) -> Tensors:
         averager = Averager(state.shared, lambda update: base.FedAvg.client_weight(self, update))
-        for update in updates:
-            averager.add(update)
-        return averager.mean(server.processes)
+        return averager.mean(updates, server.processes)
 
 
 class PlugInStrategy(Strategy):
@@ -86,16 +81,7 @@ class PlugInStrategy(Strategy):
     def averager(self, state: State, represent: Represent) -> Averager:
         if not self._overrides("aggregate"):
             return super().averager(state, represent)
-        plug_in: Any = self.plug_in
-
-        def aggregate(updates: Iterable[Update], processes: Processes) -> Tensors:
-            whole = self.simulation.checkpoint(state)
-            shared = plug_in.aggregate(whole, updates, Server(processes, represent))
-            state.server, state.average = whole.server, whole.average
-            self.simulation.restore(whole)
-            return shared
-
-        return _Spool(aggregate)
+        return _Aggregate(self.plug_in, state, self.simulation, represent)
 
 
 @dataclass(frozen=True)
@@ -106,29 +92,43 @@ class _Regularise(Penalty):
         return self.plug_in.regularise(parameters, broadcast)
 
 
-class _Spool(Averager):
-    """It keeps the updates as bytes, and hands them to `aggregate` one at a time."""
+class _Aggregate(Averager):
+    """The clients train as `aggregate` goes through their updates, so it can prepare for them first."""
 
-    def __init__(self, aggregate: Callable[[Iterable[Update], Processes], Tensors]) -> None:
-        super().__init__({}, lambda _: 0)
-        self.aggregate, self.file = aggregate, SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115
-        self.lengths: list[int] = []
-        self.device = torch.device("cpu")
-
-    def add(self, update: Update) -> None:
-        self.lengths.append(self.file.write(to_bytes(update)))
+    def __init__(self, plug_in: Any, state: State, simulation: Simulation, represent: Represent) -> None:
+        super().__init__(state.shared, lambda _: 0)
+        self.plug_in, self.state, self.simulation, self.represent = plug_in, state, simulation, represent
+        self.whole, self.is_spent = simulation.checkpoint(state), False
 
     def __iter__(self) -> Iterator[Update]:
-        start = 0
-        for length in self.lengths:
-            self.file.seek(start)
-            yield from_bytes(Update, self.file.read(length), self.device)
-            start += length
+        if self.is_spent:
+            raise UserError("The aggregator goes through `updates` twice. Keep them with list(updates).")
+        self.is_spent = True
+        self.simulation.restore(self.whole)
+        self.before = self.simulation.checkpoint(self.state)
+        return self.updates
 
-    def mean(self, processes: Processes) -> Tensors:
-        self.device = processes.device
-        with self.file:
-            return self.aggregate(self, processes)
+    def mean(self, updates: Iterable[Update], processes: Processes) -> Tensors:
+        self.updates = (replace(update, tensors=self.broadcast | update.tensors) for update in updates)
+        shared = self.plug_in.aggregate(self.whole, self, Server(processes, self.represent))
+        if not self.is_spent:
+            raise UserError("`aggregate` must go through `updates`.")
+        deque(self.updates, maxlen=0)  # any that it left
+        whole, after = self.whole, self.simulation.checkpoint(self.state)
+        whole.private |= _replaced(self.before.private, after.private)
+        whole.personal |= _replaced(self.before.personal, after.personal)
+        self.simulation.restore(whole)
+        self.state.server, self.state.average = whole.server, whole.average
+        return shared
+
+
+def _replaced(before: dict[int, Tensors], after: dict[int, Tensors]) -> dict[int, Tensors]:
+    """The tensors of the clients that trained, which go over any that `aggregate` gave them."""
+    return {
+        client: own
+        for client, own in after.items()
+        if any(value is not before.get(client, {}).get(name) for name, value in own.items())
+    }
 
 
 def as_strategy(part: Strategy | base.Aggregator) -> Strategy:

@@ -43,10 +43,14 @@ class ReleasedHooks:
     def meet_client(self, labels: Sequence[int]) -> None:
         """Called next."""
 
-    def _call_released_hooks(self, context: "RoundContext") -> None:
+    def call_begin_round(self, context: "RoundContext") -> None:
+        """The simulation calls this on every process, even an idle one, before any tensor is loaded."""
         if context.round != self._round_begun:
             self._round_begun = context.round
             self.begin_round(context.round, context.rounds)
+
+    def _call_released_hooks(self, context: "RoundContext") -> None:
+        self.call_begin_round(context)
         if context.client is not None:
             self.begin_client()
             self.meet_client(list(context.labels))

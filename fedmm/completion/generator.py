@@ -84,7 +84,9 @@ class Generator(Part, ABC):
 
     def __init__(self, options: Any, context: GeneratorContext) -> None:
         super().__init__(options)
-        self.context, self._modality = context, context.modality  # a plug-in may have its own `context`
+        self._modality = context.modality
+        if not hasattr(type(self), "context"):  # a plug-in may use that name for something else
+            self.context = context
 
     @abstractmethod
     def plan(self, gap: Gap) -> Recipe | Outcome:

@@ -1,6 +1,6 @@
 """Adding a round's updates up as they arrive, so that memory does not grow with their number."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -73,10 +73,9 @@ class Averager:
     def __init__(self, broadcast: Tensors, weigh: Callable[[Update], float]) -> None:
         self.broadcast, self.weigh, self.sum = broadcast, weigh, WeightedSum()
 
-    def add(self, update: Update) -> None:
-        self.sum.add(*update.weighing(self.weigh(update)))
-
-    def mean(self, processes: Processes) -> Tensors:
+    def mean(self, updates: Iterable[Update], processes: Processes) -> Tensors:
+        for update in updates:
+            self.sum.add(*update.weighing(self.weigh(update)))
         self.sum.join(processes)
         return self.sum.take_mean(self.broadcast)
 
@@ -86,19 +85,18 @@ class Inbox:
         self.averager, self.prompt_tokens, self.sums = averager, prompt_tokens, WeightedSum()
         self.receipts: list[Receipt] = []
 
-    def add(self, update: Update) -> None:
+    def add_up(self, updates: Iterable[Update], processes: Processes) -> Total:
+        """Each process of a launch has a copy of the server, and all get the same total."""
+        mean = self.averager.mean(filter(self._accept, updates), processes)
+        self.sums.join(processes)
+        receipts = sorted(processes.gather(self.receipts), key=lambda receipt: receipt.client)
+        return Total(mean, self.averager.sum.weights, self.sums.terms, receipts)
+
+    def _accept(self, update: Update) -> bool:
         values, tokens = count_values(update.tensors) + count_values(update.sums), {}
         if not update.diverged:
             tokens = self.prompt_tokens(update.tensors)
             self.sums.add(update.sums, dict.fromkeys(update.sums, 1.0))
-            self.averager.add(update)
-        self.receipts.append(
-            Receipt(update.client, update.rows, values, update.losses, update.diverged, tokens)
-        )
-
-    def close(self, processes: Processes) -> Total:
-        """Each process of a launch has a copy of the server, and all get the same total."""
-        mean = self.averager.mean(processes)
-        self.sums.join(processes)
-        receipts = sorted(processes.gather(self.receipts), key=lambda receipt: receipt.client)
-        return Total(mean, self.averager.sum.weights, self.sums.terms, receipts)
+        receipt = Receipt(update.client, update.rows, values, update.losses, update.diverged, tokens)
+        self.receipts.append(receipt)
+        return not update.diverged

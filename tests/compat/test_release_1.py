@@ -75,10 +75,18 @@ def assert_same_run(ours, released):
     for now, then in zip(rounds_of(ours), rounds_of(released), strict=True):
         assert now.keys() >= then.keys()
         assert now["losses"] == pytest.approx(then["losses"], rel=1e-3)
-        for key in ("clients", "communicated_values", "metrics", "validation"):
-            assert now[key] == pytest.approx(then[key])
-        assert now["by_site"] == {site: pytest.approx(own) for site, own in then["by_site"].items()}
-        assert (now["by_client"] or []) == [pytest.approx(own) for own in then["by_client"] or []]
+        for key in ("clients", "communicated_values", "metrics", "validation", "by_site", "by_client"):
+            assert_holds(now[key], then[key])
+
+
+def assert_holds(now, then):
+    """A later release may add keys."""
+    if isinstance(then, dict | list):
+        assert isinstance(then, dict) or len(now) == len(then)
+        for key in then if isinstance(then, dict) else range(len(then)):
+            assert_holds(now[key], then[key])
+    else:
+        assert now == pytest.approx(then)
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -1,6 +1,6 @@
 """FedMVP's aggregation: a client weighs more the more its model's features resemble the others'."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import torch
@@ -20,20 +20,16 @@ class CkaAverager(Averager):
         self.weights: dict[int, float] = {}
         super().__init__(broadcast, lambda update: self.weights[update.client])
         self.represent = represent
-        self.held: list[Update] = []
-        self.features: list[tuple[int, Tensor]] = []
 
-    def add(self, update: Update) -> None:
-        self.features.append((update.client, self.represent(self.broadcast | update.tensors).cpu()))
-        self.held.append(replace(update, tensors={name: each.cpu() for name, each in update.tensors.items()}))
-
-    def mean(self, processes: Processes) -> Tensors:
-        if features := dict(sorted(processes.gather(self.features), key=lambda pair: pair[0])):
+    def mean(self, updates: Iterable[Update], processes: Processes) -> Tensors:
+        held, own = [], []
+        for update in updates:
+            own.append((update.client, self.represent(self.broadcast | update.tensors).cpu()))
+            held.append(replace(update, tensors={name: each.cpu() for name, each in update.tensors.items()}))
+        if features := dict(sorted(processes.gather(own), key=lambda pair: pair[0])):
             weights = graph_weights(torch.stack(list(features.values())))
             self.weights = dict(zip(features, weights.tolist(), strict=True))
-        while self.held:
-            super().add(self.held.pop(0))
-        return super().mean(processes)
+        return super().mean(held, processes)
 
 
 def similarity(features: Tensor) -> Tensor:
