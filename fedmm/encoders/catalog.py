@@ -1,6 +1,7 @@
 """The encoders of one run. Methods and generators take what they need, and share it."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,31 +9,38 @@ import torch
 from pydantic import Field, ValidationError, field_validator
 
 from fedmm.config.options import ModelName, Section
-from fedmm.data.images.transforms import Augmentation
+from fedmm.data.images.transforms import Augmentation, View
+from fedmm.data.rows import MODALITIES, Modality
 from fedmm.encoders.clip.backbone import Backbone
 from fedmm.encoders.clip.images import ClipFeatures, ClipPixels
-from fedmm.encoders.clip.loading import find_backbone, load_backbone
+from fedmm.encoders.clip.loading import find_backbone, is_backbone, load_backbone
+from fedmm.encoders.clip.paired import PairedImages, PairedTexts
 from fedmm.encoders.frozen import FrozenEncoder
-from fedmm.encoders.image import ImageFeatures, Pixels, patch_size_of
-from fedmm.encoders.pretrained import Pretrained
+from fedmm.encoders.image import ImageFeatures, Pixels
+from fedmm.encoders.image_models import ImageModel
+from fedmm.encoders.pretrained import Pooling, Pretrained
 from fedmm.encoders.text import TextFeatures, Tokens
+from fedmm.encoders.text_models import TextModel
 from fedmm.utils.processes import Processes
 
 Views = Annotated[int, Field(ge=1)] | Literal["live"]
 
 
 class EncoderSettings(Section):
-    image: ModelName = Field("google/vit-base-patch16-224", description="A ViT.")
-    text: ModelName = Field("google-bert/bert-base-uncased", description="A BERT.")
+    image: ModelName = Field("google/vit-base-patch16-224", description="Any image model, CLIP or SigLIP.")
+    text: ModelName = Field("google-bert/bert-base-uncased", description="Any text model, CLIP or SigLIP.")
     vilt: ModelName = Field("dandelin/vilt-b32-mlm", description="A ViLT.")
     clip: ModelName = Field(
         "openai/clip-vit-base-patch16", description="A CLIP or SigLIP, for the prompt methods."
+    )
+    pooling: Pooling | None = Field(
+        None, description="If unset, `own` for gaussian and linear, and `pooler` for the other methods."
     )
     views: Views = Field(
         1, description="Cached views of a training image; 1 is unaugmented, and `live` augments every epoch."
     )
     augmentation: Augmentation = Field("fedmvp", description="What every view but the first is.")
-    grid: int = Field(4, ge=1, le=32, description="The ViT's patch tokens are pooled to this many a side.")
+    grid: int = Field(4, ge=1, le=32, description="An image's tokens are pooled to this many a side.")
 
     @field_validator("views", mode="wrap")
     @classmethod
@@ -69,28 +77,69 @@ class Encoders:
         self.kind, self.backbones = kind, backbones or BackboneCache()
         self.used: dict[str, FrozenEncoder[Any]] = {}
         self._sources: dict[str, Pretrained] = {}
+        self._paired: set[str] = set()  # the sources that are backbones
         self._tokens: list[Tokens] = []
+        self._reader: Any = cache(lambda kind, source, pooling: kind(source, pooling))
 
     def source(self, name: str) -> Pretrained:
         """The model that `encoders.<name>` names. Asking for it puts it in the run's record."""
-        return self._sources.setdefault(name, self.kind(getattr(self.settings, name), f"encoders.{name}"))
+        if name not in self._sources:
+            model, setting = getattr(self.settings, name), f"encoders.{name}"
+            is_paired = name in MODALITIES and is_backbone(model, setting)
+            self._sources[name] = (
+                find_backbone(model, setting, self.kind) if is_paired else self.kind(model, setting)
+            )
+            self._paired.update([name] * is_paired)
+        return self._sources[name]
+
+    def plain_source(self, name: str) -> Pretrained:
+        """For a method that runs the model itself."""
+        source = self.source(name)
+        if name in self._paired:
+            raise source.refusal("it is a CLIP or a SigLIP, whose towers serve only as cached features")
+        return source
+
+    @property
+    def pooling(self) -> Pooling:
+        """Of the methods that were first written for a ViT and a BERT."""
+        return self.settings.pooling or "pooler"
 
     @cached_property
-    def image(self) -> ImageFeatures:
-        vit = ImageFeatures(self.source("image"), self.cache_dir, self.processes, self.settings.grid)
-        self.used["image"] = vit
-        return vit
+    def image(self) -> FrozenEncoder[View]:
+        return self._use("image", self._features("image", self.pooling, tokens=True))
 
     @cached_property
-    def text(self) -> TextFeatures:
-        self.used["text"] = bert = TextFeatures(self.source("text"), self.cache_dir, self.processes)
-        self._tokens.append(bert.tokens)
-        return bert
+    def text(self) -> FrozenEncoder[str]:
+        return self._use("text", self._features("text", self.pooling, tokens=True))
+
+    def summaries(self, modality: Modality, pooling: Pooling = "own") -> FrozenEncoder[Any]:
+        """Features with no tokens, which take a fraction of the room."""
+        pooling = self.settings.pooling or pooling
+        encoder = self._features(modality, pooling, tokens=False)
+        encoder.fuller = self._features(modality, pooling, tokens=True)
+        return self._use(modality, encoder)
+
+    def _features(self, modality: Modality, pooling: Pooling, tokens: bool) -> FrozenEncoder[Any]:
+        source, grid = self.source(modality), self.settings.grid * tokens
+        places = self.cache_dir, self.processes
+        if modality in self._paired:
+            return (
+                PairedImages(source, *places, grid)
+                if modality == "image"
+                else PairedTexts(source, *places, tokens)
+            )
+        if modality == "image":
+            return ImageFeatures(self._reader(ImageModel, source, pooling), *places, grid)
+        return TextFeatures(self._reader(TextModel, source, pooling), *places, tokens)
+
+    def _use(self, name: str, encoder: FrozenEncoder[Any]) -> FrozenEncoder[Any]:
+        self.used[name] = encoder
+        self._tokens += [encoder.tokens] if isinstance(encoder, TextFeatures) else []
+        return encoder
 
     @cached_property
     def pixels(self) -> Pixels:
-        patch_size_of(self.source("image"))  # a model of the wrong kind is refused before any long work
-        return Pixels(self.source("image"), self.processes.device)
+        return Pixels(self.image_model().source, self.processes.device)
 
     @cached_property
     def clip(self) -> Backbone:
@@ -106,9 +155,19 @@ class Encoders:
         self.used["clip"] = features = ClipFeatures(self.clip_pixels, self.cache_dir, self.processes, patches)
         return features
 
+    def image_model(self) -> ImageModel:
+        return self._reader(ImageModel, self.plain_source("image"), self.pooling)
+
+    def text_model(self, name: str = "text") -> TextModel:
+        return self._reader(TextModel, self.plain_source(name), self.pooling)
+
     def tokens(self, name: str, reserved: int = 0) -> Tokens:
-        self._tokens.append(Tokens(self.source(name), self.processes.device, reserved))
+        self._tokens.append(Tokens(self.text_model(name), self.processes.device, reserved))
         return self._tokens[-1]
+
+    def count_unreadable(self, texts: Sequence[str]) -> int:
+        """How many are mostly unknown tokens, to any of the text models in use."""
+        return max((tokens.count_unreadable(texts) for tokens in self._tokens if texts), default=0)
 
     def models(self) -> dict[str, Any]:
         return {source.setting: source.describe() for source in self._sources.values()}
@@ -123,6 +182,6 @@ class Encoders:
             name: {"encoded": encoder.encoded, "reused": len(encoder.needed) - encoder.encoded}
             for name, encoder in self.used.items()
         }
-        if "text" in counts:
-            counts["text"]["at_token_limit"] = self.text.count_at_limit()
+        if isinstance(text := self.used.get("text"), TextFeatures):
+            counts["text"]["at_token_limit"] = text.count_at_limit()
         return counts

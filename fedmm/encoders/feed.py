@@ -9,14 +9,16 @@ import numpy as np
 import torch
 
 from fedmm.data.images.transforms import Augmentation, View
+from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.encoders.catalog import Views
-from fedmm.encoders.inputs import PADDING, Batch, Input
+from fedmm.encoders.inputs import PADDING, Batch, Input, Variants
 from fedmm.utils.batching import chunks
 from fedmm.utils.devices import send
 from fedmm.utils.hashing import derive_seed
 
 BATCHES_AHEAD = 2
+VARIANT_ROWS = 512
 Items = dict[Modality, list[Any]]
 
 
@@ -36,6 +38,14 @@ def shuffled(rows: Sequence[Row], batch_size: int, rng: np.random.Generator) -> 
     order = rng.permutation(len(rows)).tolist()
     captions, views = rng.integers(1, 2**62, (2, len(rows))).tolist()
     return chunks([Draw(rows[n], captions[n], views[n]) for n in order], batch_size)
+
+
+def with_dropout(rows: Sequence[Row], chance: float, rng: np.random.Generator) -> list[Row]:
+    """By that chance, a row that shows both modalities has one masked: either, as often as the other."""
+    return [
+        with_placeholder(row, MODALITIES[draw < chance / 2]) if draw < chance and not row.masked else row
+        for row, draw in zip(rows, rng.random(len(rows)).tolist(), strict=True)
+    ]
 
 
 class Feed:
@@ -82,6 +92,17 @@ class Feed:
         while waiting:
             yield self._batch(*waiting.popleft())
 
+    def in_order(self, rows: Sequence[Row], batch_size: int) -> Iterator[Batch]:
+        """Training rows as `fixed_batch` would show them, whichever client holds them, with their labels."""
+        return self.batches(chunks([Draw(row, self._caption_draw(row), 0) for row in rows], batch_size))
+
+    def variants(self, rows: Sequence[Row], source: Input[Any, Any]) -> Iterator[Variants]:
+        for chunk in chunks([row for row in rows if row.shows(source.modality)], VARIANT_ROWS):
+            own = [self._cached_views(row) if source.modality == "image" else row.texts for row in chunk]
+            owners = torch.arange(len(chunk)).repeat_interleave(torch.tensor([*map(len, own)]))
+            values = source.collate([item for items in own for item in items])
+            yield Variants(values, owners, torch.tensor([row.label for row in chunk]))
+
     def fixed_batch(self, rows: Sequence[Row]) -> Batch:
         """For scoring: no augmentation, each row's one caption of this run, and no labels."""
         return self._batch([row.unlabelled() for row in rows], self.items((), rows))
@@ -98,7 +119,10 @@ class Feed:
         return View(row.picture, draw % self.views, True, self.augmentation)
 
     def _caption(self, row: Row) -> str:
-        return _caption(row, derive_seed(self.seed, "caption", row.id) if len(row.texts) > 1 else 0)
+        return _caption(row, self._caption_draw(row))
+
+    def _caption_draw(self, row: Row) -> int:
+        return derive_seed(self.seed, "caption", row.id) if len(row.texts) > 1 else 0
 
     def _batch(self, rows: Sequence[Row], items: Items) -> Batch:
         return Batch.from_host(

@@ -24,6 +24,9 @@ from fedmm.utils.processes import Processes
 
 
 class FrozenEncoder(Input[Item, Features]):
+    """Any model gives `Features` of one `width`, through its own preprocessing."""
+
+    width: int
     batch_size: ClassVar[int]
     BATCHES_PER_SHARD = 4
 
@@ -31,6 +34,7 @@ class FrozenEncoder(Input[Item, Features]):
         self.source, self.cache_dir, self.processes = source, cache_dir, processes
         self.needed: set[str] = set()
         self.encoded = 0
+        self.fuller: FrozenEncoder[Item] | None = None  # with tokens too; its cache may have our summaries
         self._at_hand: Collection[str] = ()
 
     @abstractmethod
@@ -41,9 +45,9 @@ class FrozenEncoder(Input[Item, Features]):
     def encode(self, items: Sequence[Item]) -> list[Tensor]:
         """For each item, `[1 + tokens, width]`: its summary, then its tokens."""
 
+    @abstractmethod
     def mean_bytes(self, items: Sequence[Item]) -> float:
-        """What one of these takes in the cache, for an encoder that a method reads."""
-        raise NotImplementedError
+        """What one of these takes in the cache."""
 
     def read_ahead(self, items: Sequence[Item]) -> None:
         """These will soon be encoded."""
@@ -76,7 +80,7 @@ class FrozenEncoder(Input[Item, Features]):
     def _encode_missing(self, by_key: Mapping[str, Item]) -> None:
         # One process decides what is missing, so batches (and so their rounding) are the same however
         # many processes share them.
-        missing = self.processes.from_main(self.cache.find(by_key))
+        missing = self.processes.from_main(self._find_or_copy(by_key) if self.processes.is_main else [])
         missing.sort(key=lambda key: _padded_length(by_key[key]))
         shards = chunks(missing, self.batch_size * self.BATCHES_PER_SHARD)
         with progress(f"Encoding {self.modality}s", len(missing), self.modality) as bar:
@@ -90,6 +94,15 @@ class FrozenEncoder(Input[Item, Features]):
             self.processes.wait()
             bar.update(len(missing) - bar.n)
         self.encoded += len(missing)
+
+    def _find_or_copy(self, keys: Collection[str]) -> list[str]:
+        missing = self.cache.find(keys)
+        if not missing or not self.fuller:
+            return missing
+        absent = self.fuller.cache.find(missing)
+        if held := sorted(set(missing) - set(absent)):
+            self.cache.add({key: self.fuller.cache[key][:1] for key in held})
+        return absent
 
     def lookup(self, item: Item) -> Tensor:
         return self.cache[_key(item)]

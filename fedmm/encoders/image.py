@@ -1,4 +1,4 @@
-"""Images as a ViT's pixels, and as its frozen features."""
+"""Images as a model's pixels, and as its frozen features."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -12,6 +12,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from fedmm.data.images.transforms import View
 from fedmm.encoders.frozen import FrozenEncoder
+from fedmm.encoders.image_models import ImageModel
 from fedmm.encoders.inputs import Input
 from fedmm.encoders.prefetcher import ImagePrefetcher
 from fedmm.encoders.pretrained import Pretrained
@@ -27,12 +28,6 @@ class Pixels(Input[View, Tensor]):
         self.source, self.device = source, device
         self.prefetcher = ImagePrefetcher(self.process, device)
 
-    @cached_property
-    def processor(self) -> Any:
-        from transformers import AutoImageProcessor
-
-        return self.source.load(AutoImageProcessor)
-
     def prepare(self, items: Iterable[View]) -> None:
         self.prefetcher.expect(items)
 
@@ -47,7 +42,7 @@ class Pixels(Input[View, Tensor]):
         return torch.stack([self.prefetcher[view] for view in items])
 
     def process(self, image: Image.Image) -> Tensor:
-        return self.processor(images=image, return_tensors="pt")["pixel_values"][0]
+        return self.source.processor(images=image, return_tensors="pt")["pixel_values"][0]
 
 
 class SquarePixels(Pixels):
@@ -55,13 +50,23 @@ class SquarePixels(Pixels):
 
     def process(self, image: Image.Image) -> Tensor:
         square = image.resize([self.source.config.image_size] * 2, Image.Resampling.BICUBIC)
-        return self.processor(images=square, do_resize=False, return_tensors="pt")["pixel_values"][0]
+        return self.source.processor(images=square, do_resize=False, return_tensors="pt")["pixel_values"][0]
 
 
-def patch_size_of(vit: Pretrained) -> int:
-    if not hasattr(vit.config, "patch_size") or not hasattr(vit.config, "hidden_size"):
-        raise vit.refusal(f"it is a {vit.config.model_type} model, not a ViT")
-    return vit.config.patch_size
+def patch_size_of(source: Pretrained) -> int:
+    size = getattr(source.config, "patch_size", None) if source.index_file == "config.json" else None
+    if not isinstance(size, int):
+        raise source.refusal("it is not a ViT, so it has no patch size to cut pictures by")
+    return size
+
+
+def with_cells(summaries: Tensor, cells: Tensor | None, grid: int) -> list[Tensor]:
+    """Each summary, then its map averaged to `grid` by `grid`; or itself again, if no map has its width."""
+    if not grid or cells is None or cells.shape[1] != summaries.shape[1]:
+        return list(summaries[:, None].repeat(1, 2 if grid else 1, 1))
+    cells = cells.cpu() if cells.is_mps else cells  # MPS cannot pool 14 cells into 4
+    pooled = adaptive_avg_pool2d(cells, grid).flatten(2).mT
+    return list(torch.cat([summaries[:, None].to(pooled), pooled], dim=1))
 
 
 class FromPixels(FrozenEncoder[View]):
@@ -74,30 +79,27 @@ class FromPixels(FrozenEncoder[View]):
 
 
 class ImageFeatures(FromPixels):
-    """A ViT's class token, and its patch tokens averaged into a `grid` by `grid` map."""
+    """The summary, and the model's last map averaged into `grid` by `grid` tokens, which may be none."""
 
-    def __init__(self, source: Pretrained, cache_dir: Path, processes: Processes, grid: int) -> None:
-        super().__init__(source, cache_dir, processes)
-        self.grid, self.patch_size = grid, patch_size_of(source)
-        self.pixels = Pixels(source, processes.device)
+    def __init__(self, reader: ImageModel, cache_dir: Path, processes: Processes, grid: int) -> None:
+        super().__init__(reader.source, cache_dir, processes)
+        self.reader, self.grid, self.width = reader, grid, reader.width
+        self.pixels = Pixels(reader.source, processes.device)
+
+    @property
+    def patch_size(self) -> int:
+        return patch_size_of(self.source)
 
     def recipe(self) -> Mapping[str, object]:
-        return {"encoder": "vit", "grid": self.grid}
+        own = {} if self.reader.is_plain_vit else {"pooling": self.reader.pooling}
+        return {"encoder": "vit", "grid": self.grid, **own}
 
     @cached_property
     def model(self) -> Any:
-        from transformers import AutoModel
-
-        return self.source.load_frozen(AutoModel, self.processes.device, optional=["pooler"])[0]
+        return self.reader.load(self.processes.device)
 
     def mean_bytes(self, items: Sequence[View]) -> float:
-        return 4 * (1 + self.grid**2) * self.config.hidden_size
+        return 4 * (1 + self.grid**2) * self.width
 
     def encode(self, items: Sequence[View]) -> list[Tensor]:
-        pixels = self.pixels.collate(items)
-        rows, columns = (side // self.patch_size for side in pixels.shape[2:])
-        states = self.model(pixel_values=pixels).last_hidden_state
-        states = states.cpu() if states.is_mps else states  # MPS cannot pool 14 cells into 4
-        patches = states[:, -rows * columns :].mT.unflatten(2, (rows, columns))
-        cells = adaptive_avg_pool2d(patches, self.grid).flatten(2).mT
-        return list(torch.cat([states[:, :1], cells], dim=1))
+        return with_cells(*self.reader.read(self.model, self.pixels.collate(items)), self.grid)

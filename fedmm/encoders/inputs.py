@@ -44,6 +44,14 @@ class Features(NamedTuple):
     mask: Tensor  # [B, L], false on padding
 
 
+class Variants(NamedTuple):
+    """Every cached view, or every caption, of some rows that have that modality."""
+
+    values: Any  # as `batch[input]` would be
+    owners: Tensor  # for each value, the number of its row
+    labels: Tensor  # for each row
+
+
 @dataclass(frozen=True)
 class Batch:
     inputs: dict[Input[Any, Any], Any]
@@ -71,6 +79,9 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def has(self, modality: Modality) -> Tensor:
+        return self.has_image if modality == "image" else self.has_text
 
     @property
     def is_real(self) -> Tensor:

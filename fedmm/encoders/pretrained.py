@@ -4,17 +4,20 @@ import gc
 import hashlib
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 
-from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.errors import UnsuitableModel, UserError, first_few
 from fedmm.utils.hashing import digest
+
+Pooling = Literal["own", "pooler"]
 
 
 class Pretrained:
@@ -47,19 +50,25 @@ class Pretrained:
             raise self.refusal(f"the folder has no {name}")
         return Path(self.name, name)
 
-    def exists(self) -> bool:
+    def has(self, name: str) -> bool:
         try:
-            return self.file(self.index_file).is_file()
+            return self.file(name).is_file()
         except UserError:
             return False
+
+    def exists(self) -> bool:
+        return self.has(self.index_file)
+
+    def json(self, name: str) -> Any:
+        try:
+            return json.loads(self.file(name).read_bytes())
+        except ValueError as error:
+            raise self.refusal(f"its {name} is damaged") from error
 
     @property
     def model_type(self) -> str | None:
         """As its config.json has it, even if transformers does not know the kind."""
-        try:
-            return json.loads(self.file("config.json").read_bytes()).get("model_type")
-        except ValueError as error:
-            raise self.refusal("its config.json is damaged") from error
+        return self.json("config.json").get("model_type")
 
     def describe(self) -> dict[str, str]:
         return {"name": self.name, "revision": self.revision}
@@ -93,10 +102,18 @@ class Pretrained:
 
         return self.load(AutoConfig)
 
+    @cached_property
+    def processor(self) -> Any:
+        from transformers import AutoImageProcessor
+
+        return self.load(AutoImageProcessor)
+
     def load_tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
         tokenizer = self.load(AutoTokenizer)
+        if tokenizer.pad_token is None and tokenizer.eos_token is not None:  # as with causal models
+            tokenizer.pad_token = tokenizer.eos_token
         # Given a folder with no vocabulary, transformers builds a tokenizer that knows no words.
         if len(tokenizer) <= len(tokenizer.all_special_tokens) or tokenizer.pad_token is None:
             raise self.refusal("it has no tokenizer with a vocabulary and a padding token")
@@ -126,8 +143,20 @@ class Pretrained:
             raise self.refusal(f"it has no weights for {first_few(random)}, which would be random")
         return model.requires_grad_(False).eval().to(device), {key.split(".")[0] for key in absent}
 
+    @contextmanager
+    def trying(self, cause: str) -> Iterator[None]:
+        """Around a trial of an unknown architecture, which can fail in any way. It shifts nobody's draws."""
+        try:
+            with torch.random.fork_rng([]):
+                yield
+        except (UserError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            detail = str(error).strip().partition("\n")[0][:120]
+            raise self.refusal(f"{cause} ({type(error).__name__}: {detail})") from error
+
     def refusal(self, cause: str) -> UserError:
-        return UserError(
+        return UnsuitableModel(
             f"Cannot use the model '{self.name}': {cause}. "
             f"Set {self.setting} to the hub id or the folder of a suitable model."
         )
@@ -150,5 +179,5 @@ class ShapeOnlyModel(Pretrained):
     ) -> tuple[Any, set[str]]:
         from transformers.initialization import no_init_weights
 
-        with no_init_weights():
+        with self.trying("the method cannot build it"), no_init_weights():
             return loader.from_config(self.config).requires_grad_(False).eval().to(device), set()

@@ -1,23 +1,18 @@
-"""Texts as token ids, and as a BERT's frozen features."""
+"""Texts as token ids, and as a frozen model's features."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Input
-from fedmm.encoders.pretrained import Pretrained
+from fedmm.encoders.text_models import MAX_TOKENS, TextModel, TokenIds
 from fedmm.utils.devices import send
-
-MAX_TOKENS = 196  # FedMVP's
-
-
-class TokenIds(NamedTuple):
-    ids: Tensor  # [B, L]
-    mask: Tensor  # [B, L], false on padding
+from fedmm.utils.processes import Processes
 
 
 class Tokens(Input[str, TokenIds]):
@@ -25,14 +20,12 @@ class Tokens(Input[str, TokenIds]):
 
     modality = "text"
 
-    def __init__(self, source: Pretrained, device: torch.device, reserved: int = 0) -> None:
-        config = source.config
-        if not hasattr(config, "vocab_size") or not hasattr(config, "max_position_embeddings"):
-            raise source.refusal(f"it is a {config.model_type} model, not a BERT")
-        self.source, self.device = source, device
-        self.limit = min(MAX_TOKENS, config.max_position_embeddings - reserved)
+    def __init__(self, reader: TextModel, device: torch.device, reserved: int = 0) -> None:
+        self.source, self.device = reader.source, device
+        self.limit = min(MAX_TOKENS, reader.positions - reserved) if reader.positions else MAX_TOKENS
         if self.limit < 3:
-            raise source.refusal(f"a prompt of {reserved} tokens (method.length) leaves it no room for text")
+            cause = f"a prompt of {reserved} tokens (method.length) leaves it no room for text"
+            raise self.source.refusal(cause)
         self.cut: set[str] = set()
 
     @cached_property
@@ -57,33 +50,30 @@ class Tokens(Input[str, TokenIds]):
             send(tokens["input_ids"], self.device), send(tokens["attention_mask"].bool(), self.device)
         )
 
-
-def load_bert(source: Pretrained, device: torch.device) -> Any:
-    """Frozen, and with no pooler unless the checkpoint has one."""
-    from transformers import AutoModel
-
-    model, absent = source.load_frozen(AutoModel, device, optional=["pooler"])
-    if absent:
-        model.pooler = None
-    return model
+    def count_unreadable(self, texts: Sequence[str]) -> int:
+        """How many of these are mostly tokens that the model does not know."""
+        ids = self.tokenizer(list(texts), add_special_tokens=False, truncation=True, max_length=self.limit)
+        return sum(2 * own.count(self.tokenizer.unk_token_id) > len(own) for own in ids["input_ids"])
 
 
 class TextFeatures(FrozenEncoder[str]):
-    """The pooled output (the first token's state, if there is no pooler) and every token's state."""
+    """The summary, and with `states` every token's state."""
 
     modality = "text"
     batch_size = 64
 
-    def recipe(self) -> Mapping[str, object]:
-        return {"encoder": "bert", "max_tokens": MAX_TOKENS}
+    def __init__(self, reader: TextModel, cache_dir: Path, processes: Processes, states: bool) -> None:
+        super().__init__(reader.source, cache_dir, processes)
+        self.reader, self.states, self.width = reader, states, reader.width
+        self.tokens = Tokens(reader, processes.device)
 
-    @cached_property
-    def tokens(self) -> Tokens:
-        return Tokens(self.source, self.processes.device)
+    def recipe(self) -> Mapping[str, object]:
+        own = {} if self.reader.pool == "pooler" else {"pool": self.reader.pool, "limit": self.tokens.limit}
+        return {"encoder": "bert" if self.states else "text", "max_tokens": MAX_TOKENS, **own}
 
     @cached_property
     def model(self) -> Any:
-        return load_bert(self.source, self.processes.device)
+        return self.reader.load(self.processes.device)
 
     def prepare(self, items: Iterable[str]) -> None:
         texts = list(items)
@@ -92,18 +82,23 @@ class TextFeatures(FrozenEncoder[str]):
 
     def mean_bytes(self, items: Sequence[str]) -> float:
         _, mask = self.tokens.collate(items[:: len(items) // 1000 + 1] or [""])
-        return 4 * (1 + mask.sum().item() / len(mask)) * self.config.hidden_size
+        return 4 * (1 + self.states * mask.sum().item() / len(mask)) * self.width
 
     def encode(self, items: Sequence[str]) -> list[Tensor]:
-        ids, mask = self.tokens.collate(items)
-        output = self.model(input_ids=ids, attention_mask=mask.long())
-        states = output.last_hidden_state
-        pooled = output.get("pooler_output", states[:, 0])
+        (model, head), tokens = self.model, self.tokens.collate(items)
+        pooled, states = self.reader.read(model, tokens)
+        summaries = head(pooled)[:, None]
+        if not self.states:
+            return list(summaries)
+        if states.shape[2] != self.width:
+            return list(summaries.repeat(1, 2, 1))  # the summary stands in for tokens of another width
         return [
-            torch.cat([summary[None], text[kept]])
-            for summary, text, kept in zip(pooled, states, mask, strict=True)
+            torch.cat([own, text[kept]])
+            for own, text, kept in zip(summaries, states, tokens.mask, strict=True)
         ]
 
     def count_at_limit(self) -> int:
         """How many of the prepared texts fill the limit, past which a text is cut."""
+        if not self.states:
+            return len(self.tokens.cut)
         return sum(len(self.cache[key]) > self.tokens.limit for key in self.needed)

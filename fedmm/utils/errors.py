@@ -8,6 +8,10 @@ class UserError(Exception):
     """Its message names the cause and the remedy, and is shown without a traceback."""
 
 
+class UnsuitableModel(UserError):
+    pass
+
+
 def suggestion(word: str, valid: Iterable[str]) -> str:
     """The sentence that follows "unknown key" or "unknown name"."""
     choices = sorted(valid)

@@ -6,9 +6,9 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
+from fedmm.baselines.prompts import transport
 
 from fedmm import experiment, registry
-from fedmm.baselines.prompts import transport
 from fedmm.data.images.transforms import View
 from fedmm.encoders import frozen, prefetcher
 from fedmm.encoders.catalog import Encoders
@@ -21,7 +21,7 @@ from fedmm.utils.processes import Processes
 CPU, META = torch.device("cpu"), torch.device("meta")
 # transformers' BERT reads its mask on the host, once a pass.
 RUN_BERT = {"fedbert", "fedclip", "prompt_tuning", "prefix_tuning", "lora"}
-NEVER_WAIT = sorted(registry.PARTS["method"].keys() - RUN_BERT - {"zeroshot"})
+NEVER_WAIT = sorted(registry.PARTS["method"].keys() - RUN_BERT - {"zeroshot", "gaussian"})
 GAPS = ["data={name: toys:Colours, rows_per_class: 4}", "missing.ratio=0.5"]
 
 

@@ -108,7 +108,7 @@ def test_a_live_view_gives_what_the_cached_view_does_and_is_not_kept(lab, rows):
 def test_a_model_that_cannot_serve_is_refused(lab, tmp_path):
     with pytest.raises(UserError, match=r"not a folder.*encoders\.image"):
         _ = lab.encoders("encoders.image=models/absent").image
-    with pytest.raises(UserError, match="a bert model, not a ViT"):
+    with pytest.raises(UserError, match="a bert model, not an image encoder"):
         _ = lab.encoders(f"encoders.image={lab.tiny['bert']}").image
 
     def refusal(change):

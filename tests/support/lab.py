@@ -87,7 +87,5 @@ def fills_of(completion):
 def serve(state, updates, represent=None, **options):
     """The shared tensors after the server's part of a round."""
     strategy = strategy_for(validate({"aggregator": options}))
-    averager = strategy.averager(state, represent)
-    for update in updates:
-        averager.add(update)
-    return strategy.aggregator.server_update(averager.mean(Processes()), state)
+    mean = strategy.averager(state, represent).mean(updates, Processes())
+    return strategy.aggregator.server_update(mean, state)

@@ -6,6 +6,7 @@ import string
 import tempfile
 from pathlib import Path
 
+import encoder_families
 import torch
 import transformers as hf
 from safetensors.torch import save_file
@@ -150,4 +151,4 @@ BUILDERS = models.BUILDERS | {
 
 
 class TinyModels(models.TinyModels):
-    builders = BUILDERS
+    builders = BUILDERS | encoder_families.BUILDERS

@@ -47,6 +47,8 @@ class Linear(Method):
 class NearestMean(Method):
     """Clients send each class's sum and count, and the server divides. Nobody takes a gradient step."""
 
+    takes_steps = False
+
     def __init__(self, options, task):
         super().__init__(options, task)
         self.inputs = [task.encoders.image, task.encoders.text]
@@ -130,3 +132,8 @@ def scribe_log(path):
 class Streaming(fedmm.FedAvg):
     def aggregate(self, state, updates, server):
         return super().aggregate(state, updates, server)
+
+
+class Blind(Linear):
+    def forward(self, batch):
+        return super().forward(batch.masking("image"))

@@ -29,14 +29,13 @@ class ClipFeatures(FromPixels):
 
     def __init__(self, pixels: ClipPixels, cache_dir: Path, processes: Processes, patches: bool) -> None:
         super().__init__(pixels.source, cache_dir, processes)
-        self.pixels, self.patches = pixels, patches
+        self.pixels, self.patches, self.width = pixels, patches, pixels.backbone.joint_width
 
     def recipe(self) -> Mapping[str, object]:
         return {"encoder": "clip", "patches": self.patches}
 
     def mean_bytes(self, items: Sequence[View]) -> float:
-        backbone = self.pixels.backbone
-        return 4 * (1 + self.patches * backbone.patches) * backbone.joint_width
+        return 4 * (1 + self.patches * self.pixels.backbone.patches) * self.width
 
     def encode(self, items: Sequence[View]) -> list[Tensor]:
         return list(self.pixels.backbone.vision(self.pixels.collate(items), self.patches))

@@ -7,6 +7,13 @@ from fedmm.encoders.clip.backbone import Backbone
 from fedmm.encoders.pretrained import Pretrained
 
 
+def is_backbone(name: str, setting: str) -> bool:
+    source = Pretrained(name, setting)
+    if source.exists() and source.model_type:
+        return source.model_type in from_transformers.KINDS
+    return Pretrained(name, setting, from_open_clip.INDEX).exists()
+
+
 def find_backbone(name: str, setting: str, kind: type[Pretrained] = Pretrained) -> Pretrained:
     """It reads no weights. A model that is published for both libraries is read with transformers."""
     source, other = kind(name, setting), kind(name, setting, from_open_clip.INDEX)
@@ -20,3 +27,11 @@ def find_backbone(name: str, setting: str, kind: type[Pretrained] = Pretrained) 
 def load_backbone(source: Pretrained, device: torch.device) -> Backbone:
     library = from_open_clip if source.index_file == from_open_clip.INDEX else from_transformers
     return library.load(source, device)
+
+
+def joint_width_of(source: Pretrained) -> int:
+    with source.trying(f"its {source.index_file} gives no width"):
+        if source.index_file == from_open_clip.INDEX:
+            return source.json(source.index_file)["model_cfg"]["embed_dim"]
+        config = source.config
+        return config.projection_dim if config.model_type == "clip" else config.vision_config.hidden_size
