@@ -14,7 +14,7 @@ class GatedFusion(fedmm.Method):
     def __init__(self, options: Options, task: fedmm.Task) -> None:
         super().__init__(options, task)
         self.inputs = [task.encoders.image, task.encoders.text]  # frozen, so their features are cached
-        widths = [encoder.config.hidden_size for encoder in self.inputs]
+        widths = [encoder.width for encoder in self.inputs]
         self.heads = nn.ModuleList(nn.Linear(width, len(task.class_names)) for width in widths)
         self.gate = nn.Parameter(torch.zeros(2))
 

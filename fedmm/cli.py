@@ -29,8 +29,8 @@ app = typer.Typer(
 Words = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[CONFIG] [key=value ...]",
-        help="A YAML file or a preset's name (the demo if there is none), then overrides.",
+        metavar="[TABLE or CONFIG] [key=value ...]",
+        help="Your table, a YAML file or a preset's name (the demo if there is none), then overrides.",
         show_default=False,
     ),
 ]

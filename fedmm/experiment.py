@@ -19,7 +19,7 @@ from fedmm.reporting.tracking import Tracking
 from fedmm.runs.assembly import simulate
 from fedmm.runs.folder import Record, RunFolder
 from fedmm.runs.forecast import forecast
-from fedmm.runs.preparation import Completed, complete_data, load_data, method_for
+from fedmm.runs.preparation import Completed, complete_data, load_data, method_for, unreadable_texts
 from fedmm.runs.results import summarise
 from fedmm.runtimes.simulation.runtime import Simulation
 from fedmm.utils.console import progress, say
@@ -47,6 +47,8 @@ def train(
     terminal.show_data(config, loaded)
     encoders = Encoders(config.encoders, config.cache_dir, processes, backbones=backbones)
     method = method_for(config, loaded, encoders)
+    for warning in unreadable_texts(loaded, encoders):
+        say(warning)
 
     with folder.claimed():
         completed = complete_data(config, loaded, encoders)
@@ -79,6 +81,7 @@ def train(
             loaded.scenario.headline,
             synthetic_data=loaded.source.synthetic,
             trained_values=count_values(method.trained()),
+            modalities=list(method.modalities),
             personal_model=simulation.setup.personal_model,
             templates=loaded.source.templates,
             features=encoders.counts(),

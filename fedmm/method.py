@@ -1,6 +1,7 @@
 """The contract that a method fulfils. The engine never asks which method it runs."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -14,11 +15,12 @@ from fedmm.config.options import Choice
 from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.data.sources.base import template_sets
 from fedmm.encoders.catalog import Encoders
-from fedmm.encoders.inputs import Batch, Input
+from fedmm.encoders.inputs import Batch, Input, Variants
 from fedmm.utils.errors import UserError
 
 Tensors = dict[str, Tensor]
 Losses = dict[str, Tensor]
+TrainedBy = Mapping[Modality, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Task:
     encoders: Encoders
     templates: Mapping[str, str] = field(default_factory=template_sets)  # the dataset's hand-written prompts
     personalised: bool = False  # whether each client's own model will be scored
+    modalities: tuple[Modality, ...] = MODALITIES  # those of the method's that the training rows have
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class RoundContext:
     seed: int  # the run's; or with a client, its own for this round
     client: int | None = None  # set when this one client is about to train
     labels: Sequence[int] = ()  # the different ones that it holds
+    exchange: int = 0  # see Method.exchanges
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,10 @@ class LocalWork:
     """What a method can do with one client's rows."""
 
     context: RoundContext
+    labels: Sequence[int]  # one for each row
     train: Callable[[], None]  # the local epochs of gradient steps
-    batches: Callable[[], Iterator[Batch]]  # one pass over the rows, with their labels
+    batches: Callable[[], Iterator[Batch]]  # one pass over the rows as if scored, but with their labels
+    variants: Callable[[Input[Any, Any]], Iterator[Variants]]  # one pass over all their views, or captions
 
 
 class Method(ReleasedHooks, nn.Module, ABC):
@@ -60,8 +66,12 @@ class Method(ReleasedHooks, nn.Module, ABC):
         pass
 
     modalities: ClassVar[tuple[Modality, ...]] = MODALITIES  # only these are filled
+    needs_all_modalities: ClassVar[bool] = True  # if not, it reads those in `Task.modalities`
+    takes_steps: ClassVar[bool] = True  # if not, it has no use for `live` views or for dropout
+    trained_by: ClassVar[TrainedBy] = {}  # how the parameters that need a row with a modality begin
     optim_defaults: ClassVar[dict[str, Any]] = {}  # the paper's values for the `optim` section
     inputs: Sequence[Input[Any, Any]] = ()  # what batches hold
+    exchanges = 1  # how often in a round the clients reply and the server steps
     adapts = False  # whether `adapt` does anything
     vectorises = False  # whether several clients can train in one pass: see `max_vectorised`
 
@@ -72,6 +82,11 @@ class Method(ReleasedHooks, nn.Module, ABC):
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__()
         self.options = options
+
+    @classmethod
+    def short_run_defaults(cls, options: Any) -> dict[str, Any]:
+        """Under `short_run`, settings of any section with which it learns in a hundred steps."""
+        return {}
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
@@ -106,6 +121,10 @@ class Method(ReleasedHooks, nn.Module, ABC):
     def plan_rounds(self, wanted: int) -> int:
         """How many rounds to run, when the settings ask for these."""
         return wanted if self.trained() else 1
+
+    def values_returned(self, received: int) -> int:
+        """The most that a client sends in a round, for `fedmm inspect`. A run counts what is really sent."""
+        return received
 
     def max_vectorised(self) -> int:
         """The most clients that it pays to vectorise on a GPU.
@@ -149,6 +168,16 @@ class Method(ReleasedHooks, nn.Module, ABC):
 
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
+
+
+def modality_shares(method: Method, rows: Sequence[Row]) -> dict[str, float]:
+    """For each parameter under `trained_by`, the share of these rows that have all that it needs."""
+    patterns = Counter(frozenset(filter(row.shows, MODALITIES)) for row in rows)
+    shares = {}
+    for name in method.trained():
+        if needs := {each for each, starts in method.trained_by.items() if name.startswith(tuple(starts))}:
+            shares[name] = sum(count for shown, count in patterns.items() if needs <= shown) / len(rows)
+    return shares
 
 
 def read_from(method: Method, names: Iterable[str], device: torch.device | str = "cpu") -> Tensors:

@@ -15,6 +15,8 @@ from fedmm.utils.errors import suggestion
 # kind -> name -> (module:class, with a leading dot inside fedmm, summary)
 PARTS: dict[str, dict[str, tuple[str, str]]] = {
     "method": {
+        "gaussian": (".baselines.multimodal.gaussian:Gaussian", "a closed-form head, in one round"),
+        "linear": (".baselines.multimodal.linear:Linear", "a linear probe on frozen features"),
         "fedmvp": (".baselines.multimodal.fedmvp:FedMVP", "a joint encoder taught by frozen ViT and BERT"),
         "fedvit": (".baselines.multimodal.fedvit:FedViT", "a fine-tuned ViT, on the images alone"),
         "fedbert": (".baselines.multimodal.fedbert:FedBERT", "a fine-tuned BERT, on the texts alone"),

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 import transformers as hf
+from fedmm.generators.blip import interview
 from lab import REPOSITORY, Run, run
 from plain_clip import PlainClip
 
@@ -14,7 +15,6 @@ from fedmm.completion.agreement import Judge
 from fedmm.config.files import load_config
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.pretrained import Pretrained
-from fedmm.generators.blip import interview
 from fedmm.runs.preparation import complete_data, load_data
 from fedmm.runs.saved import SavedRun
 from fedmm.utils.errors import UserError

@@ -1,16 +1,18 @@
 """What the parameter-efficient methods share: frozen encoders, a few trained tensors in them, and a head."""
 
 from abc import abstractmethod
+from copy import copy
 from typing import Any, ClassVar, Literal
 
 import torch
+from fedmm.baselines.multimodal.towers import Bert, Cached, Tower, Vit
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from fedmm.baselines.multimodal.towers import Bert, Cached, Tower, Vit
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Method, Task
+from fedmm.encoders.text_models import TokenIds
+from fedmm.method import Method, Task, TrainedBy
 
 
 class Adapted(Method):
@@ -25,6 +27,7 @@ class Adapted(Method):
         "batch_size": 64,
         "weight_decay": 0.01,
     }
+    trained_by: ClassVar[TrainedBy] = {"image": ["encoders.image."], "text": ["encoders.text."]}
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
@@ -36,8 +39,12 @@ class Adapted(Method):
     def build_encoders(self, encoders: Encoders) -> dict[str, Any]:
         towers = self.options.towers
         return {
-            "image": Cached(encoders.image) if towers == "text" else self.adapted_vit(encoders),
-            "text": Cached(encoders.text) if towers == "image" else self.adapted_bert(encoders),
+            "image": Cached(encoders.summaries("image", "pooler"))
+            if towers == "text"
+            else self.adapted_vit(encoders),
+            "text": Cached(encoders.summaries("text", "pooler"))
+            if towers == "image"
+            else self.adapted_bert(encoders),
         }
 
     @abstractmethod
@@ -63,8 +70,20 @@ class Prompted(Adapted):
 
         bert = Bert(encoders, self.options.length)
         config = self.peft_config(task_type="FEATURE_EXTRACTION", num_virtual_tokens=self.options.length)
+        if bert.pretrained.config.model_type != "bert":
+            _try_prompt(bert, config)
         bert.model = get_peft_model(bert.model, config)
         return bert
+
+
+def _try_prompt(bert: Bert, config: Any) -> None:
+    """Some architectures fail on a prompt, and others ignore it."""
+    from peft import get_peft_model
+
+    with bert.pretrained.trying("it does not take this kind of prompt"), torch.enable_grad():
+        tokens = TokenIds(*(each.cpu() for each in bert.source.collate(["a", "a a a"])))
+        if not bert.reader.read(get_peft_model(bert.model, copy(config)), tokens)[0].requires_grad:
+            raise bert.pretrained.refusal("it ignores this kind of prompt")
 
 
 class PromptedVit(Vit):

@@ -1,16 +1,17 @@
 """FedCLIP (FedMVP's supplement, 0.C.3.3): align a ViT and a BERT with CLIP's loss, then learn the labels."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
+from fedmm.baselines.multimodal.towers import Bert, FineTuned, VitWithHead
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from fedmm.baselines.multimodal.towers import Bert, FineTuned, VitWithHead
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch, row_numbers
-from fedmm.method import Losses, RoundContext, Task
+from fedmm.method import Losses, RoundContext, Task, TrainedBy
 
 EMBEDDING = 256
 
@@ -22,6 +23,7 @@ class FedCLIP(FineTuned):
         temperature: float = Field(0.07, gt=0, description="Of the contrastive loss.")
 
     options: Options
+    trained_by: ClassVar[TrainedBy] = {"image": ["vit.", "to_text_width."], "text": ["bert."]}
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)

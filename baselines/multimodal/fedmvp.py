@@ -3,13 +3,14 @@
 from typing import Any, ClassVar, Literal
 
 import torch
+from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy, layer_norm, normalize
 
-from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
+from fedmm.encoders.image import ImageFeatures
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Method, Task
+from fedmm.method import Losses, Method, Task, TrainedBy
 
 HEADS = 4
 
@@ -22,8 +23,21 @@ class FedMVP(Method):
         temperature: float = Field(0.1, gt=0, description="Of the contrastive loss.")
         common_width: int = Field(256, gt=0, multiple_of=HEADS, description="Of the joint encoder.")
         latent_width: int = Field(512, gt=0, description="Of the space where the encoders meet.")
+        logit_scale: float = Field(
+            1.0, gt=0, description="The classifier reads a unit vector, so 1 is timid."
+        )
+        shortcut: float = Field(
+            0.0, ge=0, description="Weight of the encoders' summaries in the joint vector."
+        )
+        single_weight: float = Field(
+            0.0, ge=0, description="Of a cross-entropy on each modality's own vector."
+        )
 
     options: Options
+    trained_by: ClassVar[TrainedBy] = {
+        "image": ["embed_image.", "image_", "text_from_image.attention."],
+        "text": ["embed_text.", "text_", "image_from_text.attention."],
+    }
     optim_defaults: ClassVar[dict[str, Any]] = {
         "optimizer": "adamw",
         "lr": 2e-4,
@@ -32,16 +46,35 @@ class FedMVP(Method):
         "schedule": "warmup_cosine",
     }
 
+    @classmethod
+    def short_run_defaults(cls, options: Options) -> dict[str, Any]:
+        tuned = {
+            "common_width": 64,
+            "latent_width": 256,
+            "logit_scale": 10,
+            "shortcut": 4,
+            "single_weight": 1,
+        }
+        others = {
+            "missing": {"dropout": 0.5},
+            "encoders": {"pooling": "own"},
+            "optim": {"lr": 0.002, "batch_size": 16},
+        }
+        return {"method": tuned, **others} if options.joint_input == "tokens" else {}
+
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
         self.vit, self.bert = task.encoders.image, task.encoders.text
         common, latent = options.common_width, options.latent_width
-        vit_width, bert_width = self.vit.config.hidden_size, self.bert.config.hidden_size
+        vit_width, bert_width = self.vit.width, self.bert.width
 
         self.inputs = [self.vit, self.bert]
         if options.joint_input == "pixels":
-            self.inputs.append(self.vit.pixels)
-            self.embed_image: nn.Module = nn.Conv2d(3, common, self.vit.patch_size, self.vit.patch_size)
+            if not isinstance(self.vit, ImageFeatures):
+                raise self.vit.source.refusal("joint_input=pixels needs a ViT, and it is a CLIP or a SigLIP")
+            self.pixels, patch = self.vit.pixels, self.vit.patch_size
+            self.inputs.append(self.pixels)
+            self.embed_image: nn.Module = nn.Conv2d(3, common, patch, patch)
         else:
             self.embed_image = nn.Linear(vit_width, common)
         self.embed_text = nn.Linear(bert_width, common)
@@ -59,7 +92,7 @@ class FedMVP(Method):
         return self.classify(self.representation(batch))
 
     def classify(self, joint: Tensor) -> Tensor:
-        return self.classifier(joint + self.refine(joint))
+        return self.options.logit_scale * self.classifier(joint + self.refine(joint))
 
     def project(self, features: Tensor) -> Tensor:
         return normalize(self.projector(features).float(), dim=-1)
@@ -75,11 +108,23 @@ class FedMVP(Method):
             masked_mean(self.image_from_text(image, text, text_mask), image_mask),
             masked_mean(self.text_from_image(text, image, image_mask), text_mask),
         ]
-        return self.project(self.joint_norm(torch.cat(streams, dim=-1)))
+        joint = self.joint_norm(torch.cat(streams, dim=-1))
+        if self.options.shortcut:
+            joint = joint + self.options.shortcut * sum(
+                own * rows[:, None] for own, rows in self.singles(batch)
+            )
+        return self.project(joint)
+
+    def singles(self, batch: Batch) -> list[tuple[Tensor, Tensor]]:
+        """Each encoder's summary in the joint encoder's space, and the rows that have it."""
+        image, text = batch[self.vit].summary, batch[self.bert].summary
+        if self.options.shortcut:  # encoders' scales differ a hundredfold
+            image, text = layer_norm(image, image.shape[1:]), layer_norm(text, text.shape[1:])
+        return [(self.image_head(image), batch.has_image), (self.text_head(text), batch.has_text)]
 
     def image_tokens(self, batch: Batch) -> Tensor:
         if self.options.joint_input == "pixels":
-            return self.embed_image(batch[self.vit.pixels]).flatten(2).mT
+            return self.embed_image(batch[self.pixels]).flatten(2).mT
         class_token, cells, _ = batch[self.vit]
         return self.embed_image(torch.cat([class_token[:, None], cells], dim=1))
 
@@ -94,18 +139,23 @@ class FedMVP(Method):
         errors = cross_entropy(self.classify(joint), batch.labels, reduction="none")
         losses = {"cross_entropy": errors.mean()}
         # A placeholder teaches nothing, so each teacher sees only the rows that have its modality.
-        teachers = [
-            (self.project(self.image_head(batch[self.vit].summary)), batch.has_image),
-            (self.project(self.text_head(batch[self.bert].summary)), batch.has_text),
-        ]
+        teachers = [(self.project(own), rows) for own, rows in self.singles(batch)]
+        if self.options.single_weight:
+            terms = [
+                (cross_entropy(self.classify(single), batch.labels, reduction="none") * rows).mean()
+                for single, rows in teachers
+            ]
+            losses["single"] = self.options.single_weight * torch.stack(terms).sum()
         if self.options.mcm_weight:
             terms = [matching(joint, single, rows, self.options.temperature) for single, rows in teachers]
             losses["mcm"] = self.options.mcm_weight * torch.stack(terms).sum()
         if self.options.ram_weight:
             terms = []
             for single, rows in teachers:
-                own = cross_entropy(self.classifier(single), batch.labels, reduction="none")
-                terms.append(margin(joint, single, rows, errors, own))
+                logits = self.options.logit_scale * self.classifier(single)
+                terms.append(
+                    margin(joint, single, rows, errors, cross_entropy(logits, batch.labels, reduction="none"))
+                )
             losses["ram"] = self.options.ram_weight * torch.stack(terms).sum()
         return losses
 

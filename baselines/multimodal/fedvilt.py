@@ -1,14 +1,16 @@
 """FedViLT (FedMVP's supplement, 0.C.3.4): ViLT with the multi-task loss of Ma et al. (CVPR 2022)."""
 
+from typing import ClassVar
+
 import torch
+from fedmm.baselines.multimodal.towers import FineTuned
+from fedmm.baselines.multimodal.vilt import Vilt
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from fedmm.baselines.multimodal.towers import FineTuned
-from fedmm.baselines.multimodal.vilt import Vilt
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Task
+from fedmm.method import Losses, Task, TrainedBy
 from fedmm.utils.devices import send
 
 
@@ -17,6 +19,7 @@ class FedViLT(FineTuned):
         single_weight: float = Field(1.0, gt=0, description="Of each one-modality task, against 1 for both.")
 
     options: Options
+    trained_by: ClassVar[TrainedBy] = {"image": ["vilt.model.embeddings.patch_embeddings."]}
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)

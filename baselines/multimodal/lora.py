@@ -2,15 +2,19 @@
 
 from typing import Any, Literal, Self, TypeVar
 
-from peft import LoraConfig, inject_adapter_in_model
-from pydantic import Field, PositiveInt, model_validator
-
 from fedmm.baselines.multimodal.adapters import Adapted
 from fedmm.baselines.multimodal.towers import Bert, FineTuned, Tower, Vit
 from fedmm.baselines.multimodal.vilt import Vilt
+from peft import LoraConfig, inject_adapter_in_model
+from pydantic import Field, PositiveInt, model_validator
+
 from fedmm.encoders.catalog import Encoders
 
-TARGETS = ["query", "value", "q_proj", "v_proj", "q_lin", "v_lin"]  # as the architectures name them
+# As the architectures name them. The last three also hold the keys.
+TARGETS = [
+    *("query", "value", "q_proj", "v_proj", "q_lin", "v_lin", "query_proj", "value_proj", "q", "v"),
+    *("qkv", "Wqkv", "c_attn"),
+]
 Encoder = TypeVar("Encoder", Tower, Vilt)
 
 
@@ -40,6 +44,8 @@ class Lora(Adapted):
         return self.with_adapters(Bert(encoders).checkpointing(self.options))
 
     def with_adapters(self, encoder: Encoder) -> Encoder:
+        if not any(name.rpartition(".")[2] in TARGETS for name, _ in encoder.model.named_modules()):
+            raise encoder.pretrained.refusal("it has no attention queries and values to adapt")
         config = LoraConfig(r=self.options.rank, lora_alpha=self.options.alpha, target_modules=TARGETS)
         inject_adapter_in_model(config, encoder.model)
         return encoder

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
+from fedmm.baselines.multimodal.towers import FineTuned
+from fedmm.baselines.multimodal.vilt import Vilt
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from fedmm.baselines.multimodal.towers import FineTuned
-from fedmm.baselines.multimodal.vilt import Vilt
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Method, Task

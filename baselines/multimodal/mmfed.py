@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import ClassVar
 
 import torch
+from fedmm.baselines.multimodal.attention import Attention, masked_mean, sinusoids
+from fedmm.baselines.multimodal.towers import FineTuned
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import cross_entropy, pad, pixel_unshuffle
 
-from fedmm.baselines.multimodal.attention import Attention, masked_mean, sinusoids
-from fedmm.baselines.multimodal.towers import FineTuned
 from fedmm.encoders.image import patch_size_of
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Method, Task, Tensors
+from fedmm.method import Losses, Method, Task, Tensors, TrainedBy
 
 HEADS, BLOCKS, DROPOUT = 4, 2, 0.1
 SHIFTS = ((0, 0, 0, 0), (1, -1, 0, 0), (-1, 1, 0, 0), (0, 0, 1, -1), (0, 0, -1, 1))
@@ -48,6 +49,10 @@ class MMFed(Method):
 
     options: Options
     optim_defaults = FineTuned.optim_defaults
+    trained_by: ClassVar[TrainedBy] = {
+        "image": ["embed_image.", "blocks.0.image_self."],
+        "text": ["embed_text."],
+    }
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
@@ -56,7 +61,7 @@ class MMFed(Method):
         self.patch_size, width = patch_size_of(self.pixels.source), options.width
         patch = 3 * len(SHIFTS) * self.patch_size**2
         self.embed_image = nn.Sequential(nn.LayerNorm(patch), nn.Linear(patch, width))
-        self.embed_text = nn.Linear(self.bert.config.hidden_size, width)
+        self.embed_text = nn.Linear(self.bert.width, width)
         self.blocks = nn.ModuleList(CoAttention(width) for _ in range(BLOCKS))
         self.head = nn.Sequential(
             nn.Linear(2 * width, 4 * width), nn.ReLU(), nn.Linear(4 * width, len(task.class_names))

@@ -1,4 +1,4 @@
-"""A ViT and a BERT that run inside a method, to be fine-tuned or adapted."""
+"""An image model and a text model that run inside a method, to be fine-tuned or adapted."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch, Features, Input, row_numbers, select
-from fedmm.encoders.text import TokenIds, load_bert
+from fedmm.encoders.pretrained import Pretrained
+from fedmm.encoders.text_models import TokenIds
 from fedmm.method import Method
 from fedmm.utils.console import say
 
@@ -37,6 +38,7 @@ class Tower(nn.Module, ABC):
     source: Input[Any, Any]
     width: int
     model: Any
+    pretrained: Pretrained
 
     @property
     def inputs(self) -> list[Input[Any, Any]]:
@@ -54,7 +56,8 @@ class Tower(nn.Module, ABC):
 
     def checkpointing(self, options: FineTuned.Options) -> Self:
         if options.gradient_checkpointing:
-            self.model.activation_checkpointing_enable()
+            with self.pretrained.trying("it has no gradient checkpointing"):
+                self.model.activation_checkpointing_enable()
         return self
 
     def fine_tuned(self, options: FineTuned.Options) -> Self:
@@ -66,25 +69,23 @@ class Cached(Tower):
 
     def __init__(self, source: FrozenEncoder[Any]) -> None:
         super().__init__()
-        self.source, self.width = source, source.config.hidden_size
+        self.source, self.width = source, source.width
 
     def encode(self, features: Features) -> Tensor:
         return features.summary
 
 
 class Vit(Tower):
-    """The class token."""
+    """The image model's summary."""
 
     def __init__(self, encoders: Encoders) -> None:
-        from transformers import AutoModel
-
         super().__init__()
-        self.source = encoders.pixels
-        self.model, _ = encoders.source("image").load_frozen(AutoModel, CPU, optional=["pooler"])
-        self.model.pooler, self.width = None, self.model.config.hidden_size
+        self.reader, self.source = encoders.image_model(), encoders.pixels
+        self.pretrained, self.width = self.reader.source, self.reader.width
+        self.model = _stateless(self.reader.load(CPU), self.pretrained)
 
     def encode(self, pixels: Tensor) -> Tensor:
-        return self.model(pixel_values=pixels).last_hidden_state[:, 0]
+        return self.reader.read(self.model, pixels).summary
 
 
 class VitWithHead(Tower):
@@ -94,28 +95,32 @@ class VitWithHead(Tower):
         from transformers import AutoModelForImageClassification
 
         super().__init__()
-        self.source, pretrained = encoders.pixels, encoders.source("image")
-        self.model, absent = pretrained.load_frozen(AutoModelForImageClassification, CPU, ["classifier"])
-        self.width = self.model.config.num_labels
+        self.source, self.pretrained = encoders.pixels, encoders.source("image")
+        model, absent = self.pretrained.load_frozen(AutoModelForImageClassification, CPU, ["classifier"])
+        self.model, self.width = _stateless(model, self.pretrained), model.config.num_labels
         if absent:
-            say(f"{pretrained.name} has no classification head, so its features take the head's place.")
-            self.width, self.model.classifier = self.model.classifier.in_features, nn.Identity()
+            say(f"{self.pretrained.name} has no classification head, so its features take the head's place.")
+            with self.pretrained.trying("its classifier is not one linear layer"):
+                self.width, model.classifier = model.classifier.in_features, nn.Identity()
 
     def encode(self, pixels: Tensor) -> Tensor:
         return self.model(pixel_values=pixels).logits
 
 
 class Bert(Tower):
-    """The pooled output, or the first token's state if the checkpoint has no pooler."""
+    """The text model's summary."""
 
     def __init__(self, encoders: Encoders, prompt_length: int = 0) -> None:
         super().__init__()
-        self.source = encoders.tokens("text", prompt_length)
-        self.model = load_bert(encoders.source("text"), CPU)
-        self.width = self.model.config.hidden_size
+        self.reader, self.source = encoders.text_model(), encoders.tokens("text", prompt_length)
+        self.pretrained, self.width = self.reader.source, self.reader.width
+        self.model, self.after_pooling = self.reader.load(CPU)
 
     def encode(self, tokens: TokenIds) -> Tensor:
-        states = self.model(input_ids=tokens.ids, attention_mask=tokens.mask.long()).last_hidden_state
-        states = states[:, -tokens.ids.shape[1] :]  # peft's prompts stand before [CLS]
-        pooler = getattr(self.model, "pooler", None)
-        return pooler(states) if pooler else states[:, 0]
+        return self.after_pooling(self.reader.read(self.model, tokens)[0])
+
+
+def _stateless(model: Any, pretrained: Pretrained) -> Any:
+    if any(getattr(module, "track_running_stats", False) for module in model.modules()):
+        raise pretrained.refusal("it keeps batch statistics, which would pass from one client to the next")
+    return model

@@ -7,11 +7,11 @@ from operator import itemgetter
 from typing import Any
 
 import torch
+from fedmm.baselines.multimodal.towers import CPU
 from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from fedmm.baselines.multimodal.towers import CPU
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.image import SquarePixels
 from fedmm.encoders.inputs import Batch, Input
@@ -23,7 +23,7 @@ class Vilt(nn.Module):
         from transformers import AutoModel
 
         super().__init__()
-        pretrained = encoders.source("vilt")
+        self.pretrained = pretrained = encoders.source("vilt")
         if pretrained.config.model_type != "vilt":
             raise pretrained.refusal(f"it is a {pretrained.config.model_type} model, not a ViLT")
         self.pixels = SquarePixels(pretrained, encoders.processes.device)

@@ -1,9 +1,8 @@
 """LPT, of the empirical study of federated prompt learning: PromptFL under the study's recipe."""
 
-from pydantic import PositiveInt
-
 from fedmm.baselines.prompts.base import STUDY_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
+from pydantic import PositiveInt
 
 
 class LPT(PromptFL):

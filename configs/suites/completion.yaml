@@ -9,7 +9,8 @@ grid:
     retrieval: {completion: {image: retrieval, text: retrieval}}
     generated: {completion: {image: diffusion, text: blip}}
   method:
-    [fedmvp, fedvit, fedbert, fedclip, fedvilt, mmfed, missing_prompts, prompt_tuning, prefix_tuning, lora,
+    [gaussian, linear,
+     fedmvp, fedvit, fedbert, fedclip, fedvilt, mmfed, missing_prompts, prompt_tuning, prefix_tuning, lora,
      zeroshot, promptfl, cocoop, plot, proda, prograd, promptsrc, kgcoop, fedotp, lpt, vpt, vlpt,
      fedtpg, bpl, maple, fedpgp, promptfolio]
   seed: [0, 1, 2]

@@ -13,8 +13,10 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from fedmm import registry
-from fedmm.config.options import as_section
+from fedmm.config.options import Section, as_section, build
 from fedmm.config.schema import DEFAULT_METHOD, Config, overlay
+from fedmm.data.sources.table import Table
+from fedmm.data.tables.reading import TABLE_SUFFIXES
 from fedmm.utils import limits
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, suggestion
@@ -28,9 +30,11 @@ UNDER_THE_DEMO = ("demo", "cub200", "flowers102")
 def load_config(arguments: Sequence[str]) -> Config:
     words = list(arguments)
     if words and ("=" not in words[0] or os.path.isfile(words[0])):  # noqa: PTH113
-        return resolve(
-            {"output": f"runs/{Path(words[0]).stem}"} | read_settings(words[0], registry.presets()), words[1:]
-        )
+        name, *overrides = words
+        output = {"output": f"runs/{Path(name).stem}"}
+        if Path(name).suffix.lower() in TABLE_SUFFIXES:
+            return _for_table(output | {"extends": "table", "data": {"root": name}}, overrides)
+        return resolve(output | read_settings(name, registry.presets()), overrides)
     data = as_section(read_overrides(words, tell=lambda _: None).get("data"))
     name = data.get("name", "demo") if isinstance(data, dict) else "demo"
     if name in UNDER_THE_DEMO:
@@ -38,11 +42,20 @@ def load_config(arguments: Sequence[str]) -> Config:
     return resolve({"output": f"runs/{str(name).rpartition(':')[2]}"}, words)
 
 
+def _for_table(settings: dict[str, Any], overrides: Sequence[str]) -> Config:
+    """Each site is a client, unless the overrides deal the rows out themselves."""
+    config, typed = resolve(settings, overrides), read_overrides(overrides, tell=lambda _: None)
+    source = build("dataset", config.data)
+    if "partition" in typed or not isinstance(source, Table) or not source.has_sites():
+        return config
+    return validate(config.as_json() | {"partition": "column"})
+
+
 def resolve(settings: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
     if "grid" in settings:
         raise UserError("These settings have a grid, which makes them a suite. Run it with fedmm compare.")
     changed = overlay(extended(dict(settings)), read_overrides(overrides), tell=say)
-    return validate(_with_launchers_precision(_with_method_options(changed)))
+    return validate(_with_launchers_precision(_for_a_short_run(_with_method_options(changed))))
 
 
 def validate(settings: dict[str, Any], schema: Any = Config, prefix: str = "") -> Any:
@@ -87,6 +100,18 @@ def _with_method_options(settings: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(method, dict):
         return settings  # the method's own field will say what is wrong
     return settings | {"method": offered.get(str(method.get("name", DEFAULT_METHOD)), {}) | method}
+
+
+def _for_a_short_run(settings: dict[str, Any]) -> dict[str, Any]:
+    """`short_run` changes the chosen method's defaults, so that a preset's rate for one befalls no other."""
+    if not validate({"short_run": settings.pop("short_run", None) or False}, _ShortRun).short_run:
+        return settings
+    method = validate(settings).method
+    return overlay(registry.find("method", method.name).short_run_defaults(method), settings)
+
+
+class _ShortRun(Section):
+    short_run: bool
 
 
 def _parse(content: bytes, origin: str) -> Any:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
+from pydantic_core import to_jsonable_python
 
 from fedmm import registry
 from fedmm.completion.fill import CompletionSettings
@@ -77,6 +78,19 @@ class Config(Section):
             for key in now
             if then.get(key, now[key]) != now[key]
         ]
+
+
+def with_later_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config, with the defaults of the settings that its release lacked. No plug-in is imported."""
+    sections: dict[str, Any] = {key: field.annotation for key, field in Config.model_fields.items()}
+    if (method := stored["method"]["name"]) in registry.PARTS["method"]:
+        sections["method"] = registry.find("method", method).Options
+    filled = dict(stored)
+    for key, section in sections.items():
+        for name, field in getattr(section, "model_fields", {}).items():
+            if key in stored and name not in stored[key]:
+                filled[key] = {**filled[key], name: to_jsonable_python(field.default)}
+    return filled
 
 
 def overlay(base: Any, top: Any, tell: Callable[[str], None] = lambda _: None, path: str = "") -> Any:

@@ -20,6 +20,9 @@ class Missing(Section):
     client_ratios: tuple[Share, ...] = Field((), description="In place of `ratio`; dealt to clients in turn.")
     image_only_clients: NonNegativeInt = Field(0, description="How many clients lose every text.")
     text_only_clients: NonNegativeInt = Field(0, description="How many clients lose every image.")
+    dropout: Share = Field(
+        0.0, description="Chance that a training row with both has one masked in an epoch."
+    )
 
     @model_validator(mode="after")
     def _one_kind_of_ratio(self) -> Self:

@@ -11,6 +11,7 @@ from fedmm.evaluation.statistics import Grouping, Statistics
 from fedmm.utils.batching import chunks
 from fedmm.utils.errors import UserError
 
+Answer = tuple[int, float]  # a label, and its probability
 Groups = dict[tuple[Grouping, str], Sequence[Query]]
 
 
@@ -22,7 +23,7 @@ class Evaluator:
         self._groups = lru_cache(maxsize=1)(self._group)  # a common test set comes back in every round
 
     def evaluate(self, held_out: HeldOut, client: int) -> Statistics:
-        predictions: dict[Row, int] = {}
+        predictions: dict[Row, Answer] = {}
         for rows in self.batches([held_out]):
             predictions.update(zip(rows, self.predict(rows), strict=True))
         return self.count(held_out, predictions, client)
@@ -35,7 +36,7 @@ class Evaluator:
             by_candidates[self.scenario.candidates(row.label, len(self.class_names))].append(row)
         return [batch for alike in by_candidates.values() for batch in chunks(alike, BATCH_SIZE)]
 
-    def predict(self, rows: Sequence[Row]) -> list[int]:
+    def predict(self, rows: Sequence[Row]) -> list[Answer]:
         classes = len(self.class_names)
         taught, candidates = self.scenario.taught(classes), self.scenario.candidates(rows[0].label, classes)
         if candidates == taught:
@@ -49,9 +50,10 @@ class Evaluator:
                 f"The method gives logits of shape {list(logits.shape)}. "
                 f"Give one for each of {len(candidates)} classes."
             )
-        return [candidates[choice] for choice in logits.argmax(-1).tolist()]
+        choices, confidences = logits.argmax(-1).tolist(), logits.softmax(-1).amax(-1).tolist()
+        return [(candidates[choice], sure) for choice, sure in zip(choices, confidences, strict=True)]
 
-    def count(self, held_out: HeldOut, predictions: Mapping[Row, int], client: int | None) -> Statistics:
+    def count(self, held_out: HeldOut, predictions: Mapping[Row, Answer], client: int | None) -> Statistics:
         statistics, groups = Statistics(), dict(self._groups(held_out))
         if client is not None and held_out.test:
             groups["client", str(client)], statistics.sizes[str(client)] = held_out.test, held_out.size
@@ -59,7 +61,7 @@ class Evaluator:
             counts = statistics.group(grouping, name)
             repeats = () if grouping == "client" else held_out.repeats
             for row, weight in queries:
-                counts.count(row.label, predictions[row], weight * held_out.weight)
+                counts.answer(row.label, *predictions[row], weight * held_out.weight)
                 counts.rows += row.id not in repeats
         return statistics
 

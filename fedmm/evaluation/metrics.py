@@ -1,4 +1,4 @@
-"""Accuracy, and scikit-learn's F1, with each cell of a confusion matrix as one weighted sample."""
+"""Scores from counts. For scikit-learn, each cell of a confusion matrix is one weighted sample."""
 
 import warnings
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import numpy as np
 
 from fedmm.evaluation.statistics import Counts
 
-METRICS = ("accuracy", "macro_f1")
+METRICS = ("accuracy", "macro_f1", "calibration_error")
 
 
 def measure(groups: Sequence[Counts]) -> list[dict[str, float | None]]:
@@ -31,9 +31,23 @@ def measure(groups: Sequence[Counts]) -> list[dict[str, float | None]]:
         {
             "accuracy": float(np.average(labels[own] == predictions[own], weights=weights[own])),
             "macro_f1": float(f1[classes].mean()),
+            "calibration_error": round(sum(map(abs, counts.excess.values())) / weights[own].sum().item(), 4),
             "rows": counts.rows,
         }
         if counts.confusion
         else dict.fromkeys(METRICS) | {"rows": 0}
         for counts, (own, classes) in zip(groups, spans, strict=True)
     ]
+
+
+def describe_answers(counts: Counts) -> dict[str, float]:
+    """What shows whether a score means anything."""
+    sizes = {label: sum(line.values()) for label, line in counts.confusion.items()}
+    total, predicted = sum(sizes.values()), {said for _, said, _ in counts.cells()}
+    # A class with a row or two is easily missed by a good model.
+    sizeable = {label for label, size in sizes.items() if size / total * counts.rows > 2.5}
+    return {
+        "commonest": max(sizes.values()) / total,
+        "classes": len(sizeable),
+        "never_predicted": len(sizeable - predicted),
+    }

@@ -11,13 +11,14 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, OTHER, Modality, Row
 from fedmm.data.splits import Splits
-from fedmm.evaluation.metrics import measure
+from fedmm.evaluation.metrics import describe_answers, measure
 from fedmm.evaluation.statistics import Grouping, Statistics
 
 # A client's model after its local training, or the new aggregate made its own by the method.
 PersonalModel = Literal["local", "adapted"]
 Kind = tuple[int, str | None]  # a label, and a domain
-SCORES = ("metrics", "validation", "by_client", "by_domain", "by_site")
+JUDGED = ("", "image_only_", "text_only_")  # the cases in which a useless model is pointed out
+SCORES = ("metrics", "validation", "by_client", "by_domain", "by_site", "answers")
 
 
 class Query(NamedTuple):
@@ -120,6 +121,12 @@ class Scenario(Part, ABC):
             "by_client": sorted(clients, key=lambda own: own["client"]) or None,
             "by_domain": dict(sorted(by["domain"].items())) or None,
             "by_site": dict(sorted(by["site"].items())) or None,
+            "answers": {
+                prefix + name: value
+                for prefix in JUDGED
+                if (counts := statistics.groups["case"].get(prefix)) and counts.confusion
+                for name, value in describe_answers(counts).items()
+            },
         }
 
 

@@ -73,8 +73,9 @@ class Client:
                 self.private.update(methods_step(method, self.private, sums, context))
             if setup.personal_model == "local":
                 self.personal.update({name: value.cpu() for name, value in result.shared.items()})
-            shares = {name: float(share) for name, share in method.shares(self.rows).items()}
-            update = replace(update, shares=shares, losses=result.losses)
+            update = replace(
+                update, shares=setup.training.shares(self.rows, context.seed), losses=result.losses
+            )
         else:
             update = replace(update, diverged=True)
         for stage in setup.stages:

@@ -39,25 +39,27 @@ def run_rounds(server: Server, runtime: Runtime) -> Iterator[dict[str, Any]]:
 
 
 def _train(server: Server, runtime: Runtime, context: RoundContext) -> dict[str, Any]:
-    broadcast, inbox = server.broadcast, server.inbox(context)
-    for update in runtime.fit(server.sample(context), broadcast, context):
-        inbox.add(update)
-    total = inbox.close(runtime.processes)
-    server.step(total, context)
-    return _record(server, broadcast, total.receipts, context)
+    before, clients, replies = server.prompt_tokens(server.broadcast), server.sample(context), []
+    for exchange in server.exchanges(context):
+        updates = runtime.fit(clients, server.broadcast, exchange)
+        total = server.inbox(exchange).add_up(updates, runtime.processes)
+        server.step(total, exchange)
+        replies.append(total.receipts)
+    return _record(server, before, replies, context)
 
 
 def _record(
-    server: Server, broadcast: Tensors, receipts: Sequence[Receipt], context: RoundContext
+    server: Server, before: Tensors, replies: Sequence[Sequence[Receipt]], context: RoundContext
 ) -> dict[str, Any]:
+    receipts = replies[0]
     terms = defaultdict(list)
     for receipt in receipts:
         for name, loss in receipt.losses.items():
             terms[name].append((loss, receipt.rows))
     losses = {name: fmean(*zip(*weighted, strict=True)) for name, weighted in terms.items()}
-    before, after = server.prompt_tokens(broadcast), server.prompt_tokens(server.broadcast)
+    after, sent = server.prompt_tokens(server.broadcast), count_values(server.broadcast)
     moved = {receipt.client: receipt.prompt_tokens for receipt in receipts if receipt.prompt_tokens}
-    returned = sum(receipt.values for receipt in receipts)
+    traffic = (server.strategy.traffic(len(each), sent, sum(one.values for one in each)) for each in replies)
     return {
         "round": context.round,
         "clients": [receipt.client for receipt in receipts],
@@ -65,6 +67,6 @@ def _record(
         "lr": context.lr,
         "loss": sum(losses.values()) if losses else None,
         "losses": losses,  # each term's mean over the clients that had it
-        "communicated_values": server.strategy.traffic(len(receipts), count_values(broadcast), returned),
+        "communicated_values": sum(traffic),
         "directions": compare_directions(before, moved, after) if before else None,
     }

@@ -1,7 +1,7 @@
 """The server. It never sees a client's rows, labels or private tensors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pydantic import Field, PositiveInt
@@ -26,6 +26,9 @@ class FederationSettings(Section):
     rounds: PositiveInt = Field(50, description="Of training.")
     local_epochs: PositiveInt = Field(1, description="A client's passes in a round.")
     score_every: PositiveInt = Field(1, description="The last round is always scored.")
+    by_modality: bool | None = Field(
+        None, description="Weigh one modality's tensors by the rows that have it. If unset: under dropout."
+    )
     directions: bool = Field(False, description="Log the cosines between updates of a prompt.")
 
 
@@ -58,6 +61,9 @@ class Server:
         schedule, rounds = build("schedule", self.optim.schedule), self.rounds
         for number in range(self.state.round + 1, rounds + 1):
             yield RoundContext(number, rounds, self.optim.lr * schedule.factor(number, rounds), self.seed)
+
+    def exchanges(self, context: RoundContext) -> list[RoundContext]:
+        return [replace(context, exchange=number) for number in range(self.method.exchanges)]
 
     def sample(self, context: RoundContext) -> list[int]:
         if not self.method.trained():
@@ -96,7 +102,7 @@ class Server:
 
     def prompt_tokens(self, shared: Tensors) -> Tensors:
         tokens = self.method.prompt_tokens(shared) if self.settings.directions else {}
-        return {name: value.cpu() for name, value in tokens.items()}
+        return {name: value.to("cpu", copy=True) for name, value in tokens.items()}
 
 
 def methods_step(method: Method, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:

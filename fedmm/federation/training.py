@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from fedmm.data.rows import Row
-from fedmm.encoders.feed import Draw, Feed, shuffled
+from fedmm.encoders.feed import Draw, Feed, shuffled, with_dropout
 from fedmm.federation.optim import Optim, Stepper
 from fedmm.federation.penalties import Penalty
-from fedmm.method import LocalWork, Method, RoundContext, Tensors, read_from, write_to
+from fedmm.method import LocalWork, Method, RoundContext, Tensors, modality_shares, read_from, write_to
 from fedmm.utils.batching import chunks
 from fedmm.utils.devices import Precision
 from fedmm.utils.errors import UserError
@@ -39,7 +39,8 @@ class LocalResult:
 
     def is_finite(self) -> bool:
         # A sum is not finite if any of its terms is not, and takes one pass with no mask to allocate.
-        sums = ([value.sum() for value in each.values()] for each in (self.shared, self.private, self.sums))
+        groups = (self.shared, self.private, *({name: value} for name, value in self.sums.items()))
+        sums = ([value.sum() for value in each.values()] for each in groups)
         return all(map(isfinite, self.losses.values())) and all(
             torch.stack(each).isfinite().all() for each in sums if each
         )
@@ -55,6 +56,8 @@ class LocalTraining:
     epochs: int
     precision: Precision
     penalty: Penalty | None
+    dropout: float = 0  # of a modality
+    by_modality: bool = False
 
     @cached_property
     def stepper(self) -> Stepper:
@@ -62,8 +65,25 @@ class LocalTraining:
 
     def steps(self, rows: Sequence[Row], seed: int) -> list[Sequence[Sequence[Draw]]]:
         """The batches of each step of a round."""
-        size, rngs = self.optim.batch_size, (rng_for(seed, "batches", epoch) for epoch in range(self.epochs))
-        return [step for rng in rngs for step in chunks(shuffled(rows, size, rng), self.optim.accumulation)]
+        size, plan = self.optim.batch_size, []
+        for epoch in range(self.epochs):
+            batches = shuffled(self._seen(rows, seed, epoch), size, rng_for(seed, "batches", epoch))
+            plan += chunks(batches, self.optim.accumulation)
+        return plan
+
+    def shares(self, rows: Sequence[Row], seed: int) -> dict[str, float]:
+        """Of the rows as a round showed them, the share that trained each parameter, where not all did."""
+        if self.dropout:
+            rows = [row for epoch in range(self.epochs) for row in self._seen(rows, seed, epoch)]
+        shares = (modality_shares(self.method, rows) if self.by_modality else {}) | self.method.shares(rows)
+        return {name: float(share) for name, share in shares.items()}
+
+    def _seen(self, rows: Sequence[Row], seed: int, epoch: int) -> Sequence[Row]:
+        return (
+            with_dropout(rows, self.dropout, rng_for(seed, "modality dropout", epoch))
+            if self.dropout
+            else rows
+        )
 
     def run(
         self, broadcast: Tensors, private: Tensors, rows: Sequence[Row], context: RoundContext
@@ -72,8 +92,10 @@ class LocalTraining:
         losses: dict[str, float] = {}
         work = LocalWork(
             context,
+            [row.label for row in rows],
             train=lambda: losses.update(self._descend(broadcast, rows, context)),
-            batches=lambda: self.feed.epoch(rows, self.optim.batch_size, rng_for(context.seed, "pass")),
+            batches=partial(self.feed.in_order, rows, self.optim.batch_size),
+            variants=partial(self.feed.variants, rows),
         )
         with torch_seeded(context.seed, "dropout"):
             sent = self.method.client_update(work)
@@ -84,7 +106,8 @@ class LocalTraining:
         kept = read_from(self.method, private.keys() - sent.keys())
         for name, value in sent.items():
             group = kept if name in private else shared if name in broadcast else sums
-            group[name] = value.detach().to("cpu" if group is kept else self.feed.device, copy=True)
+            device = self.feed.device if group is shared else "cpu" if group is kept else value.device
+            group[name] = value.detach().to(device, copy=True)
         return LocalResult(shared, kept, losses, sums)
 
     def adapt(self, tensors: Tensors, rows: Sequence[Row], context: RoundContext) -> Tensors:

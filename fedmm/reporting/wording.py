@@ -5,6 +5,7 @@ from typing import Any
 from fedmm.config.schema import Config
 from fedmm.data.gaps import count_gaps
 from fedmm.data.rows import MODALITIES, OTHER, Row
+from fedmm.evaluation.metrics import METRICS
 from fedmm.runs.preparation import Loaded
 from fedmm.runs.results import scenario_of
 from fedmm.utils.errors import first_few
@@ -108,8 +109,8 @@ def score_table(results: dict[str, Any]) -> Table:
     groups += [(f"Domain {domain}", own, "") for domain, own in (results.get("by_domain") or {}).items()]
     sites = list((results.get("by_site") or {}).items())
     groups += [(f"Site {site}", own, "") for site, own in sites if len(sites) <= MAX_SITE_LINES]
-    return [[f"Test, round {results['rounds']}", "Rows", "Accuracy", "Macro-F1"]] + [
-        [name, f"{own[f'{p}rows']:,}", percent(own[f"{p}accuracy"]), percent(own[f"{p}macro_f1"])]
+    return [[f"Test, round {results['rounds']}", "Rows", "Accuracy", "Macro-F1", "Calibration error"]] + [
+        [name, f"{own[f'{p}rows']:,}", *(percent(own.get(p + metric)) for metric in METRICS)]
         for name, own, p in groups
     ]
 
@@ -140,7 +141,7 @@ def result_notes(results: dict[str, Any]) -> list[str]:
         notes.append(describe_cuts(results["cut_texts"]))
     if results["diverged_updates"]:
         notes.append(f"{results['diverged_updates']:,} update(s) were not finite, and were left out.")
-    return notes
+    return notes + [f"Warning: {warning}" for warning in results.get("warnings", ())]
 
 
 def describe_cuts(texts: int) -> str:

@@ -11,7 +11,8 @@ from fedmm.completion.outcomes import Completion
 from fedmm.config.options import build
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
-from fedmm.data.rows import Row
+from fedmm.data.placeholders import with_placeholder
+from fedmm.data.rows import MODALITIES, Row
 from fedmm.encoders.feed import Feed
 from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.inference import Inference
@@ -35,13 +36,21 @@ def strategy_for(config: Config) -> Strategy:
 
 def inference_for(config: Config, method: Method, device: torch.device) -> Inference:
     """The one way from rows to batches, in training, scoring and prediction."""
-    feed = Feed(method.inputs, config.encoders.views, config.seed, device, config.encoders.augmentation)
+    views = 1 if config.encoders.views == "live" and not method.takes_steps else config.encoders.views
+    feed = Feed(method.inputs, views, config.seed, device, config.encoders.augmentation)
     return Inference(method, feed, config.precision)
 
 
-def rows_read(data: FederatedData, method: Method) -> tuple[list[Row], list[Row]]:
+def dropout_for(config: Config, method: Method) -> float:
+    return config.missing.dropout if len(method.modalities) > 1 and method.takes_steps else 0
+
+
+def rows_read(config: Config, data: FederatedData, method: Method) -> tuple[list[Row], list[Row]]:
     """Those that are trained on, and those that are scored."""
-    return data.train if method.trained() else [], scored_rows(data, method.modalities)
+    training = data.train if method.trained() else []
+    if training and dropout_for(config, method):
+        training += [with_placeholder(training[0], modality) for modality in MODALITIES]
+    return training, scored_rows(data, method.modalities)
 
 
 def evaluation_context(config: Config, completion: Completion) -> EvaluationContext:
@@ -57,9 +66,19 @@ def client_setup(
     scenario: Scenario = build("scenario", config.scenario)
     untrained = read_from(method, strategy.private_names(method))
     personal_model = scenario.personal_model(bool(untrained) or method.adapts)
-    if strategy.mode == "centralised":
+    if strategy.mode == "centralised" or not method.takes_steps:
         personal_model = personal_model and "adapted"  # no client has a local model
-    training = LocalTraining(method, inference.feed, config.optim, epochs, config.precision, strategy.penalty)
+    dropout, by_modality = dropout_for(config, method), config.federation.by_modality
+    training = LocalTraining(
+        method,
+        inference.feed,
+        config.optim,
+        epochs,
+        config.precision,
+        strategy.penalty,
+        dropout=dropout,
+        by_modality=dropout > 0 if by_modality is None else by_modality,
+    )
     evaluator = Evaluator(inference, scenario, class_names)
     return ClientSetup(
         training, evaluator, strategy.stages, untrained, personal_model, strategy.mode == "local"
@@ -98,7 +117,8 @@ def simulate(
             "Open fewer gaps under `missing`, or fill them under `completion`."
         )
     held_out = build("scenario", config.scenario).held_out(context)
-    inference, (training, scored) = inference_for(config, method, processes.device), rows_read(data, method)
+    inference = inference_for(config, method, processes.device)
+    training, scored = rows_read(config, data, method)
     inference.feed.prepare(training, [*scored, *probe])
     method.to(processes.device)
 

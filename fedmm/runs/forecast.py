@@ -11,7 +11,7 @@ from fedmm.encoders.pretrained import ShapeOnlyModel
 from fedmm.federation.sampling import sample_clients
 from fedmm.method import Method, count_values
 from fedmm.runs.assembly import inference_for, rows_read, strategy_for
-from fedmm.runs.preparation import Loaded, method_for
+from fedmm.runs.preparation import Loaded, method_for, unreadable_texts
 from fedmm.utils.errors import UserError
 from fedmm.utils.processes import Processes
 
@@ -30,7 +30,7 @@ def forecast(config: Config, loaded: Loaded) -> list[str]:
         method = method_for(config, loaded, encoders)
         completion = Completion(loaded.data, outcomes, {}, modalities)
         lines += _encoding(config, method, completion, unmade)
-        lines.append(_traffic(config, loaded, method))
+        lines += [_traffic(config, loaded, method), *unreadable_texts(loaded, encoders)]
     except UserError as error:
         lines.append(f"The rest cannot be reckoned, and the run would stop here: {error}")
     return lines
@@ -39,8 +39,8 @@ def forecast(config: Config, loaded: Loaded) -> list[str]:
 def _encoding(
     config: Config, method: Method, completion: Completion, unmade: Mapping[str, int]
 ) -> Iterator[str]:
-    views, feed = config.encoders.views, inference_for(config, method, Processes().device).feed
-    items = feed.items(*rows_read(completion.after, method))
+    feed = inference_for(config, method, Processes().device).feed
+    views, items = feed.views, feed.items(*rows_read(config, completion.after, method))
     for encoder in method.inputs:
         modality = encoder.modality
         if not isinstance(encoder, FrozenEncoder):
@@ -60,5 +60,7 @@ def _traffic(config: Config, loaded: Loaded, method: Method) -> str:
     trained = count_values(tensors)
     shared = trained - sum(tensors[name].numel() for name in strategy.private_names(method))
     drawn = len(sample_clients(len(loaded.data.clients), settings.participation, config.seed, 1))
-    sent = method.plan_rounds(settings.rounds) * strategy.traffic(drawn, shared, drawn * shared)
-    return f"To train: {trained:,} values. To send, down and up: {sent:,} ({sent * 4 / 1e6:,.1f} MB)."
+    down, up = method.exchanges * shared, drawn * method.values_returned(shared)
+    sent = method.plan_rounds(settings.rounds) * strategy.traffic(drawn, down, up)
+    most = "" if method.takes_steps else "at most "
+    return f"To train: {trained:,} values. To send, down and up: {most}{sent:,} ({sent * 4 / 1e6:,.1f} MB)."

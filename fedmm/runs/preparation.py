@@ -6,13 +6,13 @@ from typing import Any
 
 from fedmm import registry
 from fedmm.completion.agreement import Judge
-from fedmm.completion.fill import Filler, gaps_of, unowned_gaps
+from fedmm.completion.fill import CompletionSettings, Filler, gaps_of, unowned_gaps
 from fedmm.completion.outcomes import Completion, apply
 from fedmm.config.options import build
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData, distribute
 from fedmm.data.gaps import Missing
-from fedmm.data.rows import Row
+from fedmm.data.rows import Modality, Row
 from fedmm.data.sources.base import Source, Subject, template_sets
 from fedmm.data.splits import Splits, load_splits
 from fedmm.encoders.catalog import Encoders
@@ -20,8 +20,10 @@ from fedmm.evaluation.scenarios import Scenario
 from fedmm.method import Method, Task
 from fedmm.runs.assembly import strategy_for
 from fedmm.runtimes.simulation.trainer import obstacle_to_vectorising
-from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.errors import UnsuitableModel, UserError, first_few
 from fedmm.utils.hashing import torch_seeded
+
+UNREADABLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ def load_data(config: Config) -> Loaded:
     scenario: Scenario = build("scenario", config.scenario)
     clients, seed = config.federation.clients, config.seed
     splits = scenario.arrange(load_splits(source, seed, clients, partition.by_site), seed)
-    if not splits.has_text and config.missing != Missing(image_share=config.missing.image_share):
+    if not splits.has_text and config.missing != Missing(
+        **config.missing.model_dump(include={"image_share", "dropout"})
+    ):
         raise UserError(
             f"The dataset {config.data.name} has no text, so its rows have no modality to spare. "
             "Set missing.ratio=0, and leave out the rest of `missing`."
@@ -103,24 +107,60 @@ def _refuse_private_pictures(probe: Sequence[Row], splits: Splits) -> None:
 
 
 def build_method(
-    config: Config, class_names: Sequence[str], encoders: Encoders, templates: Mapping[str, str] | None = None
+    config: Config,
+    class_names: Sequence[str],
+    encoders: Encoders,
+    templates: Mapping[str, str] | None = None,
+    modalities: Sequence[Modality] | None = None,
 ) -> Method:
     """The method as it stands before the first round."""
     personalised = registry.find("scenario", config.scenario.name).personalised
-    task = Task(class_names, encoders, templates or template_sets(), personalised)
-    with torch_seeded(config.seed, "model"):
-        method: Method = build("method", config.method, task)
+    read = tuple(modalities or config.modalities)
+    task = Task(class_names, encoders, templates or template_sets(), personalised, read)
+    try:
+        with torch_seeded(config.seed, "model"):
+            method: Method = build("method", config.method, task)
+    except UnsuitableModel as error:
+        raise UserError(f"{config.method.name}: {error}") from error
+    if not method.needs_all_modalities:
+        vars(method)["modalities"] = read
     return method
+
+
+def modalities_read(config: Config, loaded: Loaded) -> tuple[Modality, ...]:
+    if not registry.find("method", config.method.name).needs_all_modalities:
+        return tuple(each for each in config.modalities if _is_trained_on(each, config, loaded))
+    if not loaded.splits.has_text and "text" in config.modalities:
+        raise UserError(
+            f"{config.method.name} reads texts, and the dataset {config.data.name} has none. Choose a method "
+            "that needs none, such as gaussian, promptfl or fedvit; or set a table's data.columns.text."
+        )
+    return config.modalities
+
+
+def _is_trained_on(modality: Modality, config: Config, loaded: Loaded) -> bool:
+    if modality == "text" and not loaded.splits.has_text:
+        return False
+    is_generated = getattr(config.completion, modality) != getattr(CompletionSettings(), modality)
+    return is_generated or any(row.owns(modality) for row in loaded.data.train)
+
+
+def unreadable_texts(loaded: Loaded, encoders: Encoders) -> list[str]:
+    """A warning, if the text model in use does not know the language or the script."""
+    texts = [text for row in loaded.data.train for text in row.texts]
+    sample = texts[:: len(texts) // 2000 + 1]
+    if (count := encoders.count_unreadable(sample)) <= UNREADABLE_SHARE * len(sample):
+        return []
+    return [
+        f"Warning: {count / len(sample):.0%} of the texts are mostly tokens that the text model "
+        "does not know. Set encoders.text to a model of their language, or a multilingual one."
+    ]
 
 
 def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
     """The untrained method. What it cannot do is refused here, before any long work."""
-    if not loaded.splits.has_text and "text" in config.modalities:
-        raise UserError(
-            f"{config.method.name} reads texts, and the dataset {config.data.name} has none. Choose a method "
-            "that reads only images, such as promptfl or fedvit; or set a table's data.columns.text."
-        )
-    method = build_method(config, loaded.data.class_names, encoders, loaded.source.templates)
+    names, modalities = loaded.data.class_names, modalities_read(config, loaded)
+    method = build_method(config, names, encoders, loaded.source.templates, modalities)
     if loaded.taught_names != loaded.data.class_names:
         method.use_classes(loaded.taught_names)
     if config.federation.directions and method.trained() and not method.prompt_tokens(dict(method.trained())):

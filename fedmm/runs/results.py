@@ -10,6 +10,7 @@ from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
 from fedmm.data.gaps import count_gaps
 from fedmm.evaluation.scenarios import Scenario
+from fedmm.runs.diagnosis import diagnose
 
 LIBRARIES = (
     "torch",
@@ -40,6 +41,7 @@ def summarise(
         "sites": data.sites,
         "validation_selected": _best(validated, "validation", "accuracy"),
         "best_on_test": _best(scored, "metrics", headline),
+        "warnings": diagnose(config, history[-1], count_gaps(completion.before.train)),
         "rounds": len(history),
         "seconds": sum(record["seconds"] for record in history),
         "communicated_values": sum(record["communicated_values"] for record in history),

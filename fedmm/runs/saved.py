@@ -60,7 +60,7 @@ class SavedRun:
         self.renamed_columns = list(changes.pop("data", {}).get("columns") or ())
         self.config = validate(overlay(settings, changes))
         self.encoders = Encoders(self.config.encoders, self.config.cache_dir, self.processes)
-        self.modalities = self.config.modalities
+        self.modalities = tuple(self.results.get("modalities") or self.config.modalities)
         numbers = range(self.config.federation.clients)
         self.clients: list[str] = self.results.get("sites") or [str(number) for number in numbers]
         self._numbers = {key_of(name): number for number, name in enumerate(self.clients)}
@@ -79,7 +79,8 @@ class SavedRun:
     def _loaded(self) -> tuple[Inference, Tensors]:
         """The method, and the private tensors that a client has until it trains."""
         config, results, device = self.config, self.results, self.processes.device
-        method = build_method(config, results["classes"], self.encoders, results.get("templates")).to(device)
+        names, templates = results["classes"], results.get("templates")
+        method = build_method(config, names, self.encoders, templates, self.modalities).to(device)
         for setting, model in self.encoders.models().items():
             if model["revision"] != (trained := results["models"][setting])["revision"]:
                 raise UserError(

@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock
 
 from fedmm.config.files import validate
+from fedmm.config.schema import with_later_settings
 from fedmm.evaluation.scenarios import Scenario
 from fedmm.runs.results import scenario_of
 from fedmm.suites.definition import Suite, protocol_of
@@ -50,7 +51,7 @@ class Record:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return protocol_of(self.results["config"])
+        return protocol_of(with_later_settings(self.results["config"]))
 
     @property
     def protocol(self) -> str:

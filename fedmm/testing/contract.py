@@ -63,7 +63,7 @@ class MethodContract:
         watched = specimen.short
         trained, results = watched.method.trained(), watched.run.results
         shared = {name for name in trained if not watched.method.is_private(name)}
-        assert len(watched.uploads) == 2 * results["rounds"]
+        assert len(watched.uploads) == 2 * results["rounds"] * watched.method.exchanges
         for update in watched.uploads:
             assert update.tensors.keys() <= shared and not update.sums.keys() & trained.keys()
             assert update.sums or update.tensors.keys() == shared

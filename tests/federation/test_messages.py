@@ -48,7 +48,7 @@ class Site:
         completion = fill_gaps(config, own, None, encoders).completion
         method, data = build_method(config, own.class_names, encoders), completion.after
         inference = assembly.inference_for(config, method.to(Processes().device), Processes().device)
-        inference.feed.prepare(*assembly.rows_read(data, method))
+        inference.feed.prepare(*assembly.rows_read(config, data, method))
         setup = assembly.client_setup(config, inference, assembly.strategy_for(config), own.class_names)
         context, scenario = assembly.evaluation_context(config, completion), setup.evaluator.scenario
         held_out = scenario.held_out(context)[0] if scenario.personalised else context.all_rows()

@@ -11,8 +11,9 @@ from pydantic import Field, field_serializer, field_validator
 from fedmm.config.options import ModelName
 from fedmm.data.dataset_table import UNUSED, join_columns
 from fedmm.data.images.archives import IN_ARCHIVE, file_behind
+from fedmm.data.sources.base import Contents
 from fedmm.data.sources.folders import clean_name
-from fedmm.data.sources.own_data import OwnData, require_classes
+from fedmm.data.sources.own_data import OwnData, require_classes, usual_spellings
 from fedmm.data.tables.columns import Columns
 from fedmm.data.tables.reading import text_of
 from fedmm.utils.console import say
@@ -58,7 +59,11 @@ class Hub(OwnData):
         if columns.text:
             table["texts"] = [_captions(cell) for cell in self._cells(parts, columns.text)]
         if columns.client:
-            table["site"] = [text_of(cell) or None for cell in self._cells(parts, columns.client, named=True)]
+            sites = [text_of(cell) for cell in self._cells(parts, columns.client, named=True)]
+            usual = usual_spellings(sites)
+            if merged := [f"'{name}' with '{own}'" for name, own in usual.items() if name != own]:
+                say(f"{root}: other spellings of a site are merged: {first_few(merged)}.")
+            table["site"] = [usual[name] or None for name in sites]
         empty = [
             n
             for n, use in enumerate(used)
@@ -71,7 +76,19 @@ class Hub(OwnData):
         table["split"] = [roles[split] if use else UNUSED for split, use in zip(splits, used, strict=True)]
         for number in empty:
             table["split"][number] = UNUSED
+        kept = {label for label, split in zip(table["label"], table["split"], strict=True) if split != UNUSED}
+        require_classes([class_names[label] for label in kept], root, "Check data.columns.")
         return join_columns(table, class_names)
+
+    def contents(self, by_site: bool) -> Contents:
+        table = (contents := super().contents(by_site)).table
+        cells = zip(*(table.data.column(name).to_pylist() for name in ("id", "site", "split")), strict=True)
+        homeless = [id_ for id_, site, split in cells if not site and split != UNUSED]
+        if by_site and self.options.columns.client and homeless:
+            raise UserError(
+                f"Some rows have no site: {first_few(homeless)}. Fill it in, or set another partition."
+            )
+        return contents
 
     def _open(self) -> dict[str, Any]:
         root = self.options.root

@@ -1,11 +1,13 @@
 """What the sources for users' own data share: a template, and splits known by their names."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fedmm.data.sources.base import PLAIN_TEMPLATE, Source, template_sets
+from fedmm.data.tables.reading import key_of
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 
@@ -68,3 +70,11 @@ def require_classes(names: list[str], where: object, remedy: str) -> None:
     if len(names) < 2:
         found = f"only the class '{names[0]}'" if names else "no class"
         raise UserError(f"{where} has {found}, and at least two are needed. {remedy}")
+
+
+def usual_spellings(names: Iterable[str]) -> dict[str, str]:
+    """For each name, the commonest of those that differ from it only in case or spaces."""
+    spellings = defaultdict(list)
+    for name, _ in Counter(names).most_common():
+        spellings[key_of(name)].append(name)
+    return {name: alike[0] for alike in spellings.values() for name in alike}

@@ -1,6 +1,5 @@
 """A user's table of pictures, texts, labels and sites, as a dataset."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import datasets
@@ -9,10 +8,11 @@ from pydantic import Field
 from fedmm.config.options import Location
 from fedmm.data.dataset_table import join_columns
 from fedmm.data.sources.base import Contents
-from fedmm.data.sources.own_data import ROLES, OwnData, require_classes
+from fedmm.data.sources.folders import PICTURE
+from fedmm.data.sources.own_data import ROLES, OwnData, require_classes, usual_spellings
 from fedmm.data.tables.columns import Columns
 from fedmm.data.tables.pairs import PairsTable, Reading
-from fedmm.data.tables.reading import key_of
+from fedmm.data.tables.reading import key_of, text_of
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few, suggestion
 
@@ -31,7 +31,7 @@ class Table(OwnData):
 
     def contents(self, by_site: bool) -> Contents:
         root = self.options.root
-        table = PairsTable(root, self.options, all_of=("image", "label"))
+        table = PairsTable(root, self.options, all_of=("label",), one_of=("image", "text"))
         self._check_columns(table, by_site)
         if not table.sheet.lines:
             table.findings.settle()
@@ -67,6 +67,11 @@ class Table(OwnData):
         }
         return Contents.of(join_columns(columns, class_names), self.options.test_fraction)
 
+    def has_sites(self) -> bool:
+        return any(
+            PairsTable(self.options.root, self.options, ("label",), ("image", "text")).values("client")
+        )
+
     def _check_columns(self, table: PairsTable, by_site: bool) -> None:
         header, places = table.sheet.header, {role: table.place_of(role) for role in Columns.model_fields}
         for role, name in self.options.columns:
@@ -75,6 +80,10 @@ class Table(OwnData):
                     f"{table.path} has no column '{name or role}'. Set data.columns.{role}. "
                     f"{suggestion(name or role, filter(None, header))}"
                 )
+        if places["image"] is None:  # a table of texts, unless its pictures are under another heading
+            for place, name in enumerate(header):
+                if any(PICTURE.fullmatch(text_of(line.cells[place])) for line in table.sheet.lines):
+                    raise UserError(f"{table.path} has no column 'image'. Set data.columns.image={name}.")
         if others := [
             f"'{name}'" for place, name in enumerate(header) if name and place not in places.values()
         ]:
@@ -89,10 +98,7 @@ class Table(OwnData):
         names = table.values(role)
         if self.options.exact_names:
             return names
-        spellings = defaultdict(list)
-        for name, _ in Counter(names).most_common():
-            spellings[key_of(name)].append(name)
-        usual = {name: alike[0] for alike in spellings.values() for name in alike}
+        usual = usual_spellings(names)
         for line, name in zip(table.sheet.lines, names, strict=True):
             if name != usual[name]:
                 outcome = "Set data.exact_names=true if they are not the same."

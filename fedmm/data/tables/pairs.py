@@ -57,9 +57,8 @@ class PairsTable:
         try:
             self.sheet: Sheet = read_sheet(path, is_header, self.findings, reading.encoding, reading.sheet)
         except NoHeader as miss:
-            wanted = " and ".join(f"'{name}'" for name in needed) or " or ".join(
-                f"'{name}'" for name in choices
-            )
+            either = " or ".join(f"'{name}'" for name in choices)
+            wanted = " and ".join(filter(None, [*(f"'{name}'" for name in needed), either]))
             raise UserError(
                 f"{path} has no header with the columns {wanted}. "
                 f"It has: {first_few((repr(cell[:40]) for cell in miss.args[0]), 12) or 'nothing'}. "

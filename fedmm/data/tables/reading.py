@@ -18,6 +18,20 @@ from fedmm.utils.errors import UserError, first_few
 
 SEPARATORS = ",;\t|"
 PICTURE_CELL = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp|avif)[,;\t|\n]", re.IGNORECASE)
+# With those that are refused by name. A .json file may be a config.
+TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".jsonl",
+    ".ndjson",
+    ".parquet",
+    ".xlsx",
+    ".xlsm",
+    ".xls",
+    ".xlsb",
+    ".ods",
+    ".numbers",
+)
 TITLE_ROWS = 20  # how far down the header is looked for
 IsHeader = Callable[[set[str]], bool]  # given a row's cells, as `key_of` has them
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from fedmm.data.rows import Row
+from fedmm.evaluation.evaluator import Answer
 from fedmm.evaluation.scenarios import HeldOut
 from fedmm.evaluation.statistics import Statistics
 from fedmm.federation.client import Client, ClientSetup
@@ -27,6 +28,7 @@ class Simulation:
     owners: set[int] = field(default_factory=set)  # the clients that have tensors of their own
 
     def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
+        self.setup.training.method.call_begin_round(context)
         sizes = {number: len(rows) for number in clients if (rows := self.trainers[number].rows)}
         mine = [self.trainers[number] for number in place(sizes, self.processes.count)[self.processes.rank]]
         with progress(f"Round {context.round}", len(mine), "client", keep=False) as bar:
@@ -64,17 +66,23 @@ class Simulation:
         owners = [self.clients[number] for number in self.owners]
         return replace(
             server,
-            private={client.number: client.private for client in owners if client.private},
-            personal={client.number: client.personal for client in owners if client.personal},
+            private={client.number: dict(client.private) for client in owners if client.private},
+            personal={client.number: dict(client.personal) for client in owners if client.personal},
         )
 
     def restore(self, checkpoint: State) -> State:
         """Give the clients their tensors back, and return the server's part."""
+        while self.owners:
+            client = self.clients[self.owners.pop()]
+            client.private.clear()
+            client.personal.clear()
         for number in checkpoint.owners:
             self._give(number, checkpoint.private.get(number, {}), checkpoint.personal.get(number, {}))
         return replace(checkpoint, private={}, personal={})
 
-    def _predict(self, held_outs: Iterable[HeldOut], model: Tensors, context: RoundContext) -> dict[Row, int]:
+    def _predict(
+        self, held_outs: Iterable[HeldOut], model: Tensors, context: RoundContext
+    ) -> dict[Row, Answer]:
         """By the aggregate. Whole batches are dealt to the processes, so none is padded with repeats."""
         evaluator = self.setup.evaluator
         batches, predicted = evaluator.batches(held_outs), []
@@ -85,7 +93,7 @@ class Simulation:
                 predicted.append((number, evaluator.predict(batches[number])))
                 bar.update()
         gathered = self.processes.gather(predicted)
-        return {row: label for n, labels in gathered for row, label in zip(batches[n], labels, strict=True)}
+        return {row: each for n, answers in gathered for row, each in zip(batches[n], answers, strict=True)}
 
     def _synchronise(self, mine: Iterable[Client]) -> None:
         """A client may be placed on another process next time, so all get the tensors that it now has."""

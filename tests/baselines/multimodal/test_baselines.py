@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 import torch
 import transformers as hf
+from fedmm.baselines.multimodal.attention import sinusoids
 from open_clip.loss import ClipLoss
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from fedmm.baselines.multimodal.attention import sinusoids
 from fedmm.method import RoundContext
 from fedmm.utils.errors import UserError
 
@@ -141,8 +141,8 @@ def test_a_text_past_the_models_limit_is_cut_and_counted(lab, capsys, method, cu
     ("words", "message"),
     [
         (["method=fedvilt", "encoders.vilt={bert}"], "not a ViLT. Set encoders.vilt"),
-        (["method=fedvit", "encoders.image={bert}"], "not a ViT. Set encoders.image"),
-        (["method=fedbert", "encoders.text={vit}"], "not a BERT. Set encoders.text"),
+        (["method=fedvit", "encoders.image={bert}"], "not an image encoder. Set encoders.image"),
+        (["method=fedbert", "encoders.text={vit}"], "not a text model. Set encoders.text"),
         (["method=missing_prompts", "method.depth=3"], "has 2 layers"),
         (["method=prompt_tuning", "method.length=511"], "no room for text"),
     ],

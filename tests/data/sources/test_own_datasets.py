@@ -5,6 +5,7 @@ import pytest
 from stand_ins import lay_out, named, numbered, picture, sizes, source_of, splits_of
 
 from fedmm.data.dataset_table import make_table, rows_of
+from fedmm.runs.preparation import load_data
 from fedmm.utils.errors import UserError
 
 
@@ -148,6 +149,20 @@ def test_hub_by_id(monkeypatch):
 def test_hub_folder_without_data(tmp_path):
     with pytest.raises(UserError, match="Cannot load the dataset"):
         splits_of(name="hub", root=str(tmp_path))
+
+
+def test_a_hubs_sites_are_read_as_a_tables(lab, tmp_path):
+    def load(name, **columns):
+        given = {"image": [{"bytes": picture(n)} for n in range(8)], "label": [0, 1] * 4} | columns
+        datasets.Dataset.from_dict(given).cast_column("image", datasets.Image()).save_to_disk(tmp_path / name)
+        data = f"data={{name: hub, root: {tmp_path / name}, columns: {{client: site}}}}"
+        return load_data(lab.config(data, "partition=column")).data
+
+    assert load("spelt", site=["Oslo"] * 3 + ["oslo "] + ["Bergen"] * 4).sites == ["Bergen", "Oslo"]
+    with pytest.raises(UserError, match="no site: train/7"):
+        load("blank", site=["Oslo"] * 7 + [""])
+    with pytest.raises(UserError, match="only the class '0'"):
+        load("bare", site=["Oslo"] * 8, image=[{"bytes": picture(0)}, None] * 4)
 
 
 def test_hub_rows_may_lack_a_picture_and_name_their_site(lab, tmp_path, capsys, no_pages):

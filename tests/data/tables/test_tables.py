@@ -218,7 +218,7 @@ def test_rows_that_cannot_be_used_and_merged_spellings_are_reported(load, capsys
             CLEAN.replace("image", "photo"),
             "a.csv",
             [],
-            "no header with the columns 'image' and 'label'.*'photo'",
+            "no column 'image'. Set data.columns.image=photo",
         ),
         (CLEAN, "a.csv", ["data.columns.text=txt"], "no column 'txt'.*Did you mean 'text'"),
         (CLEAN.replace("client", "site"), "a.csv", [], "no column 'client'. Set data.columns.client"),

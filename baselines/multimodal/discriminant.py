@@ -1,0 +1,102 @@
+"""A linear discriminant of unit-length features: the sums that it needs, its fit, and its left-out scores."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+ENOUGH = 1.5  # a class with more rows than this is still there when one is left out
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each row counts once, shared equally among its variants: its views, or its captions."""
+
+    counts: Tensor  # [classes]
+    sums: Tensor  # [classes, width]
+    products: Tensor  # the upper triangle of the sum of outer products
+    spread: Tensor  # the number of variants, and the sum of the squared length of each row's mean
+
+    @classmethod
+    def of(cls, features: Tensor, owners: Tensor, labels: Tensor, classes: int) -> "Moments":
+        weighted, width = features / torch.bincount(owners)[owners, None], features.shape[1]
+        rows = features.new_zeros(len(labels), width).index_add(0, owners, weighted)
+        return cls(
+            torch.bincount(labels, minlength=classes).double(),
+            features.new_zeros(classes, width).index_add(0, labels, rows),
+            (weighted.T @ features)[*torch.triu_indices(width, width)],
+            features.new_tensor([len(features), rows.square().sum()]),
+        )
+
+    @staticmethod
+    def count_values(classes: int, width: int) -> int:
+        return classes + classes * width + width * (width + 1) // 2 + 2
+
+
+class Discriminant(NamedTuple):
+    weight: Tensor  # [classes, width]
+    bias: Tensor
+    means: Tensor
+    counts: Tensor  # of independent observations; 0 for a class that it does not know
+    influence: Tensor  # of one row on the fit: see `left_out`
+
+    def logits(self, features: Tensor) -> Tensor:
+        return features @ self.weight.T + self.bias
+
+    def left_out(self, features: Tensor, labels: Tensor) -> Tensor:
+        """The logits of rows that it was fitted on, as if each had been left out.
+
+        This is Sherman and Morrison's formula. A row's leverage would take the whole covariance, so it is
+        estimated from the row's distance to its class's mean.
+        """
+        rows, odds, noise = self.influence
+        residuals, own = features - self.means[labels], labels[:, None]
+        counts = self.counts[own].clamp(min=ENOUGH)
+        stretch, along = counts / (counts - 1), residuals @ self.weight.T
+        gain = odds * stretch * residuals.square().sum(1, keepdim=True)
+        leverage = gain / (1 + gain) / stretch
+        toward = (along.gather(1, own) - along) / rows
+        farther = stretch * (leverage + toward).square() * (1 + gain)
+        farther = farther.scatter(1, own, stretch * gain - leverage)
+        # A new row meets a class with all its rows, whose mean is steadier than the one left here.
+        steadier = torch.zeros_like(along).scatter(1, own, noise / (counts * (counts - 1)))
+        return self.logits(features) - rows / 2 * farther + steadier
+
+
+class Gaussians:
+    """The classes' means, and their pooled scatter along its own axes."""
+
+    def __init__(self, moments: Moments) -> None:
+        counts, self.width = moments.counts, moments.sums.shape[1]
+        rows, known = counts.sum().item(), int(counts.count_nonzero())
+        self.centre = moments.sums.sum(0) / rows
+        self.means = (moments.sums / counts.clamp(min=1)[:, None]).where(counts[:, None] > 0, self.centre)
+        upper, between = self.means.new_zeros(self.width, self.width), moments.sums.T @ self.means
+        upper[*torch.triu_indices(self.width, self.width)] = moments.products
+        scatter, self.axes = torch.linalg.eigh(upper - between, UPLO="U")
+        scatter = scatter.clamp(min=0)
+
+        # A row's variants are worth more than one observation, by as much as they steady its mean.
+        variants, squares = moments.spread.tolist()
+        among_rows = max(squares - between.trace().item(), 1e-9)
+        within_rows = max(scatter.sum().item() - among_rows, 0) / rows
+        steadying = 1 + within_rows * (rows - known) / among_rows if rows > known else torch.inf
+        worth = min(variants / rows, steadying)
+        self.counts, self.scatter, self.freedom = worth * counts, worth * scatter, worth * rows - known
+
+        # With one row a class, the only hint of the noise is how far the classes lie apart.
+        apart = (self.means - self.centre).square().sum().item() / known
+        noise = self.scatter.sum().item() / self.freedom if self.freedom else apart / 2
+        self.noise = max(noise, apart / 1000, 1e-9)  # the expected squared distance from a class's mean
+
+    def discriminant(self, strength: float, scale: float = 1) -> Discriminant:
+        """The covariance is shrunk by `strength` imaginary rows that vary equally in all directions."""
+        inverse = 1 / (self.scatter + strength * self.noise / self.width)
+        rows, means = scale * (self.freedom + strength), self.means - self.centre
+        weight = rows * (means @ self.axes * inverse) @ self.axes.T
+        leverage = min((inverse * self.scatter).sum().item() / max(self.freedom, 1), 0.98)
+        influence = means.new_tensor([rows, leverage / (1 - leverage) / self.noise, rows * leverage / 2])
+        return Discriminant(
+            weight, -(weight * (means / 2 + self.centre)).sum(1), self.means, self.counts, influence
+        )

@@ -1,0 +1,88 @@
+"""The sample datasets as a user's tables: one text a row, and a split column."""
+
+import csv
+import json
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+Line = dict[str, str]
+
+
+def _caption(path: Path) -> str:
+    lines = path.read_text(encoding="utf-8", errors="replace").replace("\ufffd", " ").splitlines()
+    return random.Random(path.name).choice([line for line in lines if line.strip()])
+
+
+def _line(image: Path, text: str, label: str, split: str) -> Line:
+    return {"image": str(image), "text": text, "label": label, "split": split}
+
+
+def birds(data: Path) -> Iterator[Line]:
+    """Of each class's 14 official training rows, 8 train and 6 validate."""
+    inner, seen = data / "cub200/CUB_200_2011", Counter[str]()
+    files, trains = (
+        dict(line.split() for line in (inner / name).read_text().splitlines())
+        for name in ("images.txt", "train_test_split.txt")
+    )
+    for number, file in files.items():
+        label = file.split("/")[0].split(".")[1].replace("_", " ")
+        seen[label] += int(trains[number])
+        split = "test" if trains[number] == "0" else "train" if seen[label] <= 8 else "validation"
+        text = _caption((data / "cub200/text_c10" / file).with_suffix(".txt"))
+        yield _line(inner / "images" / file, text, label, split)
+
+
+def flowers(data: Path) -> Iterator[Line]:
+    """CoOp's split: 10, 4 and 6 rows of each class."""
+    root = data / "flowers102"
+    for split, entries in json.loads((root / "split_zhou_OxfordFlowers.json").read_text()).items():
+        for file, number, label in entries:
+            text = _caption((root / f"text_c10/class_{number + 1:05}" / file).with_suffix(".txt"))
+            yield _line(root / "jpg" / file, text, label, {"val": "validation"}.get(split, split))
+
+
+def films(data: Path) -> Iterator[Line]:
+    """Each by its rarest genre. Of every five, three train, one validates and one tests."""
+    with (data / "movies/table.csv").open(encoding="utf-8") as file:
+        lines = list(csv.DictReader(file))
+    counts = Counter(genre for line in lines for genre in line["label"].split("|"))
+    for number, line in enumerate(lines):
+        label = min(line["label"].split("|"), key=counts.__getitem__)
+        split = {3: "validation", 4: "test"}.get(number % 5, "train")
+        yield _line(data / "movies" / line["image"], line["text"], label, split)
+
+
+def products(data: Path) -> Iterator[Line]:
+    """Office-31's Amazon pictures, which have no text: 4, 3 and 1 of each class."""
+    for folder in sorted({path.parent for path in (data / "office31/amazon").rglob("*.jpg")}):
+        for number, image in enumerate(sorted(folder.glob("*.jpg"))):
+            split = "train" if number < 4 else "validation" if number < 7 else "test"
+            yield {"image": str(image), "label": folder.name.replace("_", " "), "split": split}
+
+
+DATASETS = {"birds": birds, "flowers": flowers, "films": films, "products": products}
+
+
+def write_table(
+    name: str, data: Path, path: Path, for_choosing: bool = False, most: int | None = None
+) -> Path:
+    """`for_choosing` leaves the test rows out, and scores the validation rows in their place.
+
+    `most` limits the rows of a class in each split.
+    """
+    groups = defaultdict(list)
+    for line in DATASETS[name](data.resolve()):
+        if not for_choosing:
+            groups[line["label"], line["split"]].append(line)
+        elif line["split"] != "test":
+            split = line["split"].replace("validation", "test")
+            groups[line["label"], split].append(line | {"split": split})
+    lines = [line for group in groups.values() for line in group[:most]]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(lines[0]))
+        writer.writeheader()
+        writer.writerows(lines)
+    return path
