@@ -3,16 +3,17 @@
 from typing import Any, ClassVar, Literal
 
 import torch
-from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, layer_norm, normalize
+from torch.nn.functional import cross_entropy, dropout, layer_norm, normalize
 
+from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
 from fedmm.encoders.image import ImageFeatures
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Method, Task, TrainedBy
 
 HEADS = 4
+BALANCE_PACE = 30  # one number that must cross orders of magnitude needs larger steps than the matrices
 
 
 class FedMVP(Method):
@@ -29,14 +30,15 @@ class FedMVP(Method):
         shortcut: float = Field(
             0.0, ge=0, description="Weight of the encoders' summaries in the joint vector."
         )
+        summary_dropout: float = Field(0.0, ge=0, lt=1, description="Of the summaries' values, in training.")
         single_weight: float = Field(
             0.0, ge=0, description="Of a cross-entropy on each modality's own vector."
         )
 
     options: Options
     trained_by: ClassVar[TrainedBy] = {
-        "image": ["embed_image.", "image_", "text_from_image.attention."],
-        "text": ["embed_text.", "text_", "image_from_text.attention."],
+        "image": ["embed_image.", "image_", "text_from_image.attention.", "balance"],
+        "text": ["embed_text.", "text_", "image_from_text.attention.", "balance"],
     }
     optim_defaults: ClassVar[dict[str, Any]] = {
         "optimizer": "adamw",
@@ -48,19 +50,15 @@ class FedMVP(Method):
 
     @classmethod
     def short_run_defaults(cls, options: Options) -> dict[str, Any]:
-        tuned = {
-            "common_width": 64,
-            "latent_width": 256,
-            "logit_scale": 10,
-            "shortcut": 4,
-            "single_weight": 1,
-        }
-        others = {
+        if options.joint_input == "pixels":
+            return {}
+        tuned = {"logit_scale": 25, "shortcut": 10, "summary_dropout": 0.5, "single_weight": 1}
+        return {
+            "method": {"common_width": 64, "latent_width": 256, **tuned},
             "missing": {"dropout": 0.5},
             "encoders": {"pooling": "own"},
-            "optim": {"lr": 0.002, "batch_size": 16},
+            "optim": {"lr": 0.001, "batch_size": 16},
         }
-        return {"method": tuned, **others} if options.joint_input == "tokens" else {}
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
@@ -87,6 +85,10 @@ class FedMVP(Method):
             nn.Linear(latent, latent), nn.ReLU(), nn.Dropout(0.1), nn.Linear(latent, latent)
         )
         self.classifier = nn.Linear(latent, len(task.class_names))
+        if options.shortcut:
+            self.balance = nn.Parameter(torch.zeros(()))  # the log of the text's weight beside an image
+            for value in (*self.image_head.parameters(), *self.text_head.parameters(), self.projector.bias):
+                value.data /= 10  # or a few steps would not outgrow their random start
 
     def forward(self, batch: Batch) -> Tensor:
         return self.classify(self.representation(batch))
@@ -110,9 +112,9 @@ class FedMVP(Method):
         ]
         joint = self.joint_norm(torch.cat(streams, dim=-1))
         if self.options.shortcut:
-            joint = joint + self.options.shortcut * sum(
-                own * rows[:, None] for own, rows in self.singles(batch)
-            )
+            (image, has_image), (text, has_text) = self.singles(batch)
+            text_weight = has_text * (BALANCE_PACE * self.balance * has_image).exp()
+            joint = joint + self.options.shortcut * (image * has_image[:, None] + text * text_weight[:, None])
         return self.project(joint)
 
     def singles(self, batch: Batch) -> list[tuple[Tensor, Tensor]]:
@@ -120,6 +122,8 @@ class FedMVP(Method):
         image, text = batch[self.vit].summary, batch[self.bert].summary
         if self.options.shortcut:  # encoders' scales differ a hundredfold
             image, text = layer_norm(image, image.shape[1:]), layer_norm(text, text.shape[1:])
+        if chance := self.options.summary_dropout:  # it upsets a modality that only memorises its rows
+            image, text = dropout(image, chance, self.training), dropout(text, chance, self.training)
         return [(self.image_head(image), batch.has_image), (self.text_head(text), batch.has_text)]
 
     def image_tokens(self, batch: Batch) -> Tensor:
