@@ -17,7 +17,12 @@ from fedmm.suites.table import Column, Place, Table, describe
 
 MARKERS = "os^Dv<>PX*h"
 MOST_PANELS = 24
-NAMES = {"missing.ratio": "Missing ratio", "data.shots": "Shots", "data.shots_per_client": "Shots a client"}
+NAMES = {
+    "missing.ratio": "Missing ratio",
+    "missing.test_ratio": "Share of test rows with a modality missing",
+    "data.shots": "Shots",
+    "data.shots_per_client": "Shots a client",
+}
 
 
 def figures(table: Table) -> Iterator[tuple[str, Figure]]:
