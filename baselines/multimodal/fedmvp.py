@@ -52,12 +52,12 @@ class FedMVP(Method):
     def short_run_defaults(cls, options: Options) -> dict[str, Any]:
         if options.joint_input == "pixels":
             return {}
-        tuned = {"logit_scale": 25, "shortcut": 10, "summary_dropout": 0.5, "single_weight": 1}
+        tuned = {"logit_scale": 25, "shortcut": 20, "summary_dropout": 0.5, "single_weight": 1}
         return {
             "method": {"common_width": 64, "latent_width": 256, **tuned},
             "missing": {"dropout": 0.5},
             "encoders": {"pooling": "own"},
-            "optim": {"lr": 0.001, "batch_size": 16},
+            "optim": {"lr": 0.002, "batch_size": 16},
         }
 
     def __init__(self, options: Options, task: Task) -> None:

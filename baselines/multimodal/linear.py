@@ -22,6 +22,7 @@ class Linear(Method):
         "optimizer": "sgd",
         "lr": 0.3,
         "momentum": 0.9,
+        "weight_decay": 0.003,
         "batch_size": 16,
     }
 
