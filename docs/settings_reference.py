@@ -27,7 +27,14 @@ PLACES = {
     "scenario": "`scenario`",
 }
 HEADING = ["Key", "Default; range", "Meaning"]
-WORDS = {int: "integer", float: "number", str: "text", bool: "boolean", Path: "path"}
+WORDS = {
+    dict[str, str]: "mapping",
+    int: "integer",
+    float: "number",
+    str: "text",
+    bool: "boolean",
+    Path: "path",
+}
 Entry = tuple[str, str, str]  # the default, the values that it takes, and its meaning
 
 

@@ -1,20 +1,20 @@
 """Running an experiment and using its result, from Python."""
 
 from collections.abc import Mapping, Sequence
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from pandas.api.types import is_list_like
 from PIL import Image
 
 from fedmm import experiment
 from fedmm.config.files import load_config, resolve
 from fedmm.data.images.decoding import as_shown
 from fedmm.data.rows import Picture, Row
-from fedmm.data.tables.pairs import texts_in
-from fedmm.data.tables.reading import text_of
+from fedmm.data.tables.cells import BadCell, text_of, texts_in, value_in
+from fedmm.data.tables.picture_paths import PicturePaths
 from fedmm.runs.saved import Prediction, SavedRun
-from fedmm.utils import limits
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
 
@@ -36,12 +36,15 @@ class Run:
         classes: Sequence[str] | None = None,
     ) -> Prediction:
         """Classify a picture, a text or both. What is absent is filled as it was for the run's test rows."""
-        picture, text = _picture(image), text_of(text)
-        if len(text) > limits.TEXT_CHARACTERS:
-            raise UserError(f"The text has over {limits.TEXT_CHARACTERS:,} characters. Shorten it.")
-        row = Row.of(digest(picture and picture.digest, text), picture, texts_in(text))
-        owner = self._saved.client_named(None if client is None else str(client))
-        if not row.is_empty and (prediction := self._saved.predict([row], owner, classes)[0]):
+        try:
+            picture, texts = _picture(image), texts_in(value_in(text, "text"), self._saved.config.data.legacy)
+            owner = self._saved.client_named(value_in(client, "client") or None)
+        except BadCell as flaw:
+            raise UserError(
+                f"{flaw.args[0]}. {flaw.args[1]} To predict many rows, use fedmm predict."
+            ) from None
+        row = Row.of(digest(picture and picture.digest, text_of(text)), picture, texts)
+        if prediction := self._saved.predict(row, owner, classes):
             return prediction
         raise UserError(
             f"{self.results['method']} has nothing to read. Give {' or '.join(self._saved.modalities)}."
@@ -51,11 +54,19 @@ class Run:
 def _picture(image: str | PathLike[str] | Image.Image | None) -> Picture | None:
     if isinstance(image, Image.Image):
         return Picture.from_image("The picture", as_shown(image))
+    if not isinstance(image, str | PathLike) and (isinstance(image, bytes) or is_list_like(image)):
+        raise UserError(
+            f"image is of the type {type(image).__name__}. Give one picture's path, or a PIL image."
+        )
     if not text_of(image):  # a blank cell of a pandas table is NaN
         return None
-    if not (path := Path(str(image)).expanduser()).is_file():
-        raise UserError(f"{image} is not a file. Give a picture's path, or pass a text as text=.")
-    return Picture.from_file(path)
+    name = fspath(image) if isinstance(image, str | PathLike) else str(image)
+    try:
+        return Picture.from_file(PicturePaths(Path()).find(name))
+    except BadCell as flaw:
+        raise UserError(
+            f"{name:.200} is not a file: the picture {flaw.args[0]}. Give its path, or pass a text as text=."
+        ) from None
 
 
 def run(config: str | PathLike[str] | Mapping[str, Any] = "demo", *overrides: str) -> Run:

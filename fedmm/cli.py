@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from fedmm import registry
-from fedmm.utils.console import is_speaker
+from fedmm.utils.console import is_speaker, printable
 from fedmm.utils.errors import UserError
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def _one_message() -> Iterator[None]:
     """The user's mistakes end the command without a traceback."""
     from torch import OutOfMemoryError
 
+    from fedmm.utils.devices import is_out_of_memory
     from fedmm.utils.processes import disband
 
     try:
@@ -71,6 +72,10 @@ def _one_message() -> Iterator[None]:
             "(completion.image, completion.text or optim). completion.image.cpu_offload, "
             "optim.accumulation and method.gradient_checkpointing also save memory."
         )
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _fail("The machine ran out of memory. Lower optim.batch_size, or the sizes under method.")
     disband()
 
 
@@ -78,7 +83,7 @@ def _fail(message: str) -> NoReturn:
     if not is_speaker():
         # If the main process has met the same mistake, it speaks, and the launcher then ends this one.
         time.sleep(DEFERENCE_SECONDS)
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     raise typer.Exit(1)
 
 

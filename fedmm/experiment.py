@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from fedmm.completion.export import check_destination, export
 from fedmm.completion.outcomes import Completion
@@ -17,10 +20,12 @@ from fedmm.reporting import terminal
 from fedmm.reporting.page import render_page
 from fedmm.reporting.tracking import Tracking
 from fedmm.runs.assembly import simulate
-from fedmm.runs.folder import Record, RunFolder
+from fedmm.runs.folder import RunFolder
 from fedmm.runs.forecast import forecast
-from fedmm.runs.preparation import Completed, complete_data, load_data, method_for, unreadable_texts
+from fedmm.runs.preparation import Completed, complete_data, load_data, method_for, warnings_about_inputs
+from fedmm.runs.records import Record
 from fedmm.runs.results import summarise
+from fedmm.runs.staleness import current_data, current_models
 from fedmm.runtimes.simulation.runtime import Simulation
 from fedmm.utils.console import progress, say
 from fedmm.utils.hashing import digest
@@ -37,6 +42,8 @@ def train(
     processes = Processes()
     folder = RunFolder(config, processes)
     if results := folder.finished_results():
+        processes.on_main(partial(folder.require_whole, results))
+        folder.require_current(results, current_data(config) | current_models(results["models"]))
         say(f"The run in {folder.path} has already finished. Give another output to repeat it.")
         terminal.show_results(results, folder.path)
         return results
@@ -47,10 +54,10 @@ def train(
     terminal.show_data(config, loaded)
     encoders = Encoders(config.encoders, config.cache_dir, processes, backbones=backbones)
     method = method_for(config, loaded, encoders)
-    for warning in unreadable_texts(loaded, encoders):
-        say(warning)
+    for note in (notes := [*warnings_about(loaded.splits), *warnings_about_inputs(loaded, encoders)]):
+        say(note)
 
-    with folder.claimed():
+    with folder.claimed(), torch.enable_grad():  # a notebook may have turned it off
         completed = complete_data(config, loaded, encoders)
         terminal.show_completion(completed)
         server, simulation = simulate(config, method, completed.completion, completed.probe, processes)
@@ -79,6 +86,7 @@ def train(
             completed.completion,
             history,
             loaded.scenario.headline,
+            data_notes=notes,
             synthetic_data=loaded.source.synthetic,
             trained_values=count_values(method.trained()),
             modalities=list(method.modalities),
@@ -115,6 +123,8 @@ def complete(config: Config, export_to: Path | None = None) -> dict[str, Any]:
     finished = folder.finished_results() is not None
     loaded = load_data(config)
     terminal.show_data(config, loaded)
+    for note in warnings_about(loaded.splits):
+        say(note)
 
     completed = complete_data(config, loaded, Encoders(config.encoders, config.cache_dir, processes))
     terminal.show_completion(completed)

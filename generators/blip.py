@@ -14,6 +14,7 @@ from fedmm.completion.quality import text_flaw
 from fedmm.config.options import ModelName, template_fields
 from fedmm.data.sources.base import Subject
 from fedmm.encoders.pretrained import Pretrained, unload
+from fedmm.utils import limits
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import torch_seeded
 
@@ -34,7 +35,7 @@ class Blip(Generator):
             None, description="With {answer1}, {answer2}, ... and {caption}. What it omits is not computed."
         )
         batch_size: PositiveInt = Field(4, description="Pictures at a time.")
-        retries: NonNegativeInt = Field(2, description="After bad output.")
+        retries: NonNegativeInt = Field(2, le=limits.REPEATS, description="After bad output.")
 
         @model_validator(mode="after")
         def _questions_need_a_template(self) -> Self:

@@ -1,6 +1,7 @@
 """Text to image through any diffusers pipeline, with FedMVP's coarse-to-fine prompt."""
 
 import inspect
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -12,9 +13,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 
 from fedmm.completion.generator import Fill, Gap, Generator, GeneratorContext, Job, Recipe
 from fedmm.completion.quality import picture_flaw
-from fedmm.config.options import ModelName, template_fields
+from fedmm.config.options import ModelName, Repeats, template_fields
 from fedmm.data.rows import Picture
 from fedmm.encoders.pretrained import Pretrained, unload
+from fedmm.utils import limits
 from fedmm.utils.devices import DTYPES
 from fedmm.utils.errors import UserError
 
@@ -23,12 +25,17 @@ PROMPTS_WITH_KIND = ("A photo of {label}, a kind of {kind}, {text}.", "A photo o
 GENERIC_PROMPTS = ("A photo of {label}, {text}.", "A photo of {text}.")
 
 
+def _is_not_about_length(record: logging.LogRecord) -> bool:
+    """The libraries would print all that they cut from a prompt. A run counts those prompts instead."""
+    return not str(record.msg).startswith(("The following part of your input", "Token indices sequence"))
+
+
 class Diffusion(Generator):
     class Options(Generator.Options):
         model: ModelName = Field(
             "stable-diffusion-v1-5/stable-diffusion-v1-5", description="A text-to-image pipeline."
         )
-        steps: PositiveInt = Field(25, description="Of denoising.")
+        steps: Repeats = Field(25, description="Of denoising.")
         size: int = Field(512, gt=0, le=4096, multiple_of=8, description="The picture's side.")
         guidance: float = Field(7.5, ge=0, description="The guidance scale.")
         negative_prompt: str | None = Field(None, description="It needs a guidance above 1.")
@@ -42,7 +49,7 @@ class Diffusion(Generator):
         variant: str | None = Field(None, description="Which weight files; fp16 halves the download.")
         cpu_offload: bool = Field(False, description="Keep only the working part on the GPU.")
         batch_size: PositiveInt = Field(4, description="Pictures at a time.")
-        retries: NonNegativeInt = Field(2, description="After bad output.")
+        retries: NonNegativeInt = Field(2, le=limits.REPEATS, description="After bad output.")
 
         @field_validator("prompt")
         @classmethod
@@ -105,6 +112,8 @@ class Diffusion(Generator):
         if unknown := self.arguments(1).keys() - inspect.signature(pipeline).parameters.keys():
             raise self.source.refusal(f"its pipeline takes no {', '.join(sorted(unknown))}")
         pipeline.set_progress_bar_config(disable=True)
+        for module in (type(pipeline).__module__, "transformers.tokenization_utils_base"):
+            logging.getLogger(module).addFilter(_is_not_about_length)
         if self.options.cpu_offload:
             pipeline.enable_model_cpu_offload(device=self.device)
             return pipeline
@@ -147,7 +156,7 @@ class Diffusion(Generator):
 class SdTurbo(Diffusion):
     class Options(Diffusion.Options):
         model: ModelName = "stabilityai/sd-turbo"
-        steps: PositiveInt = 1
+        steps: Repeats = 1
         guidance: float = Field(0.0, ge=0)
         batch_size: PositiveInt = 8
 

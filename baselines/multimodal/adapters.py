@@ -5,10 +5,11 @@ from copy import copy
 from typing import Any, ClassVar, Literal
 
 import torch
-from fedmm.baselines.multimodal.towers import Bert, Cached, Tower, Vit
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
+from fedmm.baselines.multimodal.towers import Bert, Cached, Tower, Vit
+from fedmm.config.options import Size
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch
 from fedmm.encoders.text_models import TokenIds
@@ -61,7 +62,7 @@ class Prompted(Adapted):
     """peft prompts text models only. For the ViT, its module holds the prompt, and the tower places it."""
 
     class Options(Adapted.Options):
-        length: PositiveInt = Field(8, description="Virtual tokens, in each tower.")
+        length: Size = Field(8, description="Virtual tokens, in each tower.")
 
     peft_config: ClassVar[Any]
 

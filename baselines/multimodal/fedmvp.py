@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout, layer_norm, normalize
 
 from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
+from fedmm.config.options import Size
 from fedmm.encoders.image import ImageFeatures
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Method, Task, TrainedBy
@@ -22,8 +23,8 @@ class FedMVP(Method):
         mcm_weight: float = Field(0.01, ge=0, description="Multimodal contrastive matching; 0 is off.")
         ram_weight: float = Field(0.5, ge=0, description="Representation aligned margin; 0 is off.")
         temperature: float = Field(0.1, gt=0, description="Of the contrastive loss.")
-        common_width: int = Field(256, gt=0, multiple_of=HEADS, description="Of the joint encoder.")
-        latent_width: int = Field(512, gt=0, description="Of the space where the encoders meet.")
+        common_width: Size = Field(256, multiple_of=HEADS, description="Of the joint encoder.")
+        latent_width: Size = Field(512, description="Of the space where the encoders meet.")
         logit_scale: float = Field(
             1.0, gt=0, description="The classifier reads a unit vector, so 1 is timid."
         )

@@ -2,12 +2,13 @@
 
 from typing import Any, Literal, Self, TypeVar
 
+from peft import LoraConfig, inject_adapter_in_model
+from pydantic import Field, model_validator
+
 from fedmm.baselines.multimodal.adapters import Adapted
 from fedmm.baselines.multimodal.towers import Bert, FineTuned, Tower, Vit
 from fedmm.baselines.multimodal.vilt import Vilt
-from peft import LoraConfig, inject_adapter_in_model
-from pydantic import Field, PositiveInt, model_validator
-
+from fedmm.config.options import Size
 from fedmm.encoders.catalog import Encoders
 
 # As the architectures name them. The last three also hold the keys.
@@ -21,7 +22,7 @@ Encoder = TypeVar("Encoder", Tower, Vilt)
 class Lora(Adapted):
     class Options(Adapted.Options, FineTuned.Options):
         backbone: Literal["vit_bert", "vilt"] = Field("vit_bert", description="Which encoders are adapted.")
-        rank: PositiveInt = Field(8, description="Of each change.")
+        rank: Size = Field(8, description="Of each change.")
         alpha: float = Field(16.0, gt=0, description="The change is scaled by alpha / rank.")
 
         @model_validator(mode="after")

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
-from fedmm.baselines.multimodal.towers import FineTuned
-from fedmm.baselines.multimodal.vilt import Vilt
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from fedmm.baselines.multimodal.towers import FineTuned
+from fedmm.baselines.multimodal.vilt import Vilt
+from fedmm.config.options import Size
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Method, Task
@@ -21,7 +22,7 @@ CASES = ("complete", "no_image", "no_text")
 class MissingPrompts(Method):
     class Options(FineTuned.Options):
         kind: Literal["input", "attention"] = Field("input", description="Extra tokens, or keys and values.")
-        length: int = Field(16, ge=4, multiple_of=2, description="Tokens a layer.")
+        length: Size = Field(16, ge=4, multiple_of=2, description="Tokens a layer.")
         depth: PositiveInt | None = Field(None, description="Prompted layers; if unset, the first half.")
 
     options: Options

@@ -5,13 +5,14 @@ from itertools import islice
 from typing import ClassVar
 
 import torch
-from fedmm.baselines.multimodal.attention import Attention, masked_mean, sinusoids
-from fedmm.baselines.multimodal.towers import FineTuned
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import cross_entropy, pad, pixel_unshuffle
 
+from fedmm.baselines.multimodal.attention import Attention, masked_mean, sinusoids
+from fedmm.baselines.multimodal.towers import FineTuned
+from fedmm.config.options import Size
 from fedmm.encoders.image import patch_size_of
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Method, Task, Tensors, TrainedBy
@@ -45,7 +46,7 @@ class MMFed(Method):
     class Options(Method.Options):
         inner_lr: float = Field(0.01, ge=0, description="Of MAML's adaptation step; 0 is plain training.")
         adaptation_steps: PositiveInt = Field(1, description="Before a personalised score; at most an epoch.")
-        width: int = Field(256, gt=0, multiple_of=HEADS, description="Of the co-attention blocks.")
+        width: Size = Field(256, multiple_of=HEADS, description="Of the co-attention blocks.")
 
     options: Options
     optim_defaults = FineTuned.optim_defaults

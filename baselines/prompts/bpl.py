@@ -4,20 +4,21 @@ from math import log
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import FLIP_RECIPE
-from fedmm.baselines.prompts.promptfl import PromptFL
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
+from fedmm.baselines.prompts.base import FLIP_RECIPE
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Task
 
 
 class BPL(PromptFL):
     class Options(PromptFL.Options):
-        length: PositiveInt | None = None
+        length: Size | None = None
         words: str | None = "a photo of a"
-        samples: PositiveInt = Field(10, description="Shifts that are drawn for a prediction or a step.")
+        samples: Size = Field(10, description="Shifts that are drawn for a prediction or a step.")
         conditional: bool = Field(False, description="Each image has its own distribution of shifts.")
         kl_weight: float = Field(0.001, ge=0, description="Pull of that distribution towards N(0, 1).")
 

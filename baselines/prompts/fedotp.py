@@ -1,16 +1,17 @@
 """FedOTP (Li et al., CVPR 2024): a global and a local prompt, matched to only part of the image."""
 
 import torch
-from fedmm.baselines.prompts.plot import Plot
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
+from fedmm.baselines.prompts.plot import Plot
+from fedmm.config.options import Size
 from fedmm.method import Task
 
 
 class FedOTP(Plot):
     class Options(Plot.Options):
-        prompts: PositiveInt = Field(1, description="Global ones; there are as many local ones.")
+        prompts: Size = Field(1, description="Global ones; there are as many local ones.")
         mass: float = Field(0.8, gt=0, le=1, description="The share of the patches that is matched.")
 
     vectorises = True

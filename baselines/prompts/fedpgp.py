@@ -3,20 +3,21 @@
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import FLIP_RECIPE, Template, random_prompt
-from fedmm.baselines.prompts.promptfl import PromptFL
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, softplus
 
+from fedmm.baselines.prompts.base import FLIP_RECIPE, Template, random_prompt
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Task
 
 
 class FedPGP(PromptFL):
     class Options(PromptFL.Options):
-        length: PositiveInt | None = 16
-        rank: PositiveInt = Field(8, description="Of the client's own term.")
+        length: Size | None = 16
+        rank: Size = Field(8, description="Of the client's own term.")
         contrast_weight: float = Field(0.5, ge=0, description="Of the loss on the global context.")
         temperature: float = Field(0.5, gt=0, description="Of that loss.")
         template: Template = "coop"

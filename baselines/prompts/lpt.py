@@ -2,12 +2,12 @@
 
 from fedmm.baselines.prompts.base import STUDY_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
-from pydantic import PositiveInt
+from fedmm.config.options import Size
 
 
 class LPT(PromptFL):
     class Options(PromptFL.Options):
-        length: PositiveInt | None = 16
+        length: Size | None = 16
 
     optim_defaults = STUDY_RECIPE
     vectorises = True

@@ -3,11 +3,12 @@
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import FLIP_RECIPE, depth_within, unit
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from fedmm.baselines.prompts.base import FLIP_RECIPE, depth_within, unit
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch, Input
 from fedmm.method import Task
 
@@ -15,7 +16,7 @@ from fedmm.method import Task
 class MaPLe(PromptFL):
     class Options(PromptFL.Options):
         prompts: int = Field(1, ge=1, le=1, description="The ViT takes only one.")
-        length: PositiveInt | None = None
+        length: Size | None = None
         depth: PositiveInt | None = Field(None, description="Of both towers; null is three quarters.")
         words: str | None = "a photo"
 

@@ -3,20 +3,21 @@
 from functools import partial
 
 import torch
-from fedmm.baselines.prompts.base import full_precision, unit
-from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.baselines.prompts.transport import transport_plan
 from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fedmm.baselines.prompts.base import full_precision, unit
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.baselines.prompts.transport import transport_plan
+from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
 from fedmm.utils.vectorising import for_all_clients
 
 
 class Plot(PromptFL):
     class Options(PromptFL.Options):
-        prompts: PositiveInt = Field(4, description="Each is matched to its own patches.")
+        prompts: Size = Field(4, description="Each is matched to its own patches.")
         epsilon: float = Field(0.1, gt=0, description="The weight of the plan's entropy.")
         mass: float = Field(1.0, gt=0, le=1, description="The share of the patches that is matched.")
         iterations: PositiveInt = Field(100, description="The most that the solver takes.")

@@ -5,12 +5,13 @@ from itertools import groupby
 from typing import Self
 
 import torch
-from fedmm.baselines.prompts.base import full_precision
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
+from fedmm.baselines.prompts.base import full_precision
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.config.options import Size
 from fedmm.encoders.clip.text import Position
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, RoundContext, Task
@@ -20,7 +21,7 @@ SAMPLED = 4
 
 class ProDA(PromptFL):
     class Options(PromptFL.Options):
-        prompts: PositiveInt = Field(2, description="They describe the distribution.")
+        prompts: Size = Field(2, description="They describe the distribution.")
         sampled: PositiveInt | None = Field(None, description="Prompts in a step; if unset, 4 or all.")
         vary_position: bool = Field(True, description="A quarter put the name in front, a quarter mid-way.")
         orthogonality_weight: float = Field(0.1, ge=0, description="Of the loss that keeps them apart.")

@@ -4,11 +4,12 @@ from functools import cache, partial
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
+from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
+from fedmm.config.options import Size
 from fedmm.encoders.clip.text import Position, Texts, around_names
 from fedmm.encoders.inputs import Batch, Input
 from fedmm.method import RoundContext, Task
@@ -17,8 +18,8 @@ from fedmm.utils.errors import UserError
 
 class PromptFL(ClipMethod):
     class Options(ClipMethod.Options):
-        prompts: PositiveInt = Field(1, description="Their logits are averaged.")
-        length: PositiveInt | None = Field(4, description="Learned tokens; null is as many as `words` makes.")
+        prompts: Size = Field(1, description="Their logits are averaged.")
+        length: Size | None = Field(4, description="Learned tokens; null is as many as `words` makes.")
         depth: PositiveInt | None = Field(1, description="Prompted text layers; null is three quarters.")
         words: str | None = Field(
             None, description="The first prompt starts as these, after zeros; if unset, at random."

@@ -3,18 +3,19 @@
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import FLIP_RECIPE
-from fedmm.baselines.prompts.promptfl import PromptFL
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fedmm.baselines.prompts.base import FLIP_RECIPE
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.config.options import Size
 from fedmm.method import Task
 
 
 class PromptFolio(PromptFL):
     class Options(PromptFL.Options):
-        length: PositiveInt | None = 8
+        length: Size | None = 8
         local_share: float = Field(0.4, ge=0, le=1, description="Of the mix; 0 is PromptFL.")
 
     optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE | {"lr": 0.001}

@@ -7,6 +7,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from fedmm.completion.generator import Fill
 from fedmm.data.rows import Picture
+from fedmm.utils.errors import Damaged
 from fedmm.utils.storage import FORMAT, read_json, replacing, write_json
 
 
@@ -38,7 +39,7 @@ class FillStore:
                 return None
             fill = Fill(picture, tuple(record["texts"]), record["source"], record["cut"], record["flaw"])
             return Entry(fill, record["attempts"])
-        except (FileNotFoundError, ValueError, KeyError):
+        except (FileNotFoundError, Damaged, KeyError, TypeError):
             return None
 
     def put(self, key: str, entry: Entry) -> None:

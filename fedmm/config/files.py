@@ -1,20 +1,18 @@
 """From what the user typed, `[CONFIG] [key=value ...]`, to a Config."""
 
-import io
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from fedmm import registry
+from fedmm.compat.configs import FIRST_DEFAULTS, as_stored, holds_first_release_run
 from fedmm.config.options import Section, as_section, build
 from fedmm.config.schema import DEFAULT_METHOD, Config, overlay
+from fedmm.config.yaml_text import from_yaml
 from fedmm.data.sources.table import Table
 from fedmm.data.tables.reading import TABLE_SUFFIXES
 from fedmm.utils import limits
@@ -54,8 +52,12 @@ def _for_table(settings: dict[str, Any], overrides: Sequence[str]) -> Config:
 def resolve(settings: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
     if "grid" in settings:
         raise UserError("These settings have a grid, which makes them a suite. Run it with fedmm compare.")
-    changed = overlay(extended(dict(settings)), read_overrides(overrides), tell=say)
-    return validate(_with_launchers_precision(_for_a_short_run(_with_method_options(changed))))
+    changed = overlay(extended(as_stored(settings)), read_overrides(overrides), tell=say)
+    changed = _with_launchers_precision(_with_method_options(changed))
+    config = validate(_for_a_short_run(dict(changed)))
+    if "legacy" not in (as_section(changed.get("data")) or {}) and holds_first_release_run(config.output):
+        return validate(_for_a_short_run(overlay(changed, FIRST_DEFAULTS)))
+    return config
 
 
 def validate(settings: dict[str, Any], schema: Any = Config, prefix: str = "") -> Any:
@@ -74,7 +76,8 @@ def read_settings(name: str, packaged: Mapping[str, str], kind: str = "preset") 
         raise UserError(
             f"{name} has over {limits.CONFIG_BYTES:,} bytes. A table goes in data.root, not here."
         )
-    settings = _parse(path.read_bytes() if path.is_file() else packaged[name].encode(), name)
+    settings = from_yaml(path.read_bytes() if path.is_file() else packaged[name], name)
+    settings = {} if settings is None else settings
     if not isinstance(settings, dict):
         raise UserError(f"{name} must hold 'key: value' lines, such as 'seed: 0'.")
     return settings
@@ -86,7 +89,7 @@ def extended(settings: dict[str, Any]) -> dict[str, Any]:
         return settings
     if str(base) not in (presets := registry.presets()):
         raise UserError(f"extends names '{base}', which is not a preset. {suggestion(str(base), presets)}")
-    return overlay(extended(_parse(presets[base].encode(), base)), settings)
+    return overlay(extended(from_yaml(presets[base], base)), settings)
 
 
 def _with_method_options(settings: dict[str, Any]) -> dict[str, Any]:
@@ -114,15 +117,6 @@ class _ShortRun(Section):
     short_run: bool
 
 
-def _parse(content: bytes, origin: str) -> Any:
-    try:
-        # OmegaConf's reader, unlike PyYAML's, refuses a key given twice.
-        return OmegaConf.to_container(OmegaConf.load(io.BytesIO(content)))
-    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
-        cause = " ".join(str(error).replace('in "<file>", ', "at ").split())
-        raise UserError(f"{origin} is not valid YAML in UTF-8, indented with spaces: {cause}") from error
-
-
 def read_overrides(words: Sequence[str], tell: Callable[[str], None] = say) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
     typed: dict[str, str] = {}
@@ -130,6 +124,8 @@ def read_overrides(words: Sequence[str], tell: Callable[[str], None] = say) -> d
         key, equals, text = (part.strip() for part in word.partition("="))
         if not equals or not all(key.split(".")):
             raise UserError(f"'{word}' is not an override. Write key=value, such as federation.rounds=10.")
+        if key.count(".") > limits.CONFIG_DEPTH:
+            raise UserError(f"'{key[:40]}...' is nested too deeply to be a setting.")
         if typed.get(key, text) != text:
             tell(f"{key} is given twice; where they differ, the last ({text}) holds.")
         typed[key] = text
@@ -147,7 +143,7 @@ def _read_value(key: str, text: str) -> Any:
     """Plain values stay text until the setting's own type reads them, so `output=007` keeps its zeros."""
     if text.lower() in ("", "null", "none"):
         return None
-    return _parse(f"value: {text}".encode(), key)["value"] if STRUCTURED.match(text) else text
+    return from_yaml(f"value: {text}", key)["value"] if STRUCTURED.match(text) else text
 
 
 def _with_launchers_precision(settings: dict[str, Any]) -> dict[str, Any]:
@@ -169,8 +165,10 @@ def _describe(problem: Any) -> str:
     else:
         wanted = {
             "model_type": "Input should be a section of 'key: value' lines",
+            "string_type": "Input should be a text; put yes, no, on or off in quotes",
+            "string_unicode": "Input should be UTF-8 text",
             "path_type": "Input should be a path",
             "tuple_type": "Input should be a list, such as [a, b] or []",
         }.get(problem["type"], problem["msg"])
-        message = f"{wanted}, not {problem['input']!r}"
+        message = f"{wanted}, not {problem['input']!r:.200}"
     return f"{key}: {message}" if key else message

@@ -1,5 +1,6 @@
 """What all settings are made of: strict sections, and sections that choose a part by name."""
 
+import os
 from pathlib import Path
 from string import Formatter
 from typing import Annotated, Any
@@ -16,9 +17,12 @@ from pydantic import (
 )
 
 from fedmm import registry
+from fedmm.utils import limits
 from fedmm.utils.errors import suggestion
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Size = Annotated[int, Field(gt=0, le=limits.WIDTH)]
+Repeats = Annotated[int, Field(gt=0, le=limits.REPEATS)]
 
 
 class Section(BaseModel):
@@ -103,11 +107,17 @@ def template_fields(template: str, allowed: list[str]) -> set[str]:
 
 
 def _absolute(path: Path) -> Path:
-    return path.expanduser().resolve()
+    try:
+        str(whole := path.expanduser().resolve()).encode()
+    except UnicodeError:
+        raise ValueError(f"the path {str(whole)!r} is not UTF-8. Rename it") from None
+    except RuntimeError:  # an unknown ~user, or links in a loop
+        raise ValueError(f"{str(path)!r} leads nowhere") from None
+    return whole
 
 
 def _model_name(name: str) -> str:
-    return str(_absolute(Path(name))) if Path(name).expanduser().is_dir() else name
+    return str(_absolute(Path(name))) if os.path.isdir(os.path.expanduser(name)) else name  # noqa: PTH111, PTH112
 
 
 # Absolute, so that a run's config.yaml repeats it from any directory.

@@ -83,12 +83,13 @@ class Config(Section):
 def with_later_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config, with the defaults of the settings that its release lacked. No plug-in is imported."""
     sections: dict[str, Any] = {key: field.annotation for key, field in Config.model_fields.items()}
-    if (method := stored["method"]["name"]) in registry.PARTS["method"]:
-        sections["method"] = registry.find("method", method).Options
+    for key, kind in (("method", "method"), ("data", "dataset")):
+        if stored[key]["name"] in registry.PARTS[kind]:
+            sections[key] = registry.find(kind, stored[key]["name"]).Options
     filled = dict(stored)
     for key, section in sections.items():
         for name, field in getattr(section, "model_fields", {}).items():
-            if key in stored and name not in stored[key]:
+            if key in stored and name not in stored[key] and not field.is_required():
                 filled[key] = {**filled[key], name: to_jsonable_python(field.default)}
     return filled
 

@@ -13,6 +13,7 @@ from fedmm.data.rows import NO_LABEL, Picture, Row
 from fedmm.utils import limits
 from fedmm.utils.errors import UserError
 
+TAGS = ("split", "domain", "site", "group")  # the columns that may be null
 UNUSED = "unused"  # the split of rows that stay in a table and take no part
 
 
@@ -46,8 +47,7 @@ def _mark(label: int) -> str:
 
 
 def _table_features(class_names: Sequence[str], has_text: bool) -> Any:
-    text = datasets.Value("string")
-    features = row_features(class_names) | {"split": text, "domain": text, "site": text}
+    features = row_features(class_names) | dict.fromkeys(TAGS, datasets.Value("string"))
     return datasets.Features({name: each for name, each in features.items() if has_text or name != "texts"})
 
 
@@ -59,21 +59,21 @@ def make_table(records: Sequence[dict[str, Any]], class_names: Sequence[str]) ->
     if any(isinstance(record.get("texts"), str) for record in records):
         raise UserError("A record's `texts` is one text, which would be cut into letters. Put it in a list.")
     has_text = any("texts" in record for record in records)
-    unset: dict[str, Any] = {
-        "split": None,
-        "domain": None,
-        "site": None,
-        **({"texts": []} if has_text else {}),
-    }
+    unset: dict[str, Any] = dict.fromkeys(TAGS) | ({"texts": []} if has_text else {})
     filled = [unset | record for record in records]
     return datasets.Dataset.from_list(filled, features=_table_features(class_names, has_text))
 
 
 def join_columns(columns: dict[str, Any], class_names: Sequence[str]) -> datasets.Dataset:
     """`make_table` for millions of rows: lists or Arrow arrays go in as they are, and no picture is read."""
-    unset = {"label": NO_LABEL, "split": None, "domain": None, "site": None}
+    unset = {"label": NO_LABEL, **dict.fromkeys(TAGS)}
     columns = {name: [value] * len(columns["id"]) for name, value in unset.items()} | columns
-    table = pyarrow.table(columns, schema=_table_features(class_names, "texts" in columns).arrow_schema)
+    try:
+        table = pyarrow.table(columns, schema=_table_features(class_names, "texts" in columns).arrow_schema)
+    except UnicodeEncodeError as error:
+        raise UserError(
+            f"The name {error.object} is not UTF-8. Rename it, and any others like it."
+        ) from error
     return datasets.Dataset(table, fingerprint=uuid4().hex)  # without one, it would hash every picture
 
 
@@ -95,12 +95,12 @@ def rows_of(
 
     numbers = range(len(table)) if numbers is None else numbers
     contents, paths = images.flatten()
-    columns = [*map(table.data.column, ("id", "label", "domain", "site")), texts_of(table), paths]
+    columns = [*map(table.data.column, ("id", "label", "domain", "site", "group")), texts_of(table), paths]
     cells = [
         each.take(pyarrow.array(numbers, "int64")).to_pylist() for each in (*columns, contents.is_valid())
     ]
     rows = []
-    for number, id_, label, domain, site, texts, path, is_held in zip(numbers, *cells, strict=True):
+    for number, id_, label, domain, site, group, texts, path, is_held in zip(numbers, *cells, strict=True):
         picture = Picture(path or id_, partial(read, number)) if path or is_held else None
-        rows.append(Row.of(id_, picture, texts, has_text, label=label, domain=domain, site=site))
+        rows.append(Row.of(id_, picture, texts, has_text, label=label, domain=domain, site=site, group=group))
     return rows

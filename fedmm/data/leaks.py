@@ -1,46 +1,56 @@
-"""What would make a test score look better than the model is."""
+"""What would make a score mean less than it seems to."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 
+from fedmm.data.images.checking import look_of
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
-from fedmm.utils.console import progress
 from fedmm.utils.errors import first_few
+
+WORD = re.compile(r"[^\W_]+")
 
 
 def warnings_about(splits: Splits) -> list[str]:
-    with progress("Comparing pictures", len(splits.train) + len(splits.test), "row", keep=False) as bar:
-
-        def digests(row: Row) -> list[str]:
-            bar.update()
-            return [row.image.digest] if row.image else []
-
-        repeats = {
-            "picture": _repeats(splits, digests),
-            "text": _repeats(splits, lambda row: map(_words, row.texts)),
-        }
-    lines = [
-        f"Warning: {len(ids):,} test row(s) have the same {what} as a training row: {first_few(ids)}."
-        for what, ids in repeats.items()
-        if ids
-    ]
-    names = [_words(name) for name in splits.class_names]
+    words = cache(_words)
+    shared: dict[str, Callable[[Row], Iterable[str]]] = {
+        "picture": lambda row: [look_of(row.image)] if row.image else [],
+        "group": lambda row: [row.group] if row.group else [],
+        "text": lambda row: map(words, row.texts),
+    }
+    lines = []
+    for what, keys in shared.items():
+        trained = {key for row in splits.train for key in keys(row)}
+        for split, rows in (("test", splits.test), ("validation", splits.validation)):
+            if ids := [row.id for row in rows if not trained.isdisjoint(keys(row))]:
+                lines.append(
+                    f"Warning: {len(ids):,} {split} row(s) have the same {what} as a training row: "
+                    f"{first_few(ids)}."
+                )
     if untrained := sorted({row.label for row in splits.test} - {row.label for row in splits.train}):
         listed = first_few(splits.class_names[label] for label in untrained)
         lines.append(f"{len(untrained):,} class(es) have test rows but no training row: {listed}.")
-    rows = (*splits.train, *splits.validation, *splits.test)
-    if named := [names[row.label] in _words(text) for row in rows for text in row.texts]:
+    names, rows = [*map(words, splits.class_names)], [*splits.train, *splits.validation, *splits.test]
+    if any(named := [names[row.label] in words(text) for row in rows for text in row.texts]):
         lines.append(f"{sum(named) / len(named):.1%} of the texts contain their own label.")
-    return lines
+    return [*lines, *_joined_labels(splits.class_names)]
 
 
-def _repeats(splits: Splits, keys: Callable[[Row], Iterable[str]]) -> list[str]:
-    trained = {key for row in splits.train for key in keys(row)}
-    return [row.id for row in splits.test if not trained.isdisjoint(keys(row))]
+def _joined_labels(names: Sequence[str]) -> Iterator[str]:
+    """Names such as "a|b", whose parts are also other classes or parts of them."""
+    parts = {name: [part.strip() for part in re.split(r"[|;,+/]", name)] for name in names}
+    uses = Counter(part for own in parts.values() for part in set(own))
+    if joined := [
+        name for name, own in parts.items() if len(own) > 1 and all(uses[part] > 1 for part in own)
+    ]:
+        yield (
+            f"Warning: {len(joined):,} label(s) look like several, such as {first_few(map(repr, joined))}. "
+            "A row takes one label, so each of these is a class of its own."
+        )
 
 
 def _words(text: str) -> str:
     """With a space on each side, so that `in` finds whole words."""
-    words = " ".join(re.findall(r"[^\W_]+", text.casefold()))
-    return f" {words or text} "
+    return f" {' '.join(WORD.findall(text.casefold())) or text} "

@@ -23,7 +23,7 @@ class Picture:
     """An image file's content, read and decoded only when asked for."""
 
     def __init__(self, name: str, read: Callable[[], bytes]) -> None:
-        self.name, self.read = name, read
+        self.name, self._read = name, read
 
     @classmethod
     def from_file(cls, path: Path) -> "Picture":
@@ -35,9 +35,16 @@ class Picture:
         image.save(buffer, "PNG")
         return cls(name, buffer.getvalue)
 
+    def read(self) -> bytes:
+        """Always the bytes of its digest, by which features and fills are stored."""
+        content = self._read()
+        if vars(self).setdefault("digest", now := digest_bytes(content)) != now:
+            raise UserError(f"{self.name} has changed since it was first read. Run the command again.")
+        return content
+
     @cached_property
     def digest(self) -> str:
-        return digest_bytes(self.read())
+        return digest_bytes(self._read())
 
     def decode(self) -> Image.Image:
         try:
@@ -58,6 +65,7 @@ class Row:
     masked: bool = False
     domain: str | None = None
     site: str | None = None  # where a table says that the row belongs
+    group: str | None = None  # whose rows our splits keep together
 
     @classmethod
     def of(

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 
 import datasets
 
+from fedmm.data.classes import classes_of
 from fedmm.data.dataset_table import UNUSED, class_names_of, rows_of, texts_of
+from fedmm.data.holding_out import hold_out, units_of
+from fedmm.data.images.checking import require_readable
 from fedmm.data.rows import Row
 from fedmm.data.sources.base import Source
 from fedmm.utils.console import say
-from fedmm.utils.errors import UserError, first_few, suggestion
+from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import derive_seed, digest
 
 DEFAULT_TEST_FRACTION = 0.2
@@ -29,8 +32,7 @@ class Splits:
 
 def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = False) -> Splits:
     options, (table, has_text, share) = source.options, source.contents(by_site)
-    kept = _kept_classes(class_names_of(table), options.classes, options.only)
-    class_names, label_of = list(kept.values()), {old: new for new, old in enumerate(kept)}
+    class_names, label_of = classes_of(class_names_of(table), options)
     ids, labels, splits, domains = (
         table.data.column(name).to_pylist() for name in ("id", "label", "split", "domain")
     )
@@ -49,69 +51,56 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
         raise UserError(
             f"{options.name} puts rows in the split '{split}'. Give train, validation, test or None."
         )
-    train, test = _hold_out_by_domain(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
+    rows = _Rows(table, number_of, has_text, options.legacy)
+    train, test = rows.divide(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
     train, validation, test = listed["train"] + train, listed["validation"], listed["test"] + test
     if options.val_fraction:
-        train, taken = _hold_out_by_domain(train, options.val_fraction, seed, "validation")
+        train, taken = rows.divide(train, options.val_fraction, seed, "validation")
         validation = validation + taken
         if not taken:
             raise UserError(f"data.val_fraction takes no row from {len(train)} training rows. Raise it.")
     if not train or not test:
         raise UserError(
             f"The split leaves {len(train)} training and {len(test)} test rows. "
-            "Choose another data.split or data.test_fraction, or more classes."
+            "Choose another data.split or data.test_fraction, or more classes or groups."
         )
     if options.shots:
         train = _keep_shots(train, options.shots, class_names, seed, source.keeps_short_classes)
     if options.shots_per_client:
         train = _keep_shots_per_client(train, options.shots_per_client, clients, class_names, seed)
-    train, validation, test = (
-        _full_rows(table, {number_of[row.id]: row.label for row in rows}, has_text)
-        for rows in (train, validation, test)
-    )
-    dataset = digest(class_names, ids, labels, texts_of(table).to_pylist())
+    rows.read([*train, *validation, *test])  # together, so that all bad pictures are listed at once
+    train, validation, test = map(rows.read, (train, validation, test))
+    dataset = digest(class_names, ids, labels, texts_of(table).to_pylist(), *["grouped"] * rows.are_grouped)
     return Splits(class_names, train, validation, test, options.shots_per_client, dataset, has_text)
 
 
-def _kept_classes(names: list[str], count: int | None, only: Sequence[str] | None) -> dict[int, str]:
-    """Their names, by the dataset's own labels."""
-    if (count or 0) > len(names):
-        raise UserError(f"data.classes is {count}, but the dataset has {len(names)}. Lower it.")
-    kept = dict(enumerate(names[:count]))
-    uses = Counter(name.lower() for name in kept.values())
-    if only:
-        wanted = {name.lower() if name.lower() in uses else name.lower().replace("_", " ") for name in only}
-        for name in sorted(wanted - uses.keys()):
-            raise UserError(f"data.only names '{name}', which is not a class. {suggestion(name, uses)}")
-        kept = {label: name for label, name in kept.items() if name.lower() in wanted}
-        uses = Counter(name.lower() for name in kept.values())
-    if shared := [f"'{name}'" for name, times in uses.items() if times > 1]:
-        say(f"Warning: several classes share a name, so no prompt can tell them apart: {first_few(shared)}.")
-    return kept
+class _Rows:
+    """Gives bare rows their pictures and texts, and checks each picture once."""
 
+    def __init__(
+        self, table: datasets.Dataset, numbers: dict[str, int], has_text: bool, legacy: bool
+    ) -> None:
+        self.table, self.numbers, self.has_text, self.legacy = table, numbers, has_text, legacy
+        self.are_grouped = False  # whether a split has kept some together
+        self._full: dict[str, Row] = {}
 
-def _full_rows(table: datasets.Dataset, labels: dict[int, int], has_text: bool) -> list[Row]:
-    """The rows at these places in the table, with these labels."""
-    rows = rows_of(table, list(labels), has_text)
-    return [replace(row, label=label) for row, label in zip(rows, labels.values(), strict=True)]
+    def read(self, bare: Sequence[Row]) -> list[Row]:
+        if new := [row for row in bare if row.id not in self._full]:
+            full = rows_of(self.table, [self.numbers[row.id] for row in new], self.has_text)
+            require_readable([row.image for row in full if row.image])
+            self._full |= {own.id: replace(own, label=row.label) for own, row in zip(full, new, strict=True)}
+        return [self._full[row.id] for row in bare]
 
-
-def hold_out(rows: Sequence[Row], share: float, seed: int, purpose: str) -> tuple[list[Row], list[Row]]:
-    """Split off a share of each class, rounded so that the total is exact. A class keeps at least one row."""
-    claims = [
-        ((place + 0.5) / len(members), derive_seed(seed, purpose, "tie", row.id), row.id)
-        for members in _shuffled_by_label(rows, seed, purpose).values()
-        for place, row in enumerate(members[1:])
-    ]
-    held = {row_id for *_, row_id in sorted(claims)[: round(share * len(rows))]}
-    return [row for row in rows if row.id not in held], [row for row in rows if row.id in held]
-
-
-def _hold_out_by_domain(
-    rows: list[Row], share: float, seed: int, purpose: str
-) -> tuple[list[Row], list[Row]]:
-    parts = [hold_out(members, share, seed, purpose) for members in _by_domain(rows).values()]
-    return [row for kept, _ in parts for row in kept], [row for _, held in parts for row in held]
+    def divide(self, rows: list[Row], share: float, seed: int, purpose: str) -> tuple[list[Row], list[Row]]:
+        """Those that are kept, and those that are held out."""
+        singly = [[row] for row in rows]
+        has_groups = self.table.data.column("group").null_count < len(self.table)
+        units = units_of(self.read(rows)) if has_groups or not self.legacy else singly
+        held = hold_out(units, share, seed, purpose)
+        self.are_grouped |= bool(held) and len(units) < len(rows)
+        if not held and not has_groups:  # each class has but one picture, of which the run then warns
+            held = hold_out(singly, share, seed, purpose)
+        return [row for row in rows if row.id not in held], [row for row in rows if row.id in held]
 
 
 def _keep_shots(rows: list[Row], shots: int, names: list[str], seed: int, lenient: bool) -> list[Row]:

@@ -1,13 +1,17 @@
 """Features on disk: immutable, memory-mapped shards that any number of runs may read and add to."""
 
+import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import BaseFileLock, FileLock
 from safetensors import SafetensorError
 from torch import Tensor
 
+from fedmm.encoders.shard_index import shards_with
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
 from fedmm.utils.storage import FORMAT, read_tensors, write_tensors
@@ -23,19 +27,12 @@ class FeatureCache:
     def find(self, keys: Collection[str]) -> list[str]:
         """Map the shards that hold any of `keys`, and return the keys that none holds."""
         wanted = {key for key in keys if key not in self._places}
-        for shard in sorted(self.folder.glob("*.safetensors")):
-            if not wanted:
-                break
-            try:
-                _, record = read_tensors(shard, check=False)
-                if wanted.isdisjoint(record["keys"]):
-                    continue
-                tensors, _ = read_tensors(shard)
-                if digest({name: record[name] for name in ("keys", "lengths")}) != shard.stem:
-                    raise SafetensorError("its index does not match its name")
-            except (SafetensorError, FileNotFoundError, KeyError, UserError):
-                shard.unlink(missing_ok=True)  # damaged: what it held is encoded again
+        names = os.listdir(self.folder) if wanted and self.folder.is_dir() else ()  # noqa: PTH208  # it is quicker
+        present = {name for name in names if name.endswith(".safetensors")}
+        for name in shards_with(wanted, self.folder, present, self._keys_in) if present else ():
+            if not wanted or not (shard := self._read(name, check=True)):
                 continue
+            tensors, record = shard
             start = 0
             for key, length in zip(record["keys"], record["lengths"], strict=True):
                 if key in wanted:
@@ -43,6 +40,23 @@ class FeatureCache:
                     wanted.remove(key)
                 start += length
         return sorted(wanted)
+
+    def _keys_in(self, name: str) -> list[str] | None:
+        shard = self._read(name, check=False)
+        return shard[1]["keys"] if shard else None
+
+    def _read(self, name: str, check: bool) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        shard = self.folder / name
+        with suppress(SafetensorError, FileNotFoundError, KeyError, UserError):
+            tensors, record = read_tensors(shard, check)
+            if digest({key: record[key] for key in ("keys", "lengths")}) == shard.stem:
+                return tensors, record
+        shard.unlink(missing_ok=True)  # damaged: what it held is encoded again
+        return None
+
+    def close(self) -> None:
+        """Unmap the shards, until they are asked for again."""
+        self._places.clear()
 
     def lock(self) -> BaseFileLock:
         return FileLock(self.folder / ".lock")

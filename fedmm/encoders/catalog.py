@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field, ValidationError, field_validator
 
-from fedmm.config.options import ModelName, Section
+from fedmm.config.options import ModelName, Repeats, Section
 from fedmm.data.images.transforms import Augmentation, View
 from fedmm.data.rows import MODALITIES, Modality
 from fedmm.encoders.clip.backbone import Backbone
@@ -21,9 +21,10 @@ from fedmm.encoders.image_models import ImageModel
 from fedmm.encoders.pretrained import Pooling, Pretrained
 from fedmm.encoders.text import TextFeatures, Tokens
 from fedmm.encoders.text_models import TextModel
+from fedmm.utils import limits
 from fedmm.utils.processes import Processes
 
-Views = Annotated[int, Field(ge=1)] | Literal["live"]
+Views = Repeats | Literal["live"]
 
 
 class EncoderSettings(Section):
@@ -48,7 +49,9 @@ class EncoderSettings(Section):
         try:
             return validate(value)
         except ValidationError:
-            raise ValueError(f"give a number from 1, or 'live', not {value!r}") from None
+            raise ValueError(
+                f"give a number from 1 to {limits.REPEATS:,}, or 'live', not {value!r}"
+            ) from None
 
 
 class BackboneCache:
@@ -171,6 +174,16 @@ class Encoders:
 
     def models(self) -> dict[str, Any]:
         return {source.setting: source.describe() for source in self._sources.values()}
+
+    def forget(self) -> None:
+        """Let go of all that was prepared, so that a stream of rows takes no more memory than one chunk."""
+        for encoder in self.used.values():
+            encoder.make_room()
+            encoder.needed.clear()
+            for each in filter(None, (encoder, encoder.fuller)):
+                each.cache.close()
+        for tokens in self._tokens:
+            tokens.cut.clear()
 
     def cut_texts(self) -> int:
         """How many different texts were longer than a model reads."""

@@ -31,7 +31,8 @@ class Pretrained:
     def revision(self) -> str:
         """The hub commit, or a digest of the folder's files. No weights are downloaded for it."""
         if self.is_folder:
-            return self._digest_folder()
+            self.file(self.index_file)
+            return folder_digest(Path(self.name))
         return self._download(self.index_file, self.wanted or None).parent.name
 
     def _download(self, name: str, revision: str | None) -> Path:
@@ -72,19 +73,6 @@ class Pretrained:
 
     def describe(self) -> dict[str, str]:
         return {"name": self.name, "revision": self.revision}
-
-    def _digest_folder(self) -> str:
-        folder = Path(self.name)
-        self.file(self.index_file)
-        contents = {}
-        for parent, subfolders, names in os.walk(folder, followlinks=True):  # a pipeline's parts may be links
-            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-            for path in (Path(parent, name) for name in names if not name.startswith(".")):
-                with path.open("rb") as file:
-                    contents[path.relative_to(folder).as_posix()] = hashlib.file_digest(
-                        file, "sha256"
-                    ).hexdigest()
-        return digest(contents)
 
     def load(self, loader: Any, **arguments: Any) -> Any:
         """Call `loader.from_pretrained`: for a config, a processor, a tokenizer or a pipeline."""
@@ -160,6 +148,18 @@ class Pretrained:
             f"Cannot use the model '{self.name}': {cause}. "
             f"Set {self.setting} to the hub id or the folder of a suitable model."
         )
+
+
+def folder_digest(folder: Path) -> str:
+    contents = {}
+    for parent, subfolders, names in os.walk(folder, followlinks=True):  # a pipeline's parts may be links
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+            with path.open("rb") as file:
+                contents[path.relative_to(folder).as_posix()] = hashlib.file_digest(
+                    file, "sha256"
+                ).hexdigest()
+    return digest(contents)
 
 
 def unload(owner: object, *attributes: str) -> None:

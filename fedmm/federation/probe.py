@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedmm.config.options import Location, Section
+from fedmm.config.options import Location, Section, Size
 from fedmm.data.rows import Row
 from fedmm.data.tables.pairs import read_probe
 from fedmm.evaluation.inference import Inference
@@ -24,7 +24,7 @@ SETTINGS = ("up close", "from afar", "from the side", "in daylight", "in the sha
 
 class ProbeSettings(Section):
     probe: Location | None = Field(None, description="A public table; if unset, made from class names.")
-    probe_size: int = Field(64, ge=MIN_PROBE, description="The most pairs to make or to read.")
+    probe_size: Size = Field(64, ge=MIN_PROBE, description="The most pairs to make or to read.")
 
 
 def probe_rows(settings: ProbeSettings, class_names: Sequence[str], kind: str | None) -> list[Row]:

@@ -7,7 +7,7 @@ from functools import partial
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from fedmm.config.options import Section, build
+from fedmm.config.options import Repeats, Section, build
 from fedmm.evaluation.scenarios import Scenario
 from fedmm.federation.inbox import Inbox, Total
 from fedmm.federation.optim import Optim
@@ -23,8 +23,8 @@ from fedmm.utils.errors import UserError
 class FederationSettings(Section):
     clients: int = Field(10, gt=0, le=limits.CLIENTS, description="In all, across domains too.")
     participation: float = Field(1.0, gt=0, le=1, description="Share of the clients drawn for each round.")
-    rounds: PositiveInt = Field(50, description="Of training.")
-    local_epochs: PositiveInt = Field(1, description="A client's passes in a round.")
+    rounds: int = Field(50, gt=0, le=limits.ROUNDS, description="Of training.")
+    local_epochs: Repeats = Field(1, description="A client's passes in a round.")
     score_every: PositiveInt = Field(1, description="The last round is always scored.")
     by_modality: bool | None = Field(
         None, description="Weigh one modality's tensors by the rows that have it. If unset: under dropout."

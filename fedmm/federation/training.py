@@ -1,7 +1,8 @@
 """A client's round: a function of the broadcast tensors, its own rows and private tensors, and a context."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
@@ -18,7 +19,7 @@ from fedmm.federation.penalties import Penalty
 from fedmm.method import LocalWork, Method, RoundContext, Tensors, modality_shares, read_from, write_to
 from fedmm.utils.batching import chunks
 from fedmm.utils.devices import Precision
-from fedmm.utils.errors import UserError
+from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import rng_for, torch_seeded
 
 
@@ -58,6 +59,7 @@ class LocalTraining:
     penalty: Penalty | None
     dropout: float = 0  # of a modality
     by_modality: bool = False
+    _guarded_rounds: set[int] = field(default_factory=set)
 
     @cached_property
     def stepper(self) -> Stepper:
@@ -97,7 +99,7 @@ class LocalTraining:
             batches=partial(self.feed.in_order, rows, self.optim.batch_size),
             variants=partial(self.feed.variants, rows),
         )
-        with torch_seeded(context.seed, "dropout"):
+        with torch_seeded(context.seed, "dropout"), self._guarding_buffers(context):
             sent = self.method.client_update(work)
         if not isinstance(sent, dict) or not all(isinstance(value, Tensor) for value in sent.values()):
             raise UserError("`client_update` must return a dict of the tensors to send.")
@@ -109,6 +111,23 @@ class LocalTraining:
             device = self.feed.device if group is shared else "cpu" if group is kept else value.device
             group[name] = value.detach().to(device, copy=True)
         return LocalResult(shared, kept, losses, sums)
+
+    @contextmanager
+    def _guarding_buffers(self, context: RoundContext) -> Iterator[None]:
+        """One that training changes would pass from client to client, and never be saved."""
+        is_first = context.round not in self._guarded_rounds
+        self._guarded_rounds.add(context.round)
+        before = {name: value.clone() for name, value in _kept_buffers(self.method)} if is_first else {}
+        yield
+        after = dict(_kept_buffers(self.method)) if before else {}
+        if changed := [
+            name for name, old in before.items() if name not in after or not after[name].equal(old)
+        ]:
+            raise UserError(
+                f"Training changed the buffers {first_few(changed)} of {self.method.options.name}, but only "
+                "parameters are averaged and saved. In place of BatchNorm, use LayerNorm or GroupNorm, "
+                "or keep a pretrained one in eval mode."
+            )
 
     def adapt(self, tensors: Tensors, rows: Sequence[Row], context: RoundContext) -> Tensors:
         """The model after the method has fitted it to these rows."""
@@ -136,3 +155,9 @@ class LocalTraining:
                 seen[name] += size
         self.method.zero_grad()
         return {name: total.item() / seen[name] for name, total in totals.items()}
+
+
+def _kept_buffers(method: Method) -> Iterator[tuple[str, Tensor]]:
+    """Those that are part of a model's state, and not a mere cache."""
+    buffers = dict(method.named_buffers())
+    return ((name, buffers[name]) for name in (method.state_dict() if buffers else ()) if name in buffers)

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import jinja2
-import yaml
 
 from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
+from fedmm.config.yaml_text import to_yaml
 from fedmm.reporting import plots, wording
+from fedmm.reporting.fonts import drawing
 from fedmm.reporting.gallery import data_url, sample_cards
 from fedmm.runs.preparation import Loaded
+from fedmm.utils.console import printable
 
 
 def render_page(
@@ -23,23 +25,25 @@ def render_page(
     inspection: Sequence[str] = (),
 ) -> str:
     """Without results, the page shows the data and its fills alone."""
-    return (
-        templates()
-        .get_template("report.html.jinja")
-        .render(
-            config=config,
-            settings=yaml.safe_dump(config.as_json(), sort_keys=False, allow_unicode=True),
-            loaded=loaded,
-            summary=completion.summary(),
-            has_gaps=bool(completion.outcomes),
-            gallery=sample_cards(loaded.splits, completion),
-            history=history,
-            results=results,
-            inspection=inspection,
-            plots=plots,
-            wording=wording,
+    with drawing(plots.names_drawn(loaded.data.class_names, loaded.data.sites)):
+        page = (
+            templates()
+            .get_template("report.html.jinja")
+            .render(
+                config=config,
+                settings=to_yaml(config.as_json()),
+                loaded=loaded,
+                summary=completion.summary(),
+                has_gaps=bool(completion.outcomes),
+                gallery=sample_cards(loaded.splits, completion),
+                history=history,
+                results=results,
+                inspection=inspection,
+                plots=plots,
+                wording=wording,
+            )
         )
-    )
+    return printable(page)
 
 
 def templates() -> jinja2.Environment:

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
 from fedmm.reporting.wording import shown_cases
+from fedmm.utils.console import printable
 
 # Told apart by colour-blind readers.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#555555", "#56b4e9", "#d55e00")
@@ -63,7 +64,7 @@ def labels_by_client(
     )
     figure.colorbar(image, label="Rows", ticks=MaxNLocator(integer=True))
     if classes <= MAX_NAMED_CLASSES:
-        axes.set_yticks(range(classes), [name[:28] for name in names], fontsize=7, parse_math=False)
+        axes.set_yticks(range(classes), [_label(name, 28) for name in names], fontsize=7, parse_math=False)
         axes.set_ylabel("")
     _name_sites(axes, sites)
     return figure
@@ -86,9 +87,18 @@ def gaps_by_client(data: FederatedData) -> Figure:
     return figure
 
 
+def names_drawn(*groups: Sequence[str] | None) -> list[str]:
+    """Of classes or sites, which are numbered if there are many."""
+    return [name for names in groups if names and len(names) <= MAX_NAMED_CLASSES for name in names]
+
+
+def _label(name: str, length: int) -> str:
+    return printable(" ".join(name.split()))[:length]
+
+
 def _name_sites(axes: Axes, sites: list[str] | None) -> None:
     if sites and len(sites) <= MAX_NAMED_CLASSES:
-        names = [site[:16] for site in sites]
+        names = [_label(site, 16) for site in sites]
         axes.set_xticks(range(len(names)), names, fontsize=7, rotation=30, ha="right", parse_math=False)
 
 

@@ -12,7 +12,7 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
 from fedmm.reporting import wording
 from fedmm.runs.preparation import Completed, Loaded
-from fedmm.utils.console import say
+from fedmm.utils.console import printable, say
 from fedmm.utils.processes import Processes
 
 MAX_CLIENT_LINES = 50
@@ -78,6 +78,7 @@ def show_results(results: dict[str, Any], folder: Path) -> None:
 
 
 def show_table(rows: wording.Table) -> None:
+    rows = [[*map(printable, row)] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for heading, *cells in zip(*rows, strict=True):
         is_figure = cells and cells[0][-1:] in "0123456789%)]!"

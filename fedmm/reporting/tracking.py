@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from accelerate import Accelerator
-from accelerate.tracking import get_available_trackers
+from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
 from fedmm.config.schema import Config, flatten
 from fedmm.utils.errors import UserError, suggestion
@@ -11,27 +10,26 @@ from fedmm.utils.errors import UserError, suggestion
 
 class Tracking:
     def __init__(self, config: Config) -> None:
-        # Accelerate would pass over a tracker that is not installed.
         installed = [str(tracker) for tracker in get_available_trackers()]
         for name in sorted(set(config.trackers) - set(installed)):
             raise UserError(
                 f"The tracker '{name}' is unknown or not installed. {suggestion(name, installed)}"
             )
-        self.config = config
-        self.accelerator = Accelerator(
-            mixed_precision="no",
-            log_with=list(config.trackers) or None,
-            project_dir=str(config.output / "logs"),
-        )
+        self.config, self.trackers = config, list[Any]()
 
     def __enter__(self) -> None:
         settings = {key: str(value) for key, value in flatten(self.config.as_json())}
-        self.accelerator.init_trackers("fedmm", settings)
+        for kind in (LOGGER_TYPE_TO_CLASS[name] for name in dict.fromkeys(self.config.trackers)):
+            tracker = kind("fedmm", *[str(self.config.output / "logs")] * kind.requires_logging_directory)
+            tracker.start()
+            tracker.store_init_configuration(settings)
+            self.trackers.append(tracker)
 
     def __exit__(self, *_: object) -> None:
-        for tracker in self.accelerator.trackers:  # end_training would also dissolve the process group
+        for tracker in self.trackers:
             tracker.finish()
 
     def log(self, record: dict[str, Any]) -> None:
         figures = {key.replace(".", "/"): value for key, value in flatten(record) if isinstance(value, float)}
-        self.accelerator.log(figures, step=record["round"])
+        for tracker in self.trackers:
+            tracker.log(figures, step=record["round"])

@@ -141,7 +141,8 @@ def result_notes(results: dict[str, Any]) -> list[str]:
         notes.append(describe_cuts(results["cut_texts"]))
     if results["diverged_updates"]:
         notes.append(f"{results['diverged_updates']:,} update(s) were not finite, and were left out.")
-    return notes + [f"Warning: {warning}" for warning in results.get("warnings", ())]
+    warnings = [f"Warning: {warning}" for warning in results.get("warnings", ())]
+    return [*notes, *results.get("data_notes", ()), *warnings]
 
 
 def describe_cuts(texts: int) -> str:

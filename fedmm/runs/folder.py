@@ -1,23 +1,23 @@
 """The `output` folder: who may write to it, what it holds, and picking a run up where it stopped."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
+from fedmm.compat.configs import as_stored
 from fedmm.config.files import validate
 from fedmm.config.schema import Config
+from fedmm.config.yaml_text import to_yaml
 from fedmm.federation.state import State, from_tensors, to_tensors
 from fedmm.method import Tensors
-from fedmm.utils.errors import UserError
+from fedmm.runs.records import Record, digest_tensors, read_model, read_results, read_rounds, rounds_of
+from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import (
-    from_json,
-    read_json,
     read_tensors,
     to_json,
     write_json,
@@ -33,7 +33,6 @@ PARTS = {
     "fills": "what the gaps were filled with",
     "probe": "the probe set",
 }
-Record = dict[str, Any]
 
 
 class RunFolder:
@@ -48,6 +47,7 @@ class RunFolder:
         self.model = self.path / "model.safetensors"
         self.page = self.path / "report.html"
         self.results = self.path / "results.json"  # written last: it marks the run finished
+        self._logged = 0  # the checksum of the rounds so far
         self._lock = FileLock(self.path / ".lock")
 
     def finished_results(self) -> Record | None:
@@ -69,15 +69,33 @@ class RunFolder:
         if not started:
             return None
         try:
-            record = read_json(self.results) if self.results.exists() else self._read_checkpoint()[1]
+            record = read_results(self.path) if self.results.exists() else self._read_checkpoint()[1]
         except FileNotFoundError:  # it has just finished
-            record = read_json(self.results)
-        except ValueError as error:
-            raise UserError(f"{self.results} is damaged, or not a run's. Choose another output.") from error
-        if differences := self.config.differences_from(validate(record["config"])):
+            record = read_results(self.path)
+        except Damaged as error:
+            raise UserError(f"{error} Choose another output.") from error
+        if differences := self.config.differences_from(validate(as_stored(record["config"]))):
             listing = "".join(f"\n  {difference}" for difference in differences)
             raise UserError(f"{self.path} holds a run with other settings. Choose another output.{listing}")
         return record if self.results.exists() else None
+
+    def require_whole(self, results: Record) -> None:
+        """A finished run's other files may have been deleted, but not changed."""
+        if self.model.exists():
+            read_model(self.path, results)
+        if self.rounds.exists() and rounds_of(self.path, results)[-1]["metrics"] != results["metrics"]:
+            raise Damaged(f"{self.results} is damaged: its scores are not those in {self.rounds.name}.")
+
+    def require_current(self, results: Record, origin: Record) -> None:
+        """Refuse to pass off a finished run's scores as those of other data or models."""
+        stored = results["fingerprints"] | {
+            key: model["revision"] for key, model in results["models"].items()
+        }
+        if changed := [PARTS.get(name, name) for name, now in origin.items() if stored.get(name, now) != now]:
+            raise UserError(
+                f"The run in {self.path} has finished, but its data or models have changed since: "
+                f"{changed[0]}. Choose another output to train on them as they are now."
+            )
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -101,8 +119,7 @@ class RunFolder:
 
     def write_setup(self, completion: Record) -> None:
         if self.processes.is_main:
-            settings = yaml.safe_dump(self.config.as_json(), sort_keys=False, allow_unicode=True)
-            write_text(self.settings, f"{HEADING}\n{settings}")
+            write_text(self.settings, f"{HEADING}\n{to_yaml(self.config.as_json())}")
             write_json(self.completion, completion)
 
     def write_page(self, html: str) -> None:
@@ -132,33 +149,39 @@ class RunFolder:
                 "or choose another output."
             )
         # A round is logged before it is checkpointed, so a kill can leave a line too many, never too few.
-        lines = (
-            self.rounds.read_text(encoding="utf-8").splitlines(keepends=True) if self.rounds.exists() else []
-        )
         try:
-            history = [from_json(lines[number], self.rounds) for number in range(record["round"])]
-        except (IndexError, ValueError) as error:
-            raise UserError(f"{self.rounds} is damaged. Delete {self.checkpoint} to start again.") from error
-        write_text(self.rounds, "".join(lines[: len(history)]))
+            history, lines = read_rounds(self.path, record["round"], record.get("rounds_checksum"))
+        except Damaged as error:
+            raise UserError(f"{error} Delete {self.checkpoint} to start again.") from error
+        write_text(self.rounds, lines.decode())
+        self._logged = zlib.crc32(lines)
         return history
 
     def _read_checkpoint(self) -> tuple[Tensors, Record]:
         try:
-            return read_tensors(self.checkpoint)
+            tensors, record = read_tensors(self.checkpoint)
+            if not record.keys() >= {"round", "origin", "config"}:
+                raise SafetensorError("it is no checkpoint")
         except SafetensorError as error:
             raise UserError(f"{self.checkpoint} is damaged. Delete it to start again.") from error
+        return tensors, record
 
     def save_round(self, record: Record, state: State, origin: Record) -> None:
         if self.processes.is_main:
             with self.rounds.open("a", encoding="utf-8") as file:
-                file.write(to_json(record))
+                file.write(line := to_json(record))
                 file.flush()
                 os.fsync(file.fileno())
+            self._logged = zlib.crc32(line.encode(), self._logged)
             about = {"round": state.round, "origin": origin, "config": self.config.as_json()}
-            write_tensors(self.checkpoint, to_tensors(state), about)
+            write_tensors(self.checkpoint, to_tensors(state), about | {"rounds_checksum": self._logged})
 
     def finish(self, state: State, results: Record) -> None:
-        about = {"method": results["method"], "classes": results["classes"]}
-        write_tensors(self.model, state.trained_tensors(), about)
-        write_json(self.results, results)
+        digest = digest_tensors(tensors := state.trained_tensors())
+        write_tensors(
+            self.model,
+            tensors,
+            {"method": results["method"], "classes": results["classes"], "digest": digest},
+        )
+        write_json(self.results, results | {"checksums": {"model": digest, "rounds": self._logged}})
         self.checkpoint.unlink()

@@ -11,7 +11,7 @@ from fedmm.encoders.pretrained import ShapeOnlyModel
 from fedmm.federation.sampling import sample_clients
 from fedmm.method import Method, count_values
 from fedmm.runs.assembly import inference_for, rows_read, strategy_for
-from fedmm.runs.preparation import Loaded, method_for, unreadable_texts
+from fedmm.runs.preparation import Loaded, method_for, warnings_about_inputs
 from fedmm.utils.errors import UserError
 from fedmm.utils.processes import Processes
 
@@ -30,7 +30,7 @@ def forecast(config: Config, loaded: Loaded) -> list[str]:
         method = method_for(config, loaded, encoders)
         completion = Completion(loaded.data, outcomes, {}, modalities)
         lines += _encoding(config, method, completion, unmade)
-        lines += [_traffic(config, loaded, method), *unreadable_texts(loaded, encoders)]
+        lines += [_traffic(config, loaded, method), *warnings_about_inputs(loaded, encoders)]
     except UserError as error:
         lines.append(f"The rest cannot be reckoned, and the run would stop here: {error}")
     return lines

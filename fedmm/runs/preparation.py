@@ -12,6 +12,7 @@ from fedmm.config.options import build
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData, distribute
 from fedmm.data.gaps import Missing
+from fedmm.data.images.checking import remembered_in
 from fedmm.data.rows import Modality, Row
 from fedmm.data.sources.base import Source, Subject, template_sets
 from fedmm.data.splits import Splits, load_splits
@@ -20,8 +21,10 @@ from fedmm.evaluation.scenarios import Scenario
 from fedmm.method import Method, Task
 from fedmm.runs.assembly import strategy_for
 from fedmm.runtimes.simulation.trainer import obstacle_to_vectorising
+from fedmm.utils.devices import is_out_of_memory
 from fedmm.utils.errors import UnsuitableModel, UserError, first_few
-from fedmm.utils.hashing import torch_seeded
+from fedmm.utils.hashing import digest, torch_seeded
+from fedmm.utils.storage import FORMAT
 
 UNREADABLE_SHARE = 0.05
 
@@ -43,7 +46,9 @@ def load_data(config: Config) -> Loaded:
     partition = build("partition", config.partition)
     scenario: Scenario = build("scenario", config.scenario)
     clients, seed = config.federation.clients, config.seed
-    splits = scenario.arrange(load_splits(source, seed, clients, partition.by_site), seed)
+    place = digest(config.data.name, str(getattr(config.data, "root", "")))
+    with remembered_in(config.cache_dir / "pictures" / f"v{FORMAT}" / f"{place}.json"):
+        splits = scenario.arrange(load_splits(source, seed, clients, partition.by_site), seed)
     if not splits.has_text and config.missing != Missing(
         **config.missing.model_dump(include={"image_share", "dropout"})
     ):
@@ -122,6 +127,12 @@ def build_method(
             method: Method = build("method", config.method, task)
     except UnsuitableModel as error:
         raise UserError(f"{config.method.name}: {error}") from error
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"{config.method.name} does not fit in memory. Lower its sizes under method."
+        ) from error
     if not method.needs_all_modalities:
         vars(method)["modalities"] = read
     return method
@@ -145,7 +156,18 @@ def _is_trained_on(modality: Modality, config: Config, loaded: Loaded) -> bool:
     return is_generated or any(row.owns(modality) for row in loaded.data.train)
 
 
-def unreadable_texts(loaded: Loaded, encoders: Encoders) -> list[str]:
+def warnings_about_inputs(loaded: Loaded, encoders: Encoders) -> list[str]:
+    """About what the method's encoders, once it is built, cannot read."""
+    numbers = [name for name in loaded.data.class_names if not any(map(str.isalpha, name))]
+    if "encoders.clip" not in encoders.models() or not numbers:
+        return _unreadable_texts(loaded, encoders)
+    return [
+        f"Warning: the method reads the class names, and {first_few(numbers)} tell it nothing. "
+        f"Name the classes with 'data.class_names={{{numbers[0]}: cat, ...}}'."
+    ]
+
+
+def _unreadable_texts(loaded: Loaded, encoders: Encoders) -> list[str]:
     """A warning, if the text model in use does not know the language or the script."""
     texts = [text for row in loaded.data.train for text in row.texts]
     sample = texts[:: len(texts) // 2000 + 1]

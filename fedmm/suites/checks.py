@@ -2,6 +2,7 @@
 
 import io
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 
 from fedmm.completion.fill import Filler, gaps_of
@@ -11,6 +12,8 @@ from fedmm.encoders.pretrained import ShapeOnlyModel
 from fedmm.reporting.tracking import Tracking
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.preparation import Loaded, load_data, method_for
+from fedmm.runs.records import Record
+from fedmm.runs.staleness import current_data, current_models
 from fedmm.suites.definition import Suite, refuse
 from fedmm.utils.console import progress
 from fedmm.utils.errors import UserError
@@ -26,14 +29,20 @@ def check_suite(suite: Suite) -> list[Config]:
     """The runs that are still to finish."""
     problems: dict[str, list[str]] = defaultdict(list)
     by_data: dict[str, list[Config]] = defaultdict(list)
+    finished: dict[str, list[tuple[RunFolder, Record]]] = defaultdict(list)
     processes = Processes()
     for config in (cell.config for cell in suite.cells):
         try:
-            if RunFolder(config, processes).finished_results() is None:
+            key, folder = _key(config, DATA) + str(config.federation.clients), RunFolder(config, processes)
+            if results := folder.finished_results():
+                finished[key].append((folder, results))
+            else:
                 Tracking(config)
-                by_data[_key(config, DATA) + str(config.federation.clients)].append(config)
+                by_data[key].append(config)
         except UserError as error:
             problems[str(error)].append(config.output.name)
+    for name, problem in _stale(list(finished.values())):
+        problems[problem].append(name)
 
     backbones, passed = BackboneCache(), set()
     with progress("Checking", sum(map(len, by_data.values())), "run") as bar, redirect_stdout(io.StringIO()):
@@ -57,6 +66,24 @@ def check_suite(suite: Suite) -> list[Config]:
     refuse(problems)
     waiting = {config.output for configs in by_data.values() for config in configs}
     return [cell.config for cell in suite.cells if cell.config.output in waiting]
+
+
+def _stale(groups: list[list[tuple[RunFolder, Record]]]) -> Iterator[tuple[str, str]]:
+    """The finished runs whose data or models have changed. Those of a group have the same data."""
+    models: dict[str, dict[str, str]] = {}
+    with progress("Checking finished runs", sum(map(len, groups)), "run", keep=False) as bar:
+        for group in groups:
+            data = None
+            for folder, results in group:
+                try:
+                    with redirect_stdout(io.StringIO()):
+                        data = current_data(folder.config) if data is None else data
+                    if (key := digest(results["models"])) not in models:
+                        models[key] = current_models(results["models"])
+                    folder.require_current(results, data | models[key])
+                except UserError as error:
+                    yield folder.path.name, str(error).replace(f"The run in {folder.path}", "The run")
+                bar.update()
 
 
 def _key(config: Config, sections: tuple[str, ...]) -> str:

@@ -12,7 +12,7 @@ from fedmm import registry
 from fedmm.config.files import extended, read_overrides, read_settings, resolve, validate
 from fedmm.config.options import Location, Section, as_section
 from fedmm.config.schema import PLACES, Config, flatten, overlay
-from fedmm.suites.grid import Axes, Value, folder_name, points, read_axes, short_label
+from fedmm.suites.grid import Axes, Value, folder_name, points, read_axes, short_labels
 from fedmm.suites.layout import Layout
 from fedmm.suites.narrowing import narrowed, take_pins
 from fedmm.suites.smoke import shrink_axes, shrink_config
@@ -22,6 +22,7 @@ from fedmm.utils.errors import UserError, first_few, suggestion
 # These may differ from a paper's suite without making it another protocol.
 INCIDENTAL = ("data.root", "data.download", "data.imagenet_root", "precision", "seed")
 MOST_RUNS = 100_000
+ENOUGH_PROBLEMS = 200
 
 
 class Published(Section):
@@ -70,7 +71,8 @@ def load_suite(words: Sequence[str]) -> Suite:
     base = extended(file.base | ({"extends": changes.pop("extends")} if "extends" in changes else {}))
     whole = [read_axes(grid) for grid in (file.grid if isinstance(file.grid, list) else [file.grid])]
     grids = narrowed(whole, (read_axes(regridded) if regridded else {}) | take_pins(changes, whole))
-    _check_layout(file.report, [*whole, *grids])
+    names = short_labels([*whole, *grids])
+    _check_layout(file.report, names)
     grids = [shrink_axes(axes) for axes in grids] if file.smoke else grids
     if (count := sum(prod(map(len, axes.values())) for axes in grids)) > MOST_RUNS:
         raise UserError(f"The grid has {count:,} points, and the limit is {MOST_RUNS:,}. Split it up.")
@@ -79,7 +81,7 @@ def load_suite(words: Sequence[str]) -> Suite:
     problems: dict[str, list[str]] = {}
     resets: dict[str, None] = {}
     for point in (point for axes in grids for point in points(axes)):
-        folder, labels = folder_name(point), _labels(point, [*whole, *grids])
+        folder, labels = folder_name(point), {key: names[key][each.label] for key, each in point.items()}
         try:
             as_written = _settings(base, point, resets.setdefault)
             settings = overlay(as_written, changes, resets.setdefault)
@@ -88,6 +90,8 @@ def load_suite(words: Sequence[str]) -> Suite:
             config = shrink_config(config) if file.smoke else config
         except UserError as error:
             problems.setdefault(str(error), []).append(folder)
+            if sum(map(len, problems.values())) >= ENOUGH_PROBLEMS:
+                break
             continue
         is_as_published = file.published and not file.smoke and _is_papers(file, whole, point, config)
         cells[folder] = Cell(labels, config, _figure(file.published, config) if is_as_published else None)
@@ -100,17 +104,9 @@ def load_suite(words: Sequence[str]) -> Suite:
     return Suite(title, output, file.report, list(cells.values()))
 
 
-def _labels(point: dict[str, Value], grids: list[Axes]) -> dict[str, str]:
-    return {
-        key: short_label(value, [each for axes in grids for each in axes.get(key, ())])
-        for key, value in point.items()
-    }
-
-
-def _check_layout(layout: Layout, grids: list[Axes]) -> None:
-    axes = list(dict.fromkeys(key for grid in grids for key in grid if key != "seed"))
-    values = [value for grid in grids for value in grid.get(layout.row_axis(axes), ())]
-    rows = {short_label(value, values) for value in values}
+def _check_layout(layout: Layout, names: dict[str, dict[str, str]]) -> None:
+    axes = [key for key in names if key != "seed"]
+    rows = set(names.get(layout.row_axis(axes), {}).values())
     if layout.reference and layout.reference not in rows:
         raise UserError(
             f"report.reference is '{layout.reference}', which is no row. {suggestion(layout.reference, rows)}"
@@ -168,7 +164,7 @@ def protocol_of(settings: dict[str, Any], ignored: Sequence[str] = ("seed",)) ->
     return {
         key: value
         for key, value in flatten(settings)
-        if key.partition(".")[0] not in PLACES and key not in ignored
+        if key.partition(".")[0] not in PLACES and key not in (*ignored, "data.legacy")
     }
 
 

@@ -14,6 +14,7 @@ from fedmm.reporting.plots import COLOURS, labels_by_client
 from fedmm.suites.display import FLAG
 from fedmm.suites.records import Record
 from fedmm.suites.table import Column, Place, Table, describe
+from fedmm.utils.console import printable
 
 MARKERS = "os^Dv<>PX*h"
 MOST_PANELS = 24
@@ -68,7 +69,7 @@ def _panels(titles: Sequence[str], x_label: str, y_label: str) -> tuple[Figure, 
     figure = Figure(figsize=(max(5.2, 3 * across), 0.9 + 2.5 * down), layout="constrained")
     panels = [figure.add_subplot(down, across, n + 1) for n in range(min(len(titles), MOST_PANELS))]
     for axes, title in zip(panels, titles, strict=False):
-        axes.set_title(title, fontsize=9, parse_math=False)
+        axes.set_title(printable(title), fontsize=9, parse_math=False)
         axes.set_xlabel(x_label, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
     for axes in panels[::across]:
@@ -82,7 +83,7 @@ def _style(table: Table, row: str) -> dict[str, Any]:
     number = table.rows.index(row)
     line = ":" if row in table.untrained else ("-", "--", "-.")[number // len(COLOURS) % 3]
     is_flagged = any(table.entry(row, column).is_flagged for column in table.columns)
-    label = row.replace("$", r"\$") + f" {FLAG}" * is_flagged
+    label = printable(row).replace("$", r"\$") + f" {FLAG}" * is_flagged
     marks = {"marker": MARKERS[number % len(MARKERS)], "markersize": 4}
     return {"color": COLOURS[number % len(COLOURS)], "linestyle": line, "label": label, **marks}
 

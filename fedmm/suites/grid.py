@@ -1,6 +1,7 @@
 """From a suite's `grid` to its points."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -57,9 +58,16 @@ def points(axes: Axes) -> Iterator[dict[str, Value]]:
     return (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
 
 
-def short_label(value: Value, among: list[Value]) -> str:
-    is_alone = all(other.label == value.label or (other.name or other.label) != value.name for other in among)
-    return str(value.name) if value.name and is_alone else value.label
+def short_labels(grids: list[Axes]) -> dict[str, dict[str, str]]:
+    """By axis and label: the name of a value's part, unless two values of the axis share it."""
+    short = {}
+    for key in dict.fromkeys(key for axes in grids for key in axes):
+        names = {value.label: value.name for axes in grids for value in axes.get(key, ())}
+        uses = Counter(name or label for label, name in names.items())
+        short[key] = {
+            label: str(name) if name and uses[name] == 1 else label for label, name in names.items()
+        }
+    return short
 
 
 def folder_name(point: Mapping[str, Value]) -> str:

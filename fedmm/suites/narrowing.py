@@ -1,5 +1,6 @@
 """Overrides that change a suite's grid: `grid.key=[...]` sets or adds an axis, and `key=value` pins one."""
 
+from collections import defaultdict
 from typing import Any
 
 from fedmm.suites.grid import Axes, Value, value_of
@@ -29,16 +30,26 @@ def narrowed(grids: list[Axes], wanted: Axes) -> list[Axes]:
         if not any(written):
             grids = [axes | {key: values} for axes in grids]
             continue
-        new = [value for value in values if not any(_like(value, own) for own in written)]
+        likes = [_by_word(own) for own in written]
+        new = {value.label for value in values if not any(value.label in own for own in likes)}
         grids = [
             axes
-            | {key: [each for value in values for each in ([value] if value in new else _like(value, own))]}
-            if own
+            | {
+                key: [
+                    each for value in values for each in ([value] if value.label in new else own[value.label])
+                ]
+            }
+            if axes.get(key)
             else axes
-            for axes, own in zip(grids, written, strict=True)
+            for axes, own in zip(grids, likes, strict=True)
         ]
     return grids
 
 
-def _like(value: Value, written: list[Value]) -> list[Value]:
-    return [each for each in written if value.label in (each.label, each.name)]
+def _by_word(written: list[Value]) -> dict[str | None, list[Value]]:
+    """The values that a label or a name stands for."""
+    values = defaultdict(list)
+    for each in written:
+        for word in {each.label, each.name}:
+            values[word].append(each)
+    return values

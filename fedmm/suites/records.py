@@ -12,12 +12,13 @@ from filelock import FileLock
 from fedmm.config.files import validate
 from fedmm.config.schema import with_later_settings
 from fedmm.evaluation.scenarios import Scenario
+from fedmm.runs.records import read_results, rounds_of
 from fedmm.runs.results import scenario_of
 from fedmm.suites.definition import Suite, protocol_of
 from fedmm.suites.layout import Layout
-from fedmm.utils.errors import UserError
+from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.hashing import digest
-from fedmm.utils.storage import from_json, read_json, write_json
+from fedmm.utils.storage import read_json, write_json
 
 MANIFEST, FAILURE = "suite.json", "failure.json"
 BLOWN_UP = 20  # times the loss of a uniform guess
@@ -33,16 +34,16 @@ class Record:
     def results(self) -> dict[str, Any]:
         """Empty unless the run has finished."""
         try:
-            return read_json(self.folder / "results.json")
-        except (FileNotFoundError, ValueError):
+            return read_results(self.folder)
+        except (FileNotFoundError, Damaged):
             return {}
 
     @cached_property
     def rounds(self) -> list[dict[str, Any]]:
-        path = self.folder / "rounds.jsonl"
+        """Empty unless the run has finished, and they are its own."""
         try:
-            return [from_json(line, path) for line in path.read_text(encoding="utf-8").splitlines()]
-        except (FileNotFoundError, ValueError):
+            return rounds_of(self.folder, self.results) if self.results else []
+        except Damaged:
             return []
 
     @property
@@ -60,9 +61,8 @@ class Record:
         models = {
             key: model["revision"] for key, model in results["models"].items() if key.startswith("encoders")
         }
-        return digest(
-            {key: value for key, value in self.settings.items() if key != "data.root"}, models, self.dataset
-        )
+        settings = {key: value for key, value in self.settings.items() if value is not None}
+        return digest(settings | {"data.root": None}, models, self.dataset)
 
     @property
     def dataset(self) -> str:
@@ -81,14 +81,19 @@ class Record:
         return self.scenario.headline
 
     def chance(self, metric: str) -> float | None:
-        return self.scenario.chance(metric, len(self.results["classes"]))
+        """Of a uniform guess or, if that is better, of always giving the commonest class."""
+        uniform = self.scenario.chance(metric, len(self.results["classes"]))
+        answers = (self.rounds[-1].get("answers") if self.rounds else None) or {}
+        return uniform and max(uniform, answers.get(f"{metric.removesuffix('accuracy')}commonest", 0))
 
     @property
     def flag(self) -> str | None:
         if not self.results:
             if failure := failure_in(self.folder):
                 return f"failed: {failure['error']}"
-            return status_of(self.folder).replace("finished", "damaged")
+            return status_of(self.folder).replace("finished", "results.json is damaged")
+        if not self.rounds and (self.folder / "rounds.jsonl").exists():
+            return "rounds.jsonl is damaged, or another run's"
         if self.results["diverged_updates"]:
             return f"diverged: {self.results['diverged_updates']} update(s) were left out"
         losses = [each["loss"] for each in self.rounds if each["loss"] is not None]
@@ -99,12 +104,24 @@ class Record:
 
 
 def failure_in(folder: Path) -> dict[str, Any] | None:
-    return read_json(folder / FAILURE) if (folder / FAILURE).exists() else None
+    try:
+        return read_json(folder / FAILURE, "error", "time")
+    except FileNotFoundError:
+        return None
+    except Damaged:
+        return {"error": f"{FAILURE} is damaged; see log.txt", "time": 0}
 
 
 def status_of(folder: Path) -> str:
     marks = {"results.json": "finished", FAILURE: "failed", "config.yaml": "stopped part way"}
     return next((status for name, status in marks.items() if (folder / name).exists()), "not run")
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    manifest = read_json(path, "title", "report", "runs")
+    if not all(run.keys() >= {"folder", "labels", "published"} for run in manifest["runs"]):
+        raise Damaged(f"{path} is damaged.")
+    return manifest
 
 
 def write_manifest(suite: Suite) -> None:
@@ -120,8 +137,8 @@ def write_manifest(suite: Suite) -> None:
     path = suite.output / MANIFEST
     with FileLock(suite.output / ".locks" / MANIFEST):
         try:
-            earlier = read_json(path)["runs"]
-        except (FileNotFoundError, ValueError):
+            earlier = _read_manifest(path)["runs"]
+        except (FileNotFoundError, Damaged):
             earlier = []
         kept = {
             run["folder"]: run
@@ -136,8 +153,8 @@ def read_folder(folder: Path) -> tuple[str, Layout, list[Record]]:
     """A title, how to lay the table out, and the runs."""
     if (folder / MANIFEST).is_file():
         try:
-            manifest = read_json(folder / MANIFEST)
-        except ValueError as error:
+            manifest = _read_manifest(folder / MANIFEST)
+        except Damaged as error:
             raise UserError(
                 f"{folder / MANIFEST} is damaged. Run fedmm compare again to write it anew."
             ) from error
@@ -153,6 +170,8 @@ def read_folder(folder: Path) -> tuple[str, Layout, list[Record]]:
         {record.folder: record for record in found if (record.folder / "rounds.jsonl").exists()}.values()
     )
     if not (finished := [record for record in runs if record.results]):
+        for record in (each for each in runs if status_of(each.folder) == "finished"):
+            read_results(record.folder)  # which names it as damaged
         raise UserError(f"{folder} holds no finished run. Give the output of a suite, or a folder of runs.")
     axes = _differences(finished)
     return folder.resolve().name, Layout(), [Record(record.folder, _labels(record, axes)) for record in runs]

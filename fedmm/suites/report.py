@@ -8,14 +8,16 @@ from matplotlib import rc_context
 
 from fedmm.config.files import read_overrides, validate
 from fedmm.data.tables.writing import write_table
+from fedmm.reporting.fonts import drawing
 from fedmm.reporting.page import templates
+from fedmm.reporting.plots import names_drawn
 from fedmm.reporting.terminal import show_table
 from fedmm.suites import display, formats
 from fedmm.suites.figures import figures
 from fedmm.suites.layout import Layout
 from fedmm.suites.records import read_folder
 from fedmm.suites.table import Table
-from fedmm.utils.console import say
+from fedmm.utils.console import printable, say
 from fedmm.utils.errors import UserError, suggestion
 from fedmm.utils.storage import replacing, write_text
 
@@ -54,20 +56,29 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
     write_table(folder / "results.csv", formats.runs_as_numbers(table, list(places.values())), plain=True)
     write_table(folder / "table.csv", formats.cells_as_numbers(table), plain=True)
     listed = "".join(f"\n- {formats.markdown_text(flag)}" for flag in flags)
-    write_text(folder / "table.md", "\n".join(formats.markdown(*section) for section in sections) + listed)
-    write_text(folder / "table.tex", "\n".join(formats.latex(*section) for section in sections))
-    drawn = dict(figures(table))
-    for name, figure in drawn.items():
-        for kind in ("png", "pdf"):
-            # Publishers refuse the Type 3 fonts that matplotlib would embed.
-            with replacing(folder / "plots" / f"{name}.{kind}") as draft, rc_context({"pdf.fonttype": 42}):
-                figure.savefig(draft, format=kind, dpi=200)
-    page = templates().get_template("suite.html.jinja")
-    links = {run: quote(place) for run, place in places.items()}
     write_text(
-        folder / "report.html",
-        page.render(title=title, sections=sections, flags=flags, figures=drawn, records=records, links=links),
+        folder / "table.md", printable("\n".join(formats.markdown(*each) for each in sections) + listed)
     )
+    write_text(folder / "table.tex", "\n".join(formats.latex(*section) for section in sections))
+    finished = (record.results for record in records if record.results)
+    names = {name for each in finished for name in names_drawn(each["classes"], each.get("sites"))}
+    with drawing([*names, *(word for record in records for pair in record.labels.items() for word in pair)]):
+        drawn = dict(figures(table))
+        for name, figure in drawn.items():
+            for kind in ("png", "pdf"):
+                # Publishers refuse the Type 3 fonts that matplotlib would embed.
+                with (
+                    replacing(folder / "plots" / f"{name}.{kind}") as draft,
+                    rc_context({"pdf.fonttype": 42}),
+                ):
+                    figure.savefig(draft, format=kind, dpi=200)
+        links = {run: quote(place) for run, place in places.items()}
+        page = (
+            templates()
+            .get_template("suite.html.jinja")
+            .render(title=title, sections=sections, flags=flags, figures=drawn, records=records, links=links)
+        )
+    write_text(folder / "report.html", printable(page))
 
     for grid, caption in sections:
         show_table(formats.for_terminal(grid))

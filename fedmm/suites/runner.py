@@ -22,7 +22,7 @@ from fedmm.suites.checks import check_suite
 from fedmm.suites.definition import Suite, load_suite
 from fedmm.suites.records import FAILURE, failure_in, status_of, write_manifest
 from fedmm.suites.report import claim_for_report, report
-from fedmm.utils.console import is_speaker, say, speaking
+from fedmm.utils.console import is_speaker, printable, say, speaking
 from fedmm.utils.errors import UserError
 from fedmm.utils.processes import work_alone
 from fedmm.utils.storage import write_json
@@ -81,7 +81,7 @@ def _run(config: Config, backbones: BackboneCache, title: str) -> None:
             outcome = f"FAILED. {cause}"
     gc.collect()
     torch.cuda.empty_cache()
-    print(f"{title}: {outcome}", flush=True)
+    print(printable(f"{title}: {outcome}"), flush=True)
 
 
 def _show_plan(suite: Suite) -> None:

@@ -139,8 +139,10 @@ class Table:
         return (own or {}).get(column.metric)
 
     def chance(self, column: Column) -> float | None:
-        chances = {record.chance(column.metric) for record in self.finished_at(column.place)}
-        return chances.pop() if len(chances) == 1 else None
+        finished = self.finished_at(column.place)
+        chances = [chance for record in finished if (chance := record.chance(column.metric)) is not None]
+        is_alike = len({len(record.results["classes"]) for record in finished}) == 1
+        return fmean(chances) if is_alike and chances else None
 
     def published(self, row: str, column: Column) -> dict[str, Any] | None:
         """Only for the paper's own protocol and backbone, on the whole of its test set."""

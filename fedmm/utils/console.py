@@ -1,12 +1,21 @@
 """Output for people. Only the main process of a launch speaks."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console, RenderableType
+
+# What a terminal would obey, a plot choke on, or an encoder refuse.
+UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, as in \\x1b."""
+    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def is_speaker() -> bool:
@@ -27,10 +36,12 @@ def say(message: RenderableType = "") -> None:
     if is_speaker():
         # Labels and captions are the user's text: brackets in them are not markup.
         console = Console(markup=False, highlight=False, emoji=False)
-        console.print(message, soft_wrap=isinstance(message, str))
+        console.print(
+            printable(message) if isinstance(message, str) else message, soft_wrap=isinstance(message, str)
+        )
 
 
-def progress(title: str, total: int, unit: str, *, keep: bool = True) -> Any:
+def progress(title: str, total: int | None, unit: str, *, keep: bool = True) -> Any:
     """A bar to `update`. In a log file it is redrawn rarely, and a passing one only if it lasts."""
     from tqdm import tqdm
 

@@ -28,3 +28,11 @@ def send(values: Tensor, device: torch.device) -> Tensor:
 def memory_budget(device: torch.device, otherwise: int = 2**30) -> int:
     """The bytes that one use may take: a chunk's activations, or an input that is kept at hand."""
     return torch.cuda.mem_get_info(device)[1] // 8 if device.type == "cuda" else otherwise
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """The CPU's allocator raises a plain RuntimeError."""
+    signs = ("can't allocate memory", "not enough memory", "size calculation overflowed")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in signs
+    )

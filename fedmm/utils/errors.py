@@ -8,6 +8,10 @@ class UserError(Exception):
     """Its message names the cause and the remedy, and is shown without a traceback."""
 
 
+class Damaged(UserError):
+    """A stored file is not as it was written."""
+
+
 class UnsuitableModel(UserError):
     pass
 

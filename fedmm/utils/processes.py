@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from accelerate import Accelerator, InitProcessGroupKwargs
-from accelerate.utils import broadcast_object_list, gather_object
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object, parse_flag_from_env, reduce
 
 from fedmm.utils.errors import UserError
 
@@ -20,14 +20,12 @@ PATIENCE = timedelta(days=7)
 
 class Processes:
     def __init__(self) -> None:
-        self.accelerator = Accelerator(
-            mixed_precision="no",  # autocast is applied per step, by the config's `precision`
-            kwargs_handlers=[InitProcessGroupKwargs(backend=None, timeout=PATIENCE)],
-        )
-        self.count: int = self.accelerator.num_processes
-        self.rank: int = self.accelerator.process_index
+        # An Accelerator would fix the precision for the whole process, against any that the user makes.
+        self._state = PartialState(parse_flag_from_env("ACCELERATE_USE_CPU"), timeout=PATIENCE)
+        self.count: int = self._state.num_processes
+        self.rank: int = self._state.process_index
         self.is_main = self.rank == 0
-        device: torch.device = self.accelerator.device
+        device: torch.device = self._state.device
         self.device = torch.device("cpu") if device.type == "cpu" else device  # Accelerate's is "cpu:0"
         launched = int(os.environ.get("WORLD_SIZE", "1"))
         if launched != self.count:
@@ -66,10 +64,10 @@ class Processes:
         return outcome
 
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self.accelerator.reduce(tensor.to(self.device), "sum") if self.count > 1 else tensor
+        return reduce(tensor.to(self.device), "sum") if self.count > 1 else tensor
 
     def wait(self) -> None:
-        self.accelerator.wait_for_everyone()
+        self._state.wait_for_everyone()
 
     def require_shared(self, folder: Path, *, seen: bool) -> None:
         """Stop unless this process has seen what the others wrote to `folder`."""

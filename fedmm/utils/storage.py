@@ -5,6 +5,8 @@ import uuid
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from fedmm.utils.errors import UserError
+from fedmm.utils.errors import Damaged, UserError
 
 FORMAT = 1
 
@@ -24,7 +26,11 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
     try:
+        draft.touch()
+        mode = draft.stat().st_mode
         yield draft
+        if draft.stat().st_mode != mode:  # safetensors makes its files private
+            draft.chmod(mode)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -39,10 +45,16 @@ def to_json(record: Mapping[str, Any], indent: int | None = None) -> str:
     return json.dumps({"format": FORMAT, **record}, indent=indent, allow_nan=False) + "\n"
 
 
-def from_json(text: str, origin: Path | str) -> dict[str, Any]:
-    record = json.loads(text)
-    if not isinstance(record, dict):
-        raise ValueError(f"{origin} does not hold a JSON object")
+def from_json(text: str | bytes, origin: Path | str, *keys: str) -> dict[str, Any]:
+    """It must have these `keys`, in which a dot leads into a section."""
+    try:
+        record = json.loads(text)
+        is_ours = record["format"] == FORMAT
+        for key in keys if is_ours else ():
+            reduce(getitem, key.split("."), record)
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise Damaged(f"{origin} is damaged, or not fedmm's ({cause}).") from error
     if (version := record.pop("format", None)) != FORMAT:
         raise UserError(
             f"{origin} has format {version}, and this fedmm reads format {FORMAT}. "
@@ -55,8 +67,8 @@ def write_json(path: Path, record: Mapping[str, Any]) -> None:
     write_text(path, to_json(record, indent=2))
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    return from_json(path.read_text(encoding="utf-8"), path)
+def read_json(path: Path, *keys: str) -> dict[str, Any]:
+    return from_json(path.read_bytes(), path, *keys)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
@@ -73,8 +85,8 @@ def read_tensors(path: Path, check: bool = True) -> tuple[dict[str, Tensor], dic
     with safe_open(path, "pt") as file:
         try:
             record = from_json((file.metadata() or {}).get("fedmm", "{}"), path)
-        except ValueError as error:
-            raise SafetensorError(f"its record is not JSON: {error}") from error
+        except Damaged as error:
+            raise SafetensorError("its record cannot be read") from error
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if check and "crc32" in record and record["crc32"] != _checksum(tensors):  # the first files had none
         raise SafetensorError("its content does not match its checksum")

@@ -44,7 +44,7 @@ def test_the_method_brings_its_optimiser_and_the_user_overrules_it(load):
         ("missing.ratio=30", "missing.ratio: Input should be less than or equal to 1"),
         ("optim.lr=nan", "optim.lr: Input should be a finite number"),
         ("optim.momentum=0.9", "momentum has no effect on adamw"),
-        ("encoders.views=0", "encoders.views: give a number from 1, or 'live'"),
+        ("encoders.views=0", "encoders.views: give a number from 1 to 10,000, or 'live'"),
         ("federation=3", "federation: Input should be a section"),
         ("optim=[1]", "optim: Input should be a section"),
         ("method=[1]", "method: expected a method's name"),

@@ -1,3 +1,4 @@
+import logging.handlers
 import shutil
 import weakref
 
@@ -6,7 +7,6 @@ import pytest
 import torch
 import transformers as hf
 from diffusers import AutoPipelineForText2Image
-from fedmm.generators.blip import ANSWER_TOKENS, CAPTION_TOKENS, interview
 from lab import fills_of
 
 from fedmm.completion.generator import Gap, GeneratorContext, Job
@@ -15,6 +15,7 @@ from fedmm.data.rows import Row
 from fedmm.data.sources.cub200 import Cub200
 from fedmm.data.sources.flowers102 import Flowers102
 from fedmm.encoders.pretrained import Pretrained
+from fedmm.generators.blip import ANSWER_TOKENS, CAPTION_TOKENS, interview
 from fedmm.runs.preparation import load_data
 from fedmm.utils.errors import UserError
 
@@ -46,7 +47,9 @@ def test_diffusion_prompts(lab, subject, label, prompt):
     assert generator.plan(Gap(captioned("it is {red}."), label))["prompt"] == prompt
 
 
-def test_diffusion_gives_the_pipelines_own_picture_and_counts_cut_prompts(lab):
+def test_diffusion_gives_the_pipelines_own_picture_and_counts_cut_prompts(lab, monkeypatch):
+    logged = logging.handlers.BufferingHandler(99)
+    monkeypatch.setattr(logging.getLogger("diffusers"), "handlers", [logged])
     options = ["completion.image.guidance=3", "completion.image.negative_prompt=blur"]
     generator = generator_for(lab, "image", [*lab.diffusion(), *options, "completion.image.dtype=fp32"])
     gaps = [Gap(captioned(text), "wren") for text in ("red", "long " * 30)]
@@ -62,6 +65,7 @@ def test_diffusion_gives_the_pipelines_own_picture_and_counts_cut_prompts(lab):
     ).images[0]
     np.testing.assert_allclose(np.array(fills[0].picture.decode(), int), np.array(plain, int), atol=1)
     assert [fill.cut for fill in fills] == [False, True]
+    assert not any("truncated" in record.getMessage() for record in logged.buffer)
 
 
 @pytest.mark.parametrize(("model", "name"), [("sd", "diffusion"), ("sd", "sd_turbo"), ("sdxl", "sdxl")])

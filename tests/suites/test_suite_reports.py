@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import zlib
 
 import numpy as np
 import pandas
@@ -128,6 +129,8 @@ def test_an_unsound_run_is_flagged_and_its_cell_wins_nothing(runs, damage, shown
 def test_a_blown_up_loss_is_flagged(runs):
     path = runs.folder / "2-0.3-1/rounds.jsonl"
     path.write_text(re.sub(r'"loss": [\d.]+', '"loss": 5e10', path.read_text()))
+    assert display.flags(runs.table()) == ["2-0.3-1: rounds.jsonl is damaged, or another run's"]
+    runs.edit("2-0.3-1", "checksums", rounds=zlib.crc32(path.read_bytes()))
     assert display.flags(runs.table()) == ["2-0.3-1: diverged: its last loss is 5e+10"]
 
 

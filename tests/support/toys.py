@@ -137,3 +137,12 @@ class Streaming(fedmm.FedAvg):
 class Blind(Linear):
     def forward(self, batch):
         return super().forward(batch.masking("image"))
+
+
+class Normed(Linear):
+    def __init__(self, options, task):
+        super().__init__(options, task)
+        self.norm = nn.BatchNorm1d(len(task.class_names))
+
+    def forward(self, batch):
+        return self.norm(super().forward(batch))

@@ -47,13 +47,19 @@ class Contents(NamedTuple):
 
 class Source(Part, ABC):
     class Options(Choice):
+        model_config = Choice.model_config | {"coerce_numbers_to_str": True}
+
         split: str = Field("random", description="Each dataset has its own, and starts from its papers'.")
         test_fraction: float | None = Field(None, gt=0, lt=1, description="For `random`; 0.2 if unset.")
         val_fraction: float | None = Field(None, gt=0, lt=1, description="Taken from the training rows.")
         classes: int | None = Field(None, ge=2, description="Keep the first N classes.")
         only: tuple[str, ...] | None = Field(None, min_length=2, description="Keep the classes so named.")
+        class_names: tuple[str, ...] | dict[str, str] | None = Field(
+            None, description="All the classes, or a new name for each. Any other label is refused."
+        )
         shots: PositiveInt | None = Field(None, description="Training rows a class, over all clients.")
         shots_per_client: PositiveInt | None = Field(None, description="Training rows a class, on each.")
+        legacy: bool = Field(False, description="Read and split as the first release did, for its runs.")
 
         @model_validator(mode="after")
         def _one_kind_of_shots(self) -> Self:

@@ -1,5 +1,6 @@
 """A user's own pictures, in a folder a class."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -16,10 +17,11 @@ from fedmm.data.sources.folders import (
     inside_domain,
     is_picture,
     list_columns,
+    others_under,
     picture_folders,
     visible_entries,
 )
-from fedmm.data.sources.own_data import ROLES, OwnData, require_classes
+from fedmm.data.sources.own_data import ROLES, OwnData
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 
@@ -33,8 +35,18 @@ class Folder(OwnData):
 
     def load(self) -> datasets.Dataset:
         groups = self.groups()
-        columns, class_names = list_columns(groups, self.options.classes)
-        require_classes(class_names, self.options.root, f"Set data.root to a folder with {self.shape}.")
+        if self.options.legacy:
+            groups = _without_heic(groups)
+        root, (columns, class_names) = self.options.root, list_columns(groups, self.options.classes)
+        if others := [
+            Path(file).relative_to(root) for file in others_under(root) if Path(file).parent != root
+        ]:
+            kinds = Counter(file.suffix.lower() or "no suffix" for file in others).most_common()
+            say(
+                f"{root}: leaving out {len(others):,} file(s) of a kind that fedmm does not read "
+                f"({first_few((f'{count:,} {kind}' for kind, count in kinds), 5)}): {first_few(others)}."
+            )
+        self.require_classes(class_names, f"Set data.root to a folder with {self.shape}.")
         trained = {group.key for group in groups if group.split in ("train", None)}
         if untrained := sorted({group.key for group in groups} - trained):
             say(f"Warning: some class folders have no training pictures: {first_few(untrained)}.")
@@ -46,7 +58,8 @@ class Folder(OwnData):
     def groups_in(self, folder: Path, domain: str | None) -> list[Group]:
         children = picture_folders(folder)
         # `train` can be a class too, beside `bus` and `car`. Only a split has class folders of its own.
-        if not any(ROLES.get(child.name.lower()) == "train" and picture_folders(child) for child in children):
+        nested = {ROLES.get(child.name.lower()) for child in children if picture_folders(child)}
+        if "train" not in nested and (not nested or any(each.name.lower() not in ROLES for each in children)):
             return self._classes_in(folder, domain)
         by_split = {child.name: self._classes_in(child, domain) for child in children}
         roles = self.settle_splits((name for name, groups in by_split.items() if groups), folder)
@@ -57,6 +70,14 @@ class Folder(OwnData):
             say(f"{folder}: leaving out pictures that are in no class folder: {first_few(loose)}.")
         prefix = "".join(f"{part}/" for part in folder.relative_to(self.options.root).parts)
         return class_groups(folder, prefix, None, domain)
+
+
+def _without_heic(groups: list[Group]) -> list[Group]:
+    """The first release did not see these files."""
+    files = (
+        [name for name in each.files() if not name.lower().endswith((".heic", ".heif"))] for each in groups
+    )
+    return [replace(group, files=own.copy) for group, own in zip(groups, files, strict=True) if own]
 
 
 class Domains(Folder):

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import Field
 
+from fedmm.config.options import Size
 from fedmm.data.dataset_table import make_table
 from fedmm.data.rows import Picture
 from fedmm.data.sources.base import Source, Subject
@@ -30,7 +31,7 @@ GROUNDS = ("white", "yellow", "pink", "silver")
 class Demo(Source):
     class Options(Source.Options):
         split: Literal["random"] = "random"
-        rows_per_class: int = Field(30, ge=2, description="How many are drawn.")
+        rows_per_class: Size = Field(30, ge=2, description="How many are drawn.")
 
     options: Options
     subject = Subject("shape", ("shape", "background"))

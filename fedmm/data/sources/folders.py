@@ -1,16 +1,16 @@
 """Pictures on disk, listed class by class without being opened."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fedmm.data.images.decoding import PICTURE
 from fedmm.utils.errors import UserError
 
-PICTURE = re.compile(r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|ppm|pgm)", re.IGNORECASE | re.DOTALL)
+LITTER = ("thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,15 @@ def pictures_under(folder: Path | str, prefix: str = "") -> Iterator[str]:
             yield prefix + entry.name
         elif entry.is_dir():
             yield from pictures_under(entry.path, f"{prefix}{entry.name}/")
+
+
+def others_under(folder: Path | str) -> Iterator[str]:
+    """The files that `pictures_under` passes over."""
+    for entry in visible_entries(folder):
+        if entry.is_dir():
+            yield from others_under(entry.path)
+        elif not is_picture(entry) and entry.name.lower() not in LITTER:
+            yield entry.path
 
 
 def picture_folders(folder: Path) -> list[Path]:

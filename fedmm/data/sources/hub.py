@@ -1,6 +1,8 @@
 """Any Hugging Face dataset with a column of pictures and a column of labels."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,15 @@ from fedmm.data.dataset_table import UNUSED, join_columns
 from fedmm.data.images.archives import IN_ARCHIVE, file_behind
 from fedmm.data.sources.base import Contents
 from fedmm.data.sources.folders import clean_name
-from fedmm.data.sources.own_data import OwnData, require_classes, usual_spellings
-from fedmm.data.tables.columns import Columns
-from fedmm.data.tables.reading import text_of
+from fedmm.data.sources.hub_loading import open_dataset
+from fedmm.data.sources.own_data import OwnData, tell_of_unused_sites
+from fedmm.data.tables.cells import caseless, key_of, text_of
+from fedmm.data.tables.columns import Cells, Columns
+from fedmm.data.tables.findings import Findings
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few, suggestion
 
+INTEGER = re.compile(r"0|-?[1-9]\d*")
 UNNAMED = {"text": None, "client": None, "split": None}  # a dataset's column is read only if it is named
 
 
@@ -26,6 +31,7 @@ class Hub(OwnData):
     class Options(OwnData.Options):
         root: ModelName = Field(description="A hub id, `id@commit`, or a folder.")
         subset: str | None = Field(None, description="Which configuration, if the dataset has several.")
+        exact_names: bool = Field(False, description="Keep apart the spellings of a label, site or group.")
         columns: Columns = Columns.model_validate(UNNAMED)
 
         @field_validator("columns", mode="before")
@@ -41,29 +47,30 @@ class Hub(OwnData):
     options: Options
 
     def load(self) -> datasets.Dataset:
-        root, columns, parts = self.options.root, self.options.columns, self._open()
+        options, root, columns = self.options, self.options.root, self.options.columns
+        parts = open_dataset(root, options.subset, options.legacy)
         ids = [f"{name}/{number}" for name, part in parts.items() for number in range(len(part))]
+        cells = Cells(ids, lambda role: self._cells(parts, role), Findings(Path(root)), options.legacy)
         splits = [name for name, part in parts.items() for _ in range(len(part))]
-        if columns.split:
-            splits = [str(cell or "").strip() for cell in self._cells(parts, columns.split, named=True)]
-        labels, class_names = self._read_labels(parts)
+        splits = cells.values("split") if columns.split else splits
+        labels, class_names = self._read_labels(parts, cells)
+        table: dict[str, Any] = {"id": ids, "label": [label or 0 for label in labels]}
+        if columns.text:
+            table["texts"] = [*map(_as_first_read, cells.raw("text"))] if options.legacy else cells.texts()
+        for role, name in (("client", "site"), ("group", "group")):
+            if getattr(columns, role):
+                table[name] = [each or None for each in cells.names(role, options.exact_names)]
+        cells.findings.settle()
+        self.tell_of_unread(root, self._unread(parts), is_drawn=len(set(splits)) == 1 and not columns.split)
+
         unlabelled = Counter(split for split, label in zip(splits, labels, strict=True) if label is None)
         for split, count in unlabelled.items():
             say(f"{root}: leaving out {count} rows of '{split}' that have no label.")
         labelled = {split for split, label in zip(splits, labels, strict=True) if label is not None}
-        require_classes(class_names if labelled else [], root, "Check data.columns.label.")
+        self.require_classes(class_names if labelled else [], "Check data.columns.label.")
         roles = self.settle_splits(labelled, root)
         used = [split in roles and label is not None for split, label in zip(splits, labels, strict=True)]
-        images, has_picture = self._read_images(parts, used)
-        table = {"id": ids, "image": images, "label": [label or 0 for label in labels]}
-        if columns.text:
-            table["texts"] = [_captions(cell) for cell in self._cells(parts, columns.text)]
-        if columns.client:
-            sites = [text_of(cell) for cell in self._cells(parts, columns.client, named=True)]
-            usual = usual_spellings(sites)
-            if merged := [f"'{name}' with '{own}'" for name, own in usual.items() if name != own]:
-                say(f"{root}: other spellings of a site are merged: {first_few(merged)}.")
-            table["site"] = [usual[name] or None for name in sites]
+        table["image"], has_picture = self._read_images(parts, used)
         empty = [
             n
             for n, use in enumerate(used)
@@ -77,7 +84,7 @@ class Hub(OwnData):
         for number in empty:
             table["split"][number] = UNUSED
         kept = {label for label, split in zip(table["label"], table["split"], strict=True) if split != UNUSED}
-        require_classes([class_names[label] for label in kept], root, "Check data.columns.")
+        self.require_classes([class_names[label] for label in kept], "Check data.columns.")
         return join_columns(table, class_names)
 
     def contents(self, by_site: bool) -> Contents:
@@ -88,74 +95,64 @@ class Hub(OwnData):
             raise UserError(
                 f"Some rows have no site: {first_few(homeless)}. Fill it in, or set another partition."
             )
+        tell_of_unused_sites(self.options.root, () if by_site else table.data.column("site").to_pylist())
         return contents
 
-    def _open(self) -> dict[str, Any]:
-        root = self.options.root
-        datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-        try:
-            if any((Path(root) / file).is_file() for file in ("dataset_dict.json", "state.json")):
-                loaded = datasets.load_from_disk(root)
-            else:
-                path, _, commit = (root, "", "") if Path(root).is_dir() else root.partition("@")
-                loaded = datasets.load_dataset(path, self.options.subset, revision=commit or None)
-        except Exception as error:  # its loaders, the hub's client and Arrow share no base class
+    def _column(self, part: Any, role: str) -> str:
+        wanted = getattr(self.options.columns, role)
+        alike = [name for name in part.features if key_of(name) == key_of(wanted)]
+        if wanted not in alike and len(alike) != 1:
             raise UserError(
-                f"Cannot load the dataset {root}: {error.__cause__ or error}\n"
-                "Set data.root to a hub id or a dataset's folder, and data.subset if it has several."
-            ) from error
-        parts = loaded if isinstance(loaded, dict) else {"train": loaded}
-        return {str(name): part for name, part in parts.items()}
-
-    def _feature(self, part: Any, column: str) -> Any:
-        if column not in part.features:
-            raise UserError(
-                f"{self.options.root} has no column '{column}'. Name its columns in data.columns. "
-                f"{suggestion(column, part.features)}"
+                f"{self.options.root} has no column '{wanted}'. Name its columns in data.columns. "
+                f"{suggestion(wanted, part.features)}"
             )
-        return part.features[column]
+        return wanted if wanted in alike else alike[0]
 
-    def _cells(self, parts: dict[str, Any], column: str, named: bool = False) -> list[Any]:
-        cells = []
-        for part in parts.values():
-            feature, values = self._feature(part, column), part.data.column(column).to_pylist()
-            if named and isinstance(feature, datasets.ClassLabel):
-                values = [None if value in (None, -1) else feature.names[value] for value in values]
-            cells += values
-        return cells
+    def _cells(self, parts: dict[str, Any], role: str) -> Iterator[Any]:
+        return (cell for part in parts.values() for cell in _named(part, self._column(part, role)))
 
-    def _read_labels(self, parts: dict[str, Any]) -> tuple[list[int | None], list[str]]:
+    def _unread(self, parts: dict[str, Any]) -> dict[str, Iterator[Any]]:
+        first = next(iter(parts.values()))
+        read = {key_of(name) for _, name in self.options.columns if name}
+        plain = (datasets.ClassLabel, datasets.Value)
+        return {
+            name: _named(first, name) if isinstance(feature, plain) else iter(())
+            for name, feature in first.features.items()
+            if key_of(name) not in read
+        }
+
+    def _read_labels(self, parts: dict[str, Any], cells: Cells) -> tuple[list[int | None], list[str]]:
         """Each row's class number, or None if it has no label, and the class names."""
-        column = self.options.columns.label
-        cells = self._cells(parts, column)
-        feature = next(iter(parts.values())).features[column]
-        if isinstance(feature, datasets.ClassLabel):
-            names = [clean_name(name) for name in feature.names]
-            return [None if cell == -1 else cell for cell in cells], names
-        if odd := [cell for cell in cells if not isinstance(cell, str | int | None) and not _is_whole(cell)]:
-            raise UserError(
-                f"The column '{column}' of {self.options.root} holds {str(odd[0])[:40]}, not a class. "
-                "Set data.columns.label to a column with one name or whole number a row."
-            )
-        cells = [
-            cell.strip() if isinstance(cell, str) else int(cell) if _is_whole(cell) else cell
-            for cell in cells
-        ]
-        values = set(cells) - {None, ""}
-        if 0 in values:  # where classes count from 0, -1 is the hub's mark for a hidden label
-            values.discard(-1)
-        label_of = {value: label for label, value in enumerate(sorted(values))}
-        return [label_of.get(cell) for cell in cells], [clean_name(str(value)) for value in label_of]
+        legacy, first = self.options.legacy, next(iter(parts.values()))
+        column = self._column(first, "label")
+        if isinstance(feature := first.features[column], datasets.ClassLabel):
+            known, names = feature.names, list(cells.raw("label"))
+        else:
+            dtype = getattr(feature, "dtype", "")
+            names = cells.names("label", legacy or self.options.exact_names)
+            known = sorted(set(names) - {""}, key=None if legacy else lambda name: (caseless(name), name))
+            if dtype.startswith("float") and (odd := [each for each in known if not INTEGER.fullmatch(each)]):
+                raise UserError(
+                    f"The column '{column}' of {self.options.root} holds {odd[0]}, not a class. "
+                    "Set data.columns.label to a column with one name or whole number a row."
+                )
+            if all(map(INTEGER.fullmatch, known)) and not (legacy and dtype.endswith("string")):
+                # Where classes count from 0, -1 is the hub's mark for a hidden label.
+                known = sorted(set(known) - ({"-1"} if "0" in known else set()), key=int)
+        label_of = {name: label for label, name in enumerate(known)}
+        return [label_of.get(name) for name in names], [clean_name(name) for name in known]
 
     def _read_images(self, parts: dict[str, Any], used: list[bool]) -> tuple[Any, list[bool]]:
         """The column, and which of its cells are not empty."""
-        root, column, kind = self.options.root, self.options.columns.image, datasets.Image()
+        root, kind = self.options.root, datasets.Image()
         chunks = []
         for part in parts.values():
-            self._feature(part, column)
-            stored = part.data.column(column)
+            stored = part.data.column(column := self._column(part, "image"))
             if not (pyarrow.types.is_struct(stored.type) or str(stored.type).endswith(("string", "binary"))):
-                raise UserError(f"The column '{column}' of {root} holds no pictures. Set data.columns.image.")
+                raise UserError(
+                    f"The column '{column}' of {root} holds no pictures, or several in a row. "
+                    "Set data.columns.image."
+                )
             chunks += [self._anchored(kind.cast_storage(chunk)) for chunk in stored.chunks]
         images = pyarrow.chunked_array(chunks, kind.pa_type)
         contents, paths = images.flatten()
@@ -178,11 +175,15 @@ class Hub(OwnData):
         return pyarrow.StructArray.from_arrays([contents, pyarrow.array(paths, "string")], ["bytes", "path"])
 
 
-def _is_whole(cell: Any) -> bool:
-    """One empty cell turns a CSV's whole numbers into floats."""
-    return isinstance(cell, float) and cell.is_integer()
+def _named(part: Any, column: str) -> Iterator[Any]:
+    """A column's cells, with a ClassLabel's names in place of its numbers."""
+    feature, cells = part.features[column], part.data.column(column).to_pylist()
+    if isinstance(feature, datasets.ClassLabel):
+        cells = [None if cell in (None, -1) else feature.names[cell] for cell in cells]
+    yield from cells
 
 
-def _captions(cell: Any) -> list[str]:
+def _as_first_read(cell: Any) -> list[str]:
+    """The first release's reading of a text, on which its runs' fingerprints depend."""
     texts = (str(text).strip() for text in (cell if isinstance(cell, list) else [cell]) if text is not None)
     return [text for text in texts if text]

@@ -1,13 +1,12 @@
 """What the sources for users' own data share: a template, and splits known by their names."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fedmm.data.sources.base import PLAIN_TEMPLATE, Source, template_sets
-from fedmm.data.tables.reading import key_of
+from fedmm.data.tables.cells import text_of
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 
@@ -20,6 +19,7 @@ ROLES = {
 
 class OwnData(Source):
     class Options(Source.Options):
+        root: Any
         split: Literal["official", "random"] = Field("official", description="The data's own, if it has one.")
         template: str = Field(PLAIN_TEMPLATE, description="The hand-written prompt; {} is the class name.")
 
@@ -43,13 +43,14 @@ class OwnData(Source):
     def settle_splits(self, names: Iterable[str], where: object) -> dict[str, str | None]:
         """The role of each labelled split that is used. None stands for rows whose split is to be drawn."""
         names = sorted(set(names))
-        if self.options.split == "random" or len(names) == 1:
+        is_whole = len(names) == 1 and ROLES.get(names[0].lower(), "train") == "train"
+        if self.options.split == "random" or is_whole:
             return dict.fromkeys(names)
         roles = {name: ROLES[name.lower()] for name in names if name.lower() in ROLES}
         if "train" not in roles.values():
             raise UserError(
-                f"{where} has no labelled split named train, only {first_few(names, 6)}. "
-                "Rename one, or set data.split=random to pool them."
+                f"{where} has no labelled split named train, only {first_few(names, 6)}. Label or mark some "
+                "rows for training, or set data.split=random to pool all rows and draw a new split."
             )
         if others := [f"'{name}'" for name in names if name not in roles]:
             say(f"{where}: leaving out what is neither train, validation nor test: {first_few(others)}.")
@@ -65,16 +66,26 @@ class OwnData(Source):
         say(f"{where} has no labelled test split, so its validation rows are the test rows.")
         return {name: "train" if role == "train" else "test" for name, role in roles.items()}
 
+    def require_classes(self, names: list[str], remedy: str) -> None:
+        if len(names) < (1 if self.options.class_names else 2):
+            found = f"only the class '{names[0]}'" if names else "no class"
+            raise UserError(f"{self.options.root} has {found}, and at least two are needed. {remedy}")
 
-def require_classes(names: list[str], where: object, remedy: str) -> None:
-    if len(names) < 2:
-        found = f"only the class '{names[0]}'" if names else "no class"
-        raise UserError(f"{where} has {found}, and at least two are needed. {remedy}")
+    def tell_of_unread(self, where: object, columns: Mapping[str, Iterable[Any]], is_drawn: bool) -> None:
+        """`is_drawn` says that the data seems to have no split of its own."""
+        if columns:
+            say(f"{where}: columns that are not read: {first_few(map(repr, columns), 10)}. See data.columns.")
+        for name, cells in columns.items() if is_drawn and self.options.split != "random" else ():
+            if any(text_of(cell).lower() in ("test", "testing") for cell in cells):
+                advice = f"Set data.columns.split={name} to keep them out, or data.split=random to pool them."
+                if name.lower() == "split" and self.options.name == "hub" and not self.options.legacy:
+                    raise UserError(f"{where} marks test rows in its column '{name}'. {advice}")
+                say(f"Warning: rows marked test in the column '{name}' may be trained on. {advice}")
 
 
-def usual_spellings(names: Iterable[str]) -> dict[str, str]:
-    """For each name, the commonest of those that differ from it only in case or spaces."""
-    spellings = defaultdict(list)
-    for name, _ in Counter(names).most_common():
-        spellings[key_of(name)].append(name)
-    return {name: alike[0] for alike in spellings.values() for name in alike}
+def tell_of_unused_sites(where: object, sites: Iterable[str | None]) -> None:
+    if len(named := set(filter(None, sites))) > 1:
+        say(
+            f"{where}: the client column names {len(named):,} sites, but the rows are dealt out without "
+            "regard to it. Set partition=column to make each site a client."
+        )

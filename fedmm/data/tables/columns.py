@@ -1,8 +1,16 @@
-"""Which column of a user's table or hub dataset holds what."""
+"""Which column of a user's table or hub dataset holds what, and what its cells mean."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from pydantic import Field
 
 from fedmm.config.options import Section
+from fedmm.data.tables.cells import BadCell, texts_in, usual_spellings, value_in
+from fedmm.data.tables.findings import Findings, Place
+
+T = TypeVar("T")
 
 
 class Columns(Section):
@@ -15,3 +23,43 @@ class Columns(Section):
     label: str = Field("label", description="The class names; or a hub dataset's ClassLabel.")
     client: str | None = Field("client", description="The row's site.")
     split: str | None = Field("split", description="Train, validation or test.")
+    group: str | None = Field(None, description="Such as a patient: our splits keep its rows together.")
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The columns of some rows, by role. A cell that cannot be read is a finding, and counts as blank."""
+
+    places: Sequence[Place]
+    raw: Callable[[str], Iterable[Any]]
+    findings: Findings
+    legacy: bool = False
+
+    def values(self, role: str) -> list[str]:
+        return self._read(role, lambda cell: value_in(cell, role))
+
+    def texts(self) -> list[tuple[str, ...]]:
+        return self._read("text", lambda cell: texts_in(cell, self.legacy))
+
+    def names(self, role: str, exact: bool = False) -> list[str]:
+        """Labels, sites or groups, each in the commonest of its spellings."""
+        names = self.values(role)
+        if exact:
+            return names
+        usual, merged = usual_spellings(names, self.legacy)
+        cause = f"Another spelling of a {'site' if role == 'client' else role} is merged"
+        for place, name in zip(self.places, names, strict=True):
+            if name in merged:
+                outcome = "Set data.exact_names=true if they are not the same."
+                self.findings.notice(place, cause, outcome, f"'{name}' with '{usual[name]}'")
+        return [usual[name] for name in names]
+
+    def _read(self, role: str, meaning: Callable[[Any], T]) -> list[T]:
+        values = []
+        for place, cell in zip(self.places, self.raw(role), strict=True):
+            try:
+                values.append(meaning(cell))
+            except BadCell as flaw:
+                self.findings.error(place, *flaw.args)
+                values.append(meaning(None))
+        return values

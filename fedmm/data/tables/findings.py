@@ -1,42 +1,52 @@
 """All that is wrong with a table, gathered so that it can be mended in one go."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from fedmm.utils.console import say
-from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.errors import UserError
 
 LISTED = 10
+Place = int | str  # a row's number, or its id in a hub dataset
+
+
+class _Tally:
+    """The first places of each cause, and a count of them all."""
+
+    def __init__(self) -> None:
+        self.places: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self.counts: Counter[tuple[str, str]] = Counter()
+
+    def add(self, place: Place, cause: str, ending: str, value: str) -> None:
+        self.counts[cause, ending] += 1
+        if len(places := self.places[cause, ending]) < LISTED:
+            shown = value if len(value) <= 80 else f"...{value[-77:]}"
+            places.append(f"{place} ({shown})" if value else str(place))
+
+    def lines(self) -> list[str]:
+        lines = []
+        for (cause, ending), count in self.counts.items():
+            rest = f" and {count - LISTED} more" if count > LISTED else ""
+            lines.append(
+                f"{cause} in row{'s' * (count > 1)} {', '.join(self.places[cause, ending])}{rest}. {ending}"
+            )
+        return lines
 
 
 class Findings:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._errors: dict[tuple[str, str], list[str]] = defaultdict(list)
-        self._notices: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self.path, self._errors, self._notices = path, _Tally(), _Tally()
 
-    def error(self, line: int, cause: str, remedy: str, value: str = "") -> None:
-        self._errors[cause, remedy].append(_place(line, value))
+    def error(self, place: Place, cause: str, remedy: str, value: str = "") -> None:
+        self._errors.add(place, cause, remedy, value)
 
-    def notice(self, line: int, cause: str, outcome: str, value: str = "") -> None:
-        self._notices[cause, outcome].append(_place(line, value))
+    def notice(self, place: Place, cause: str, outcome: str, value: str = "") -> None:
+        self._notices.add(place, cause, outcome, value)
 
     def settle(self) -> None:
         """Tell the notices, and stop if there is an error."""
-        for notice in _describe(self._notices):
+        for notice in self._notices.lines():
             say(f"{self.path.name}: {notice}")
-        if self._errors:
-            raise UserError(
-                f"{self.path} cannot be used:" + "".join(f"\n  {each}" for each in _describe(self._errors))
-            )
-
-
-def _place(line: int, value: str) -> str:
-    return f"{line} ({value if len(value) <= 80 else '...' + value[-77:]})" if value else str(line)
-
-
-def _describe(found: dict[tuple[str, str], list[str]]) -> list[str]:
-    return [
-        f"{cause} in row{'s' * (len(places) > 1)} {first_few(places, LISTED)}. {ending}"
-        for (cause, ending), places in found.items()
-    ]
+        self._notices = _Tally()
+        if errors := self._errors.lines():
+            raise UserError(f"{self.path} cannot be used:" + "".join(f"\n  {each}" for each in errors))

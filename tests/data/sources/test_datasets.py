@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from stand_ins import sizes, splits_of
 
+from fedmm.data.holding_out import hold_out
 from fedmm.data.rows import Row
 from fedmm.data.sources.layouts import benchmarks
-from fedmm.data.splits import hold_out
 from fedmm.utils.errors import UserError
 
 
@@ -43,11 +43,10 @@ def test_cub_is_read_by_its_index(cub):
     assert splits.train[0].picture.decode().mode == "RGB"
 
 
-def test_pictures_are_decoded_only_when_used(cub):
+def test_a_benchmarks_bad_picture_is_named_before_any_work(cub):
     (cub / "CUB_200_2011/images/010.Wren/d.jpg").write_text("not a picture")
-    row = splits_of(name="cub200", root=cub).train[1]
     with pytest.raises(UserError, match=r"d\.jpg does not open as an image"):
-        row.picture.decode()
+        splits_of(name="cub200", root=cub)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +103,7 @@ def test_sample_flowers_agree_with_coops_own_labels(sample_data, split, expected
 def test_the_fedmvp_split_has_the_papers_sizes(source, train, test):
     rows = [Row(str(number), number % 97, None, ()) for number in range(train + test)]
     share = truediv(*benchmarks()[source].splits["fedmvp"].test_rows)
-    assert [len(part) for part in hold_out(rows, share, 0, "test")] == [train, test]
+    assert len(hold_out([[row] for row in rows], share, 0, "test")) == test
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.floats(0.05, 0.5), st.integers(0, 9))
@@ -112,8 +111,8 @@ def test_holding_out_is_stratified_and_loses_no_class(class_sizes, share, seed):
     rows = [
         Row(f"{label}-{n}", label, None, ()) for label, size in enumerate(class_sizes) for n in range(size)
     ]
-    kept, held = hold_out(rows, share, seed, "test")
-    assert sorted(row.id for row in kept + held) == sorted(row.id for row in rows)
+    ids = hold_out([[row] for row in rows], share, seed, "test")
+    kept, held = ([row for row in rows if (row.id in ids) == side] for side in (False, True))
     assert {row.label for row in kept} == set(range(len(class_sizes)))
     assert len(held) == min(round(share * len(rows)), len(rows) - len(class_sizes))
     counts = Counter(row.label for row in held)

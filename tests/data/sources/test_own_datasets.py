@@ -185,6 +185,7 @@ def test_hub_rows_may_lack_a_picture_and_name_their_site(lab, tmp_path, capsys, 
         "label": "label",
         "text": "note",
         "split": None,
+        "group": None,
     }
 
     with pytest.raises(UserError, match=r"no site: train/.*set data.columns.client"):

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fedmm.config.files import load_config
+from fedmm.data.images.checking import forget_looks
 from fedmm.data.rows import Picture
 from fedmm.data.tables.findings import Findings
-from fedmm.data.tables.reading import read_sheet, text_of
+from fedmm.data.tables.reading import read_sheet
 from fedmm.data.tables.writing import write_table
 from fedmm.runs.preparation import load_data
 from fedmm.utils import limits
@@ -171,10 +172,10 @@ def test_any_cells_come_back_as_written(tmp_path_factory, rows, separator, title
     path.write_bytes(
         text.replace("\n", "\r\n" if windows else "\n").encode("utf-8-sig" if windows else "utf-8")
     )
-    sheet = read_sheet(path, {"image", "label"}.issubset, findings := Findings(path))
+    lines = list(read_sheet(path, {"image", "label"}.issubset).lines(findings := Findings(path)))
     findings.settle()
-    expected = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
-    assert [[text_of(cell) for cell in line.cells] for line in sheet.lines] == expected
+    ending = "\r\n" if windows else "\n"
+    assert [line.cells for line in lines] == [[cell.replace("\n", ending) for cell in row] for row in rows]
 
 
 def test_all_problems_are_named_at_once_with_their_rows(load, tmp_path):
@@ -258,6 +259,7 @@ def test_limits_on_classes_pixels_and_configs(load, monkeypatch, tmp_path):
     ):
         with monkeypatch.context() as patch, pytest.raises(UserError, match=message):
             patch.setattr(limits, limit, value)
+            forget_looks()
             load()
     with pytest.raises(UserError, match="200 times as long"):
         Picture.from_image("thread", Image.new("L", (1, 201))).decode()

@@ -1,0 +1,76 @@
+"""Whether pictures open, and which of them look the same. Each is decoded once for this, ever."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fedmm.data.images.decoding import BadPicture, decode
+from fedmm.data.rows import Picture
+from fedmm.utils.batching import chunks
+from fedmm.utils.console import progress
+from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.hashing import digest_bytes
+from fedmm.utils.storage import read_json, write_json
+
+WORTH_STORING = 200  # pictures
+_LOOKS: dict[str, str] = {}  # for each file that opens, by its digest: a digest of its pixels
+
+
+def look_of(picture: Picture) -> str:
+    """The same for a copy of the picture that has other metadata."""
+    if picture.digest not in _LOOKS:
+        image = decode(picture.read(), only_to_check=True)
+        _LOOKS[picture.digest] = digest_bytes(f"{image.size}".encode() + image.tobytes())
+    return _LOOKS[picture.digest]
+
+
+def flaws_of(pictures: Sequence[Picture]) -> list[str | None]:
+    """Each completes "The picture ..."."""
+    flaws: list[str | None] = []
+    with (
+        progress("Checking pictures", len(pictures), "picture", keep=False) as bar,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        for found in pool.map(lambda some: [*map(_flaw_of, some)], chunks(pictures, 32)):
+            flaws += found
+            bar.update(len(found))
+    return flaws
+
+
+def _flaw_of(picture: Picture) -> str | None:
+    try:
+        look_of(picture)
+    except BadPicture as flaw:
+        return str(flaw)
+    except (FileNotFoundError, KeyError):
+        return "does not exist"
+    except OSError:
+        return "cannot be read"
+    return None
+
+
+def require_readable(pictures: Sequence[Picture]) -> None:
+    bad = [f"\n  {each.name} {flaw}" for each, flaw in zip(pictures, flaws_of(pictures), strict=True) if flaw]
+    if bad:
+        raise UserError(
+            f"{len(bad):,} picture(s) cannot be used. Replace or remove them:{first_few(bad, 50)}"
+        )
+
+
+def forget_looks() -> None:
+    _LOOKS.clear()
+
+
+@contextmanager
+def remembered_in(file: Path) -> Iterator[None]:
+    """What is checked inside the block is not decoded again by a later command."""
+    stored = {}
+    with suppress(OSError, UserError):
+        stored = read_json(file, "looks")["looks"]
+    _LOOKS.update(stored)
+    known = len(_LOOKS)
+    yield
+    if len(_LOOKS) - known >= WORTH_STORING:
+        with suppress(OSError):  # the cache may be read-only
+            write_json(file, {"looks": stored | dict([*_LOOKS.items()][known:])})

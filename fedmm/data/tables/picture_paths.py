@@ -1,0 +1,59 @@
+"""From a cell to a picture's file, or to why it names none."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+from fedmm.data.images.decoding import PICTURE
+from fedmm.data.tables.cells import BadCell
+
+FROM_FOLDER = "Paths start from the table's folder. Mend the path or the file"
+
+
+class PicturePaths:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._listing = folder, cache(_listing)
+
+    def find(self, name: str) -> Path:
+        # Path's own methods raise on a long text in the wrong column, or on an unknown ~user.
+        path = self.folder / os.path.expanduser(name) if "\0" not in name else self.folder  # noqa: PTH111
+        if os.path.isfile(path):  # noqa: PTH113
+            return path
+        if re.match(r"[a-z][a-z\d+.-]+://|data:", name, re.IGNORECASE):
+            raise BadCell("is a URL", "fedmm downloads nothing. Save the picture and give its path")
+        if re.match(r"[a-z]:/|//", name, re.IGNORECASE) and os.name != "nt":
+            raise BadCell("has a path on a Windows drive", "Give its path from the table's folder")
+        if sum(bool(PICTURE.fullmatch(part.strip(" '\"[]"))) for part in re.split(r"[,;|\s]+", name)) > 1:
+            raise BadCell("cell names several files", "A row takes one picture. Give each its own row")
+        if (similar := self._similar(path)) is None:
+            raise BadCell("does not exist", FROM_FOLDER)
+        if not similar.is_file():
+            raise BadCell("is a folder", "Name a file in it")
+        if _composed(str(similar)) != _composed(str(path)):
+            raise BadCell("has a name in another letter case than its file's", "Make them agree")
+        return similar  # macOS stores an accent apart from its letter
+
+    def _similar(self, path: Path) -> Path | None:
+        """The path that differs at most in letter case and in how accents are stored."""
+        found = Path(path.anchor)
+        for part in path.parts[bool(path.anchor) :]:
+            if not os.path.exists(found / part):  # noqa: PTH110
+                if not (alike := self._listing(found).get(_composed(part).casefold())):
+                    return None
+                part = next((each for each in alike if _composed(each) == _composed(part)), alike[0])
+            found /= part
+        return found
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _listing(folder: Path) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    for entry in folder.iterdir() if folder.is_dir() else ():
+        names[_composed(entry.name).casefold()].append(entry.name)
+    return names

@@ -1,0 +1,26 @@
+"""What a finished run's data and model folders are now, to compare with what it was trained on."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedmm.config.schema import Config
+from fedmm.data.federated import fingerprints
+from fedmm.encoders.pretrained import folder_digest
+from fedmm.runs.preparation import load_data
+from fedmm.utils.console import say
+
+
+def current_data(config: Config) -> dict[str, str]:
+    root = Path(getattr(config.data, "root", None) or "")
+    if root.is_absolute() and not root.exists():
+        say(f"{root} is not here, so a finished run cannot be checked against it.")
+        return {}
+    loaded = load_data(config)
+    return fingerprints(loaded.splits, loaded.data)
+
+
+def current_models(models: Mapping[str, Any]) -> dict[str, str]:
+    """A hub model is left out: a finished run keeps to its commit."""
+    folders = {setting: Path(model["name"]) for setting, model in models.items()}
+    return {key: folder_digest(path) for key, path in folders.items() if path.is_absolute() and path.is_dir()}
