@@ -1,20 +1,43 @@
-"""`fedmm predict`: a table in, and the same table out with two more columns."""
+"""`fedmm predict`: a table in, and the same table out with two more columns.
 
-from collections import defaultdict
-from collections.abc import Sequence
+The table is read a chunk at a time: once to check it, once to predict, and again to write it out.
+"""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fedmm.data.rows import Row
+from fedmm.data.images.checking import forget_looks
+from fedmm.data.tables.cells import key_of
+from fedmm.data.tables.columns import Cells
 from fedmm.data.tables.findings import Findings
+from fedmm.data.tables.lines import Line
 from fedmm.data.tables.pairs import PairsTable
-from fedmm.data.tables.reading import NoHeader, key_of, read_sheet
+from fedmm.data.tables.reading import NoHeader, Sheet, read_sheet
+from fedmm.data.tables.workbooks import additions_to
 from fedmm.data.tables.writing import check_kind, column_names, write_table
 from fedmm.runs.saved import SavedRun
-from fedmm.utils.console import say
+from fedmm.utils.console import progress, say
 from fedmm.utils.errors import UserError, suggestion
 
 ADDED = ("prediction", "probability")
+CHUNK_ROWS = 4096
+UNANSWERED = -1
+
+
+class Answered:
+    """A table's rows with their answers, which take twelve bytes a row."""
+
+    def __init__(self, sheet: Sheet, names: Sequence[str]) -> None:
+        self.sheet, self.names, self.labels, self.chances = sheet, names, array("i"), array("d")
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        yield [*self.sheet.top.cells, *ADDED]
+        lines = self.sheet.lines(Findings(Path()))
+        for line, label, chance in zip(lines, self.labels, self.chances, strict=False):
+            yield [*line.cells, *((None, None) if label == UNANSWERED else (self.names[label], chance))]
 
 
 def predict_table(
@@ -26,57 +49,118 @@ def predict_table(
     classes: Sequence[str] | None = None,
 ) -> None:
     check_kind(out)
-    run = SavedRun(folder, overrides)
-    table = PairsTable(source, run.reading, one_of=run.modalities)
-    if taken := [name for name in ADDED if table.sheet.place_of(name) is not None]:
-        raise UserError(f"{source} already has a column '{taken[0]}'. Rename it, so that it is not lost.")
+    run, stamp = SavedRun(folder, overrides), _stamp(source)
+    table = PairsTable(source, run.reading, one_of=run.modalities, legacy=run.config.data.legacy)
+    _check_columns(run, table)
     _check_destination(source, out, [*table.sheet.header, *ADDED])
+    check_kind(out, count := _check_rows(run, table, client))
+
+    unanswered = table.findings = Findings(source)
+    with run.choosing_among(classes) as names, progress("Predicting", count, "row", keep=False) as bar:
+        answered = Answered(table.sheet, names)
+        for lines in _chunks(table.sheet, Findings(source)):
+            rows = table.rows(cells := table.cells(lines))
+            best: dict[int, tuple[int, float]] = {}
+            for places, chances in run.chances(rows, _owners(run, cells, lines, client), bar):
+                top = chances.max(-1)
+                best.update(
+                    zip(places, zip(top.indices.tolist(), top.values.tolist(), strict=True), strict=True)
+                )
+            for place, line in enumerate(lines):
+                label, chance = best.get(place, (UNANSWERED, 0))
+                answered.labels.append(label)
+                answered.chances.append(chance)
+                if label == UNANSWERED:
+                    cause = f"No {' or '.join(run.modalities)}"
+                    unanswered.notice(line.number, cause, "The prediction is left empty.")
+    unanswered.settle()
+    if _stamp(source) != stamp:
+        raise UserError(f"{source} changed while it was being read. Run the command again.")
+    _check_destination(source, out, [*table.sheet.header, *ADDED])  # someone may have edited it meanwhile
+    write_table(out, answered, types=table.sheet.types)
+    say(f"{count - answered.labels.count(UNANSWERED):,} predictions: {out}")
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path.is_file() else None
+
+
+def _chunks(sheet: Sheet, findings: Findings) -> Iterator[list[Line]]:
+    lines = sheet.lines(findings)
+    return iter(lambda: list(islice(lines, CHUNK_ROWS)), [])
+
+
+def _check_columns(run: SavedRun, table: PairsTable) -> None:
+    source, sheet = table.path, table.sheet
+    if taken := [name for name in ADDED if sheet.place_of(name) is not None]:
+        raise UserError(f"{source} already has a column '{taken[0]}'. Rename it, so that it is not lost.")
     for role in run.renamed_columns:
         if (name := getattr(run.reading.columns, role)) and table.place_of(role) is None:
-            raise UserError(f"{source} has no column '{name}'. {suggestion(name, table.sheet.header)}")
+            raise UserError(f"{source} has no column '{name}'. {suggestion(name, sheet.header)}")
     for modality in run.modalities:
         if table.place_of(modality) is None:
             say(f"{source.name} has no {modality} column (data.columns.{modality}): all rows have that gap.")
-    by_line = {line.number: row for line, row in zip(table.sheet.lines, table.rows(), strict=True)}
-    by_client: dict[int | None, dict[int, Row]] = defaultdict(dict)
-    owners = table.values("client") if run.is_personal and client is None else [client or ""] * len(by_line)
-    for (line, row), owner in zip(by_line.items(), owners, strict=True):
-        try:
-            by_client[run.client_named(owner or None)] |= {} if row.is_empty else {line: row}
-        except UserError:
-            if client is not None:
-                raise
-            table.findings.error(line, "No client of the run", run.client_advice, owner)
-    table.findings.settle()
-    if run.is_personal and by_client.get(None):
-        say(f"{len(by_client[None]):,} row(s) name no client, and get the shared model's answer.")
+    if sheet.titles:
+        say(f"{source.name}: the {sheet.titles} row(s) above the header are not copied.")
+    if sheet.has_formulas:
+        say(f"{source.name}: its formulas are copied as their values.")
 
-    answers: dict[int, Sequence[Any]] = {}
-    for owner_number, own in by_client.items():
-        predictions = zip(own, run.predict(list(own.values()), owner_number, classes), strict=True)
-        answers |= {line: (each.label, each.probability) for line, each in predictions if each}
-    unanswered = Findings(source)
-    for line in (line for line in by_line if line not in answers):
-        unanswered.notice(line, f"No {' or '.join(run.modalities)}", "The prediction is left empty.")
-    unanswered.settle()
-    rows = [[*cells, *answers.get(line, (None, None))] for line, cells in table.sheet.lines]
-    write_table(out, [[*table.sheet.header, *ADDED], *rows])
-    say(f"{len(answers):,} predictions: {out}")
+
+def _check_rows(run: SavedRun, table: PairsTable, client: str | None) -> int:
+    """All problems are found before any work. Returns the number of rows."""
+    count = unowned = 0
+    if client is not None:
+        run.client_named(client or None)
+    with progress("Checking", None, "row", keep=False) as bar:
+        for lines in _chunks(table.sheet, table.findings):
+            table.check_pictures(cells := table.cells(lines))
+            forget_looks()
+            cells.texts()
+            owners = zip(lines, _owners(run, cells, lines, client), strict=True)
+            unowned += sum(owner is None and not line.is_blank for line, owner in owners)
+            count += len(lines)
+            bar.update(len(lines))
+    table.findings.settle()
+    if run.is_personal and unowned:
+        say(f"{unowned:,} row(s) name no client, and get the shared model's answer.")
+    return count
+
+
+def _owners(run: SavedRun, cells: Cells, lines: Sequence[Line], client: str | None) -> list[int | None]:
+    if client is not None or not run.is_personal:
+        return [run.client_named(client or None)] * len(lines)
+    owners: list[int | None] = []
+    for line, name in zip(lines, cells.values("client"), strict=True):
+        try:
+            owners.append(None if line.is_blank else run.client_named(name or None))
+        except UserError:
+            cells.findings.error(line.number, "No client of the run", run.client_advice, name)
+            owners.append(None)
+    return owners
 
 
 def _check_destination(source: Path, out: Path, header: Sequence[str]) -> None:
-    """Only earlier predictions are replaced, and not if someone has added a column to them."""
-    if not out.exists():
+    """Only earlier predictions are replaced, and not if someone has added anything to them."""
+    if not out.exists() or (out.is_file() and not out.stat().st_size):
         return
     if out.samefile(source):
         raise UserError(f"--out is the table itself, {source}. Choose another file.")
-    written = {"", *map(key_of, [*header, *column_names(header)])}
+    written = {key_of(name).lstrip("'") for name in (*header, *column_names(header))}
     try:
-        if out.is_dir() or out.stat().st_size:
-            read_sheet(
-                out, lambda keys: set(ADDED) <= {key.lstrip("'") for key in keys} <= written, Findings(out)
-            )
+        sheet = read_sheet(
+            out, lambda keys: set(ADDED) <= {key.lstrip("'") for key in keys} <= written | {""}
+        )
+        added = additions_to(out) if out.suffix.lower() == ".xlsx" else None
+        findings = Findings(out)
+        beyond = [line for line in sheet.lines(findings) if not Line(0, line.cells[len(header) :]).is_blank]
+        findings.settle()
     except (NoHeader, UserError):
         raise UserError(
             f"{out} exists, and does not hold predictions for these columns. Choose another --out."
         ) from None
+    if (
+        added := added
+        or (sheet.titles and "rows above its header")
+        or (beyond and "cells beside its columns")
+    ):
+        raise UserError(f"{out} has {added}, which would be lost. Choose another --out.")

@@ -1,33 +1,34 @@
 """A finished run, opened again to make predictions. It needs its folder and its models, but not its data."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from fedmm import registry
+from fedmm.compat.configs import as_stored
 from fedmm.config.files import nested, read_overrides, validate
 from fedmm.config.schema import flatten, overlay
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import Row
+from fedmm.data.tables.cells import key_of, text_of
 from fedmm.data.tables.pairs import Reading
-from fedmm.data.tables.reading import key_of
 from fedmm.encoders.catalog import Encoders
 from fedmm.evaluation.inference import BATCH_SIZE, Inference
 from fedmm.federation.state import from_tensors
 from fedmm.method import Tensors, read_from
 from fedmm.runs.assembly import inference_for
 from fedmm.runs.preparation import build_method, fill_gaps
+from fedmm.runs.records import read_model, read_results
 from fedmm.utils.batching import chunks
-from fedmm.utils.console import progress
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.processes import Processes
-from fedmm.utils.storage import read_json, read_tensors
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,10 @@ class SavedRun:
         """`overrides` say how to read a table, where models and the cache now are, and how to fill gaps."""
         self.folder, self.processes = folder, Processes()
         try:
-            self.results = read_json(folder / "results.json")
-            tensors = read_tensors(folder / "model.safetensors")[0]
+            self.results = read_results(folder)
+            tensors = read_model(folder, self.results)
         except (FileNotFoundError, NotADirectoryError) as error:
             raise UserError(f"{folder} is not a finished run ({error}). Give the output of one.") from error
-        except (ValueError, SafetensorError) as error:
-            raise UserError(f"The run in {folder} is damaged ({error}). Copy it again.") from error
         self.state = from_tensors(tensors, 0, self.processes.device)
 
         changes, settings = read_overrides(overrides), self._pinned_settings()
@@ -67,7 +66,7 @@ class SavedRun:
         self._numbers |= {name: number for number, name in enumerate(self.clients)}
 
     def _pinned_settings(self) -> dict[str, Any]:
-        settings = self.results["config"]
+        settings = as_stored(self.results["config"])
         for setting, model in self.results["models"].items():
             if not Path(model["name"]).is_absolute():  # a hub model may have moved on since
                 pinned = f"{model['name'].partition('@')[0]}@{model['revision']}"
@@ -87,21 +86,30 @@ class SavedRun:
                     f"{model['name']} is not the model that the run in {self.folder} was trained with. "
                     f"Set {setting} to an unchanged copy of {trained['name']}."
                 )
+        shapes, stored = {name: value.shape for name, value in method.trained().items()}, self.state.shared
+        if odd := [name for name, value in stored.items() if shapes.get(name) != value.shape]:
+            raise UserError(
+                f"The model in {self.folder} does not fit {config.method.name} at {first_few(odd)}."
+            )
         untrained = read_from(method, method.trained().keys() - self.state.shared.keys())
         return inference_for(config, method, device), untrained
 
-    @property
+    @cached_property
+    def _has_whole_model(self) -> bool:
+        return all(own.keys() <= self.state.shared.keys() for own in self.state.private.values())
+
+    @cached_property
     def is_personal(self) -> bool:
         return bool(self.state.owners)
 
-    @property
+    @cached_property
     def client_advice(self) -> str:
         return f"Name one with --client, or in the table's client column: {first_few(self.clients, 10)}."
 
     def client_named(self, name: str | None) -> int | None:
         """None stands for the shared model, if the clients' own tensors leave a whole one."""
         if name is None:
-            if any(own.keys() - self.state.shared.keys() for own in self.state.private.values()):
+            if not self._has_whole_model:
                 raise UserError(f"In this run every client has its own model. {self.client_advice}")
             return None
         if (number := self._numbers.get(name, self._numbers.get(key_of(name)))) is None:
@@ -110,41 +118,66 @@ class SavedRun:
 
     def logits(self, rows: Sequence[Row], client: int | None = None) -> Tensor:
         """By a client's own model, or by the aggregate. The rows' gaps must be filled or masked."""
-        inference, untrained = self._loaded
-        inference.feed.prepare(fixed=rows)
-        inference.load(untrained | self.state.model_of(client))
-        logits = []
-        with progress("Predicting", len(rows), "row", keep=False) as bar:
-            for batch in chunks(rows, BATCH_SIZE):
-                logits.append(inference.logits(batch).cpu())
-                bar.update(len(batch))
-        return torch.cat(logits)
+        return torch.cat([logits for _, logits in self._logits(rows, [client] * len(rows))])
 
-    def predict(
-        self, rows: Sequence[Row], client: int | None = None, classes: Sequence[str] | None = None
-    ) -> list[Prediction | None]:
-        """Gaps are filled as the test rows' were. None is for a row with nothing that the method reads."""
-        names, method = self.results["classes"], self._loaded[0].method
-        if classes is not None:
-            if isinstance(classes, str) or len({key_of(name) for name in classes} - {""}) < max(
-                len(classes), 2
-            ):
-                raise UserError("Give a list of at least two class names, none of them blank or repeated.")
-            names = list(classes)
-            method.use_classes(names)
+    def _logits(
+        self, rows: Sequence[Row], owners: Sequence[int | None]
+    ) -> Iterator[tuple[Sequence[int], Tensor]]:
+        inference, untrained = self._loaded
+        by_owner = defaultdict(list)
+        for place, owner in enumerate(owners):
+            by_owner[owner].append(place)
         try:
-            subject = registry.find("dataset", self.config.data.name).subject
-            data = FederatedData(names, [], [], list(rows))
-            filled = fill_gaps(self.config, data, subject, self.encoders).completion.after.test
-            shown = [row for row in filled if any(map(row.shows, self.modalities))]
-            chances = self.logits(shown, client).softmax(-1) if shown else torch.empty(0)
+            inference.feed.prepare(fixed=rows)
+            for owner, own in by_owner.items():
+                inference.load(untrained | self.state.model_of(owner))
+                for places in chunks(own, BATCH_SIZE):
+                    yield places, inference.logits([rows[place] for place in places]).cpu()
         finally:
-            if classes is not None:
-                method.use_classes(self.results["classes"])
-        found = {
-            row.id: Prediction(
-                names[int(own.argmax())], own.max().item(), dict(zip(names, own.tolist(), strict=True))
-            )
-            for row, own in zip(shown, chances, strict=True)
-        }
-        return [found.get(row.id) for row in rows]
+            self.encoders.forget()
+
+    @contextmanager
+    def choosing_among(self, classes: Sequence[Any] | None) -> Iterator[list[str]]:
+        """The class names in force, which a prompt method can be given anew."""
+        trained, method = self.results["classes"], self._loaded[0].method
+        if classes is None:
+            yield trained
+            return
+        names = [] if isinstance(classes, str) else [text_of(name) for name in classes]
+        if len({key_of(name) for name in names} - {""}) < max(len(names), 2):
+            raise UserError("Give a list of at least two class names, none of them blank or repeated.")
+        method.use_classes(names)
+        try:
+            yield names
+        finally:
+            method.use_classes(trained)
+
+    def chances(
+        self, rows: Sequence[Row], owners: Sequence[int | None], bar: Any = None
+    ) -> Iterator[tuple[list[int], Tensor]]:
+        """Batches of places in `rows`, with their probabilities. Gaps are filled as the test rows' were.
+
+        A row with nothing that the method reads is in none.
+        """
+        given = [place for place, row in enumerate(rows) if not row.is_empty]
+        subject = registry.find("dataset", self.config.data.name).subject
+        data = FederatedData(self.results["classes"], [], [], [rows[place] for place in given])
+        filled = zip(
+            given, fill_gaps(self.config, data, subject, self.encoders).completion.after.test, strict=True
+        )
+        shown = {place: row for place, row in filled if any(map(row.shows, self.modalities))}
+        places = list(shown)
+        for batch, logits in self._logits([*shown.values()], [owners[place] for place in shown]):
+            yield [places[number] for number in batch], logits.softmax(-1)
+            if bar is not None:
+                bar.update(len(batch))
+
+    def predict(self, row: Row, client: int | None, classes: Sequence[str] | None) -> Prediction | None:
+        with self.choosing_among(classes) as names:
+            batches = list(self.chances([row], [client]))
+        if not batches:
+            return None
+        own = batches[0][1][0]
+        return Prediction(
+            names[int(own.argmax())], own.max().item(), dict(zip(names, own.tolist(), strict=True))
+        )
