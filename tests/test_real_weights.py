@@ -4,17 +4,21 @@ import sys
 from dataclasses import replace
 
 import pytest
+import timm
 import torch
 import transformers as hf
-from fedmm.generators.blip import interview
 from lab import REPOSITORY, Run, run
 from plain_clip import PlainClip
+from sample_tables import write_table
 
 from fedmm import experiment
 from fedmm.completion.agreement import Judge
 from fedmm.config.files import load_config
-from fedmm.encoders.catalog import Encoders
+from fedmm.data.images.transforms import View
+from fedmm.data.rows import Picture
+from fedmm.encoders.catalog import Encoders, EncoderSettings
 from fedmm.encoders.pretrained import Pretrained
+from fedmm.generators.blip import interview
 from fedmm.runs.preparation import complete_data, load_data
 from fedmm.runs.saved import SavedRun
 from fedmm.utils.errors import UserError
@@ -43,7 +47,8 @@ def test_the_demo_as_the_readme_launches_it(tmp_path):
     demo = run([*launch, *words], cwd=tmp_path, timeout=900, OMP_NUM_THREADS=str(torch.get_num_threads()))
     assert demo.returncode == 0, demo.stderr
     finished = Run(tmp_path / "runs/demo")
-    assert finished.results["metrics"]["accuracy"] > 0.9
+    for case in ("", "image_only_", "text_only_"):
+        assert finished.results["metrics"][f"{case}accuracy"] >= 0.9
     assert finished.completion["generated"] == {"image": 21, "text": 22}
 
 
@@ -91,6 +96,48 @@ def test_stable_diffusion_draws(tmp_path):
     _, completion = completed(tmp_path, *ONE_SHAPE_EACH, "missing.image_share=1", generator)
     assert completion.summary()["generated"]["image"] == 2
     assert [row.picture.decode().size for row in completion.after.train] == [(256, 256)] * 2
+
+
+@pytest.mark.parametrize("model", ["facebook/dinov2-small", "microsoft/resnet-50", "timm/resnet18.a1_in1k"])
+def test_a_real_image_models_summary_is_its_librarys(sample_data, tmp_path, model):
+    picture = Picture.from_file(min((sample_data / "flowers102/jpg").iterdir()))
+    if model.startswith("timm/"):
+        plain = timm.create_model(f"hf_hub:{need(model)}", pretrained=True, num_classes=0).eval()
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(plain))
+        expected = plain(transform(picture.decode())[None])
+    else:
+        pixels = hf.AutoImageProcessor.from_pretrained(need(model))(picture.decode(), return_tensors="pt")
+        expected = hf.AutoModel.from_pretrained(model)(**pixels).pooler_output
+    encoder = Encoders(EncoderSettings(image=model), tmp_path, Processes()).summaries("image")
+    encoder.prepare(views := [View(picture)])
+    torch.testing.assert_close(
+        encoder.collate(views).summary.cpu(), expected.flatten(1), rtol=1e-3, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "pool"),
+    [
+        ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", lambda states: states.mean(0)),
+        ("distilbert/distilgpt2", lambda states: states[-1]),
+    ],
+)
+def test_a_real_text_models_summary_is_its_librarys(tmp_path, model, pool):
+    texts = ["a small red bird", "ein kleiner roter Vogel mit Haube"]
+    tokenizer, plain = hf.AutoTokenizer.from_pretrained(need(model)), hf.AutoModel.from_pretrained(model)
+    expected = [pool(plain(**tokenizer(text, return_tensors="pt")).last_hidden_state[0]) for text in texts]
+    encoder = Encoders(EncoderSettings(text=model), tmp_path, Processes()).summaries("text")
+    encoder.prepare(texts)
+    torch.testing.assert_close(
+        encoder.collate(texts).summary.cpu(), torch.stack(expected), rtol=1e-3, atol=1e-3
+    )
+
+
+def test_a_table_of_real_flowers_trains_as_the_readme_says(sample_data, tmp_path):
+    table = write_table("flowers", sample_data, tmp_path / "flowers.csv", most=4)
+    words = ["data.classes=6", "missing.ratio=0.5", f"cache_dir={tmp_path}", f"output={tmp_path / 'run'}"]
+    metrics = experiment.train(load_config([str(table), *words]))["metrics"]
+    assert metrics["accuracy"] > 0.8 and metrics["image_only_accuracy"] > 0.8
 
 
 def test_a_hub_model_can_be_pinned():

@@ -158,9 +158,6 @@ def _check_destination(source: Path, out: Path, header: Sequence[str]) -> None:
         raise UserError(
             f"{out} exists, and does not hold predictions for these columns. Choose another --out."
         ) from None
-    if (
-        added := added
-        or (sheet.titles and "rows above its header")
-        or (beyond and "cells beside its columns")
-    ):
+    added = "rows above its header" if sheet.titles else "cells beside its columns" if beyond else added
+    if added:
         raise UserError(f"{out} has {added}, which would be lost. Choose another --out.")

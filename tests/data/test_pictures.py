@@ -65,7 +65,7 @@ def test_all_bad_files_in_class_folders_are_listed_at_once(tmp_path):
         draw(tmp_path / ("train", "test")[number % 2] / "ab"[number // 4] / f"{number}.png", seed=number)
     (tmp_path / "train/a/empty.jpg").touch()
     (tmp_path / "test/b/cut.png").write_bytes(saved("PNG")[:60])
-    with pytest.raises(UserError, match=r"empty\.jpg is an empty file, \n.*cut\.png does not open"):
+    with pytest.raises(UserError, match=r"empty\.jpg is an empty file\n.*cut\.png does not open"):
         splits_of(name="folder", root=tmp_path)
 
 

@@ -9,10 +9,11 @@ from fedmm.data.images.decoding import BadPicture, decode
 from fedmm.data.rows import Picture
 from fedmm.utils.batching import chunks
 from fedmm.utils.console import progress
-from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest_bytes
 from fedmm.utils.storage import read_json, write_json
 
+LISTED = 100
 WORTH_STORING = 200  # pictures
 _LOOKS: dict[str, str] = {}  # for each file that opens, by its digest: a digest of its pixels
 
@@ -51,11 +52,10 @@ def _flaw_of(picture: Picture) -> str | None:
 
 
 def require_readable(pictures: Sequence[Picture]) -> None:
-    bad = [f"\n  {each.name} {flaw}" for each, flaw in zip(pictures, flaws_of(pictures), strict=True) if flaw]
+    bad = [f"{each.name} {flaw}" for each, flaw in zip(pictures, flaws_of(pictures), strict=True) if flaw]
     if bad:
-        raise UserError(
-            f"{len(bad):,} picture(s) cannot be used. Replace or remove them:{first_few(bad, 50)}"
-        )
+        listed = "\n  ".join([*bad[:LISTED], *["..."] * (len(bad) > LISTED)])
+        raise UserError(f"{len(bad):,} picture(s) cannot be used. Replace or remove them:\n  {listed}")
 
 
 def forget_looks() -> None:

@@ -16,8 +16,12 @@ class _Tally:
     def __init__(self) -> None:
         self.places: dict[tuple[str, str], list[str]] = defaultdict(list)
         self.counts: Counter[tuple[str, str]] = Counter()
+        self.last: dict[tuple[str, str], tuple[Place, str]] = {}
 
     def add(self, place: Place, cause: str, ending: str, value: str) -> None:
+        if self.last.get((cause, ending)) == (place, value):  # another cell of the same row
+            return
+        self.last[cause, ending] = place, value
         self.counts[cause, ending] += 1
         if len(places := self.places[cause, ending]) < LISTED:
             shown = value if len(value) <= 80 else f"...{value[-77:]}"
