@@ -44,7 +44,7 @@ class Run:
                 f"{flaw.args[0]}. {flaw.args[1]} To predict many rows, use fedmm predict."
             ) from None
         row = Row.of(digest(picture and picture.digest, text_of(text)), picture, texts)
-        if prediction := self._saved.predict(row, owner, classes):
+        if prediction := self._saved.predict([row], owner, classes)[0]:
             return prediction
         raise UserError(
             f"{self.results['method']} has nothing to read. Give {' or '.join(self._saved.modalities)}."

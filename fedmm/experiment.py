@@ -1,7 +1,6 @@
 """An experiment from top to bottom: data -> completion -> features -> rounds -> results."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,14 @@ from fedmm.reporting.tracking import Tracking
 from fedmm.runs.assembly import simulate
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.forecast import forecast
-from fedmm.runs.preparation import Completed, complete_data, load_data, method_for, warnings_about_inputs
+from fedmm.runs.preparation import (
+    Completed,
+    complete_data,
+    digest_probe,
+    load_data,
+    method_for,
+    warnings_about_inputs,
+)
 from fedmm.runs.records import Record
 from fedmm.runs.results import summarise
 from fedmm.runs.staleness import current_data, current_models
@@ -109,9 +115,7 @@ def train(
 
 def _fingerprint_fills(completed: Completed) -> dict[str, str]:
     filled = [row.fingerprint for *_, row in completed.completion.after.located_rows() if row.gap]
-    # A probe row's id holds a file name and a line number, which do not affect the result.
-    probe = [replace(row, id="").fingerprint for row in completed.probe]
-    return {"fills": digest(filled), "probe": digest(probe)}
+    return {"fills": digest(filled), "probe": digest_probe(completed.probe)}
 
 
 def complete(config: Config, export_to: Path | None = None) -> dict[str, Any]:

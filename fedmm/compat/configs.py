@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+WHOLE = {"format", "seed", "missing", "completion", "partition", "federation", "scenario", "optim"}
 FIRST_DEFAULTS = {"short_run": False, "data": {"legacy": True}}
 
 
 def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """fedmm stores a config's `format` and all its settings, so one without `data.legacy` is older."""
+    """fedmm stores every setting, so a whole config that lacks `data.legacy` is the first release's."""
     data = settings.get("data")
-    is_stored = "format" in settings and isinstance(data, dict)
-    return {**settings, "data": {"legacy": True, **data}} if is_stored else dict(settings)  # type: ignore[dict-item]
+    if settings.keys() >= WHOLE and isinstance(data, dict) and "val_fraction" in data:
+        return {**settings, "data": {"legacy": True, **data}}
+    return dict(settings)
 
 
 def holds_first_release_run(output: Path) -> bool:

@@ -46,6 +46,8 @@ def _for_table(settings: dict[str, Any], overrides: Sequence[str]) -> Config:
     source = build("dataset", config.data)
     if "partition" in typed or not isinstance(source, Table) or not source.has_sites():
         return config
+    if "clients" in (typed.get("federation") or ()):
+        say("Each site is a client, so federation.clients has no effect. Add partition=iid to use it.")
     return validate(config.as_json() | {"partition": "column"})
 
 

@@ -31,6 +31,10 @@ class FederationSettings(Section):
     )
     directions: bool = Field(False, description="Log the cosines between updates of a prompt.")
 
+    def share_for(self, method: Method) -> float:
+        """A fit in closed form has no later round in which to hear from the rest."""
+        return self.participation if method.takes_steps else 1.0
+
 
 @dataclass
 class Server:
@@ -68,7 +72,7 @@ class Server:
     def sample(self, context: RoundContext) -> list[int]:
         if not self.method.trained():
             return []
-        return sample_clients(self.clients, self.settings.participation, self.seed, context.round)
+        return sample_clients(self.clients, self.settings.share_for(self.method), self.seed, context.round)
 
     def inbox(self, context: RoundContext) -> Inbox:
         represent = partial(self.probe.represent, context=context)

@@ -43,6 +43,8 @@ def describe_data(config: Config, loaded: Loaded) -> list[str]:
         lines.append(
             f"Sites with test rows only are no clients, and have no personalised score: {first_few(strays)}."
         )
+    if config.data.legacy:
+        lines.append("The data is read and split as the first release did (data.legacy).")
     if loaded.splits.has_text:
         lines.append(_describe_gaps("Training", data.train))
     held_out = {"Validation": data.validation, "Test": data.test}

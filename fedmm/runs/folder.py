@@ -14,7 +14,15 @@ from fedmm.config.schema import Config
 from fedmm.config.yaml_text import to_yaml
 from fedmm.federation.state import State, from_tensors, to_tensors
 from fedmm.method import Tensors
-from fedmm.runs.records import Record, digest_tensors, read_model, read_results, read_rounds, rounds_of
+from fedmm.runs.records import (
+    Record,
+    contradicts,
+    digest_tensors,
+    read_model,
+    read_results,
+    read_rounds,
+    rounds_of,
+)
 from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import (
@@ -83,7 +91,7 @@ class RunFolder:
         """A finished run's other files may have been deleted, but not changed."""
         if self.model.exists():
             read_model(self.path, results)
-        if self.rounds.exists() and rounds_of(self.path, results)[-1]["metrics"] != results["metrics"]:
+        if self.rounds.exists() and contradicts(results, rounds_of(self.path, results)):
             raise Damaged(f"{self.results} is damaged: its scores are not those in {self.rounds.name}.")
 
     def require_current(self, results: Record, origin: Record) -> None:

@@ -59,7 +59,7 @@ def _traffic(config: Config, loaded: Loaded, method: Method) -> str:
     strategy, settings, tensors = strategy_for(config), config.federation, method.trained()
     trained = count_values(tensors)
     shared = trained - sum(tensors[name].numel() for name in strategy.private_names(method))
-    drawn = len(sample_clients(len(loaded.data.clients), settings.participation, config.seed, 1))
+    drawn = len(sample_clients(len(loaded.data.clients), settings.share_for(method), config.seed, 1))
     down, up = method.exchanges * shared, drawn * method.values_returned(shared)
     sent = method.plan_rounds(settings.rounds) * strategy.traffic(drawn, down, up)
     most = "" if method.takes_steps else "at most "

@@ -9,20 +9,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fedmm.data.images.checking import forget_looks
-from fedmm.data.tables.cells import key_of
 from fedmm.data.tables.columns import Cells
 from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.lines import Line
 from fedmm.data.tables.pairs import PairsTable
-from fedmm.data.tables.reading import NoHeader, Sheet, read_sheet
-from fedmm.data.tables.workbooks import additions_to
-from fedmm.data.tables.writing import check_kind, column_names, write_table
+from fedmm.data.tables.reading import Sheet
+from fedmm.data.tables.writing import check_kind, write_table
+from fedmm.runs.destination import ADDED, Destination
 from fedmm.runs.saved import SavedRun
 from fedmm.utils.console import progress, say
 from fedmm.utils.errors import UserError, suggestion
 
-ADDED = ("prediction", "probability")
 CHUNK_ROWS = 4096
 UNANSWERED = -1
 
@@ -52,7 +49,8 @@ def predict_table(
     run, stamp = SavedRun(folder, overrides), _stamp(source)
     table = PairsTable(source, run.reading, one_of=run.modalities, legacy=run.config.data.legacy)
     _check_columns(run, table)
-    _check_destination(source, out, [*table.sheet.header, *ADDED])
+    destination = Destination(out, [*table.sheet.header, *ADDED], run.config.cache_dir)
+    destination.require_free(source)
     check_kind(out, count := _check_rows(run, table, client))
 
     unanswered = table.findings = Findings(source)
@@ -76,8 +74,9 @@ def predict_table(
     unanswered.settle()
     if _stamp(source) != stamp:
         raise UserError(f"{source} changed while it was being read. Run the command again.")
-    _check_destination(source, out, [*table.sheet.header, *ADDED])  # someone may have edited it meanwhile
+    destination.require_free(source)  # someone may have edited it meanwhile
     write_table(out, answered, types=table.sheet.types)
+    destination.note_as_ours()
     say(f"{count - answered.labels.count(UNANSWERED):,} predictions: {out}")
 
 
@@ -102,8 +101,8 @@ def _check_columns(run: SavedRun, table: PairsTable) -> None:
             say(f"{source.name} has no {modality} column (data.columns.{modality}): all rows have that gap.")
     if sheet.titles:
         say(f"{source.name}: the {sheet.titles} row(s) above the header are not copied.")
-    if sheet.has_formulas:
-        say(f"{source.name}: its formulas are copied as their values.")
+    if sheet.is_workbook:
+        say(f"{source.name}: its cells' values are copied, but not their formats, links or formulas.")
 
 
 def _check_rows(run: SavedRun, table: PairsTable, client: str | None) -> int:
@@ -113,8 +112,7 @@ def _check_rows(run: SavedRun, table: PairsTable, client: str | None) -> int:
         run.client_named(client or None)
     with progress("Checking", None, "row", keep=False) as bar:
         for lines in _chunks(table.sheet, table.findings):
-            table.check_pictures(cells := table.cells(lines))
-            forget_looks()
+            table.check_pictures(cells := table.cells(lines), with_looks=False)
             cells.texts()
             owners = zip(lines, _owners(run, cells, lines, client), strict=True)
             unowned += sum(owner is None and not line.is_blank for line, owner in owners)
@@ -137,27 +135,3 @@ def _owners(run: SavedRun, cells: Cells, lines: Sequence[Line], client: str | No
             cells.findings.error(line.number, "No client of the run", run.client_advice, name)
             owners.append(None)
     return owners
-
-
-def _check_destination(source: Path, out: Path, header: Sequence[str]) -> None:
-    """Only earlier predictions are replaced, and not if someone has added anything to them."""
-    if not out.exists() or (out.is_file() and not out.stat().st_size):
-        return
-    if out.samefile(source):
-        raise UserError(f"--out is the table itself, {source}. Choose another file.")
-    written = {key_of(name).lstrip("'") for name in (*header, *column_names(header))}
-    try:
-        sheet = read_sheet(
-            out, lambda keys: set(ADDED) <= {key.lstrip("'") for key in keys} <= written | {""}
-        )
-        added = additions_to(out) if out.suffix.lower() == ".xlsx" else None
-        findings = Findings(out)
-        beyond = [line for line in sheet.lines(findings) if not Line(0, line.cells[len(header) :]).is_blank]
-        findings.settle()
-    except (NoHeader, UserError):
-        raise UserError(
-            f"{out} exists, and does not hold predictions for these columns. Choose another --out."
-        ) from None
-    added = "rows above its header" if sheet.titles else "cells beside its columns" if beyond else added
-    if added:
-        raise UserError(f"{out} has {added}, which would be lost. Choose another --out.")

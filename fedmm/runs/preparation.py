@@ -1,7 +1,7 @@
 """The steps before training: data -> partition -> gaps -> completion."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fedmm import registry
@@ -71,11 +71,19 @@ class Completed:
         return {"rows": len(self.probe), "with_image": with_image} if self.probe else None
 
 
-def complete_data(config: Config, loaded: Loaded, encoders: Encoders) -> Completed:
+def probe_for(config: Config, loaded: Loaded) -> Sequence[Row]:
     subject, probe_rows = loaded.source.subject, strategy_for(config).probe
-    probe = probe_rows(loaded.taught_names, subject.kind if subject else None) if probe_rows else []
-    _refuse_private_pictures(probe, loaded.splits)
-    return fill_gaps(config, loaded.data, subject, encoders, probe)
+    return probe_rows(loaded.taught_names, subject.kind if subject else None) if probe_rows else []
+
+
+def digest_probe(probe: Sequence[Row]) -> str:
+    # A probe row's id holds a file name and a line number, which do not affect the result.
+    return digest([replace(row, id="").fingerprint for row in probe])
+
+
+def complete_data(config: Config, loaded: Loaded, encoders: Encoders) -> Completed:
+    _refuse_private_pictures(probe := probe_for(config, loaded), loaded.splits)
+    return fill_gaps(config, loaded.data, loaded.source.subject, encoders, probe)
 
 
 def fill_gaps(

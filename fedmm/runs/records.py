@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import BaseModel, PositiveInt, ValidationError
 from safetensors import SafetensorError
 
 from fedmm.method import Tensors
@@ -23,8 +24,31 @@ RESULT_KEYS = (
 ROUND_KEYS = ("round", "clients", "diverged", "loss", "losses", "seconds", "communicated_values", "metrics")
 
 
+class _Model(BaseModel):
+    name: str
+    revision: str
+
+
+class _Shape(BaseModel):
+    classes: list[str]
+    rounds: PositiveInt
+    metrics: dict[str, float | None]
+    models: dict[str, _Model]
+    checksums: dict[str, int | str] = {}
+
+
 def read_results(folder: Path) -> Record:
-    return read_json(folder / "results.json", *RESULT_KEYS)
+    results = read_json(path := folder / "results.json", *RESULT_KEYS)
+    try:
+        _Shape.model_validate(results)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise Damaged(f"{path} is damaged at {place}.") from error
+    return results
+
+
+def contradicts(results: Record, rounds: list[Record]) -> bool:
+    return bool(rounds) and rounds[-1]["metrics"] != results["metrics"]
 
 
 def read_rounds(folder: Path, count: int, checksum: int | None) -> tuple[list[Record], bytes]:

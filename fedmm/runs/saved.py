@@ -172,12 +172,14 @@ class SavedRun:
             if bar is not None:
                 bar.update(len(batch))
 
-    def predict(self, row: Row, client: int | None, classes: Sequence[str] | None) -> Prediction | None:
+    def predict(
+        self, rows: Sequence[Row], client: int | None = None, classes: Sequence[str] | None = None
+    ) -> list[Prediction | None]:
+        """None is for a row with nothing that the method reads."""
+        found: dict[int, Prediction] = {}
         with self.choosing_among(classes) as names:
-            batches = list(self.chances([row], [client]))
-        if not batches:
-            return None
-        own = batches[0][1][0]
-        return Prediction(
-            names[int(own.argmax())], own.max().item(), dict(zip(names, own.tolist(), strict=True))
-        )
+            for places, chances in self.chances(rows, [client] * len(rows)):
+                for place, own in zip(places, chances, strict=True):
+                    by_name = dict(zip(names, own.tolist(), strict=True))
+                    found[place] = Prediction(names[int(own.argmax())], own.max().item(), by_name)
+        return [found.get(place) for place in range(len(rows))]

@@ -7,7 +7,7 @@ from typing import Any
 from fedmm.config.schema import Config
 from fedmm.data.federated import fingerprints
 from fedmm.encoders.pretrained import folder_digest
-from fedmm.runs.preparation import load_data
+from fedmm.runs.preparation import digest_probe, load_data, probe_for
 from fedmm.utils.console import say
 
 
@@ -17,7 +17,9 @@ def current_data(config: Config) -> dict[str, str]:
         say(f"{root} is not here, so a finished run cannot be checked against it.")
         return {}
     loaded = load_data(config)
-    return fingerprints(loaded.splits, loaded.data)
+    probe = probe_for(config, loaded)
+    is_given = probe and not any(row.gap for row in probe)  # one with gaps is made from the class names
+    return fingerprints(loaded.splits, loaded.data) | ({"probe": digest_probe(probe)} if is_given else {})
 
 
 def current_models(models: Mapping[str, Any]) -> dict[str, str]:

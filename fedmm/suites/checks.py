@@ -33,12 +33,15 @@ def check_suite(suite: Suite) -> list[Config]:
     processes = Processes()
     for config in (cell.config for cell in suite.cells):
         try:
-            rows, folder = _key(config, DATA) + str(config.federation.clients), RunFolder(config, processes)
+            rows, folder = (
+                _key(config, (*DATA, "aggregator")) + str(config.federation.clients),
+                RunFolder(config, processes),
+            )
             if results := folder.finished_results():
                 finished[rows].append((folder, results))
             else:
                 Tracking(config)
-                by_data[rows].append(config)
+                by_data[_key(config, DATA) + str(config.federation.clients)].append(config)
         except UserError as error:
             problems[str(error)].append(config.output.name)
     for name, problem in _stale(list(finished.values())):

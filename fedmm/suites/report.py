@@ -12,6 +12,7 @@ from fedmm.reporting.fonts import drawing
 from fedmm.reporting.page import templates
 from fedmm.reporting.plots import names_drawn
 from fedmm.reporting.terminal import show_table
+from fedmm.runs.records import contradicts
 from fedmm.suites import display, formats
 from fedmm.suites.figures import figures
 from fedmm.suites.layout import Layout
@@ -49,6 +50,11 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
     if len(differences := display.differences(table)) > 1:
         sections.append((differences, display.DIFFERENCES))
     flags = display.flags(table)
+    edited = [
+        f"Warning: {run.folder.name}: results.json is damaged or edited, as rounds.jsonl has other scores."
+        for run in records
+        if contradicts(run.results, run.rounds)
+    ]
     places = {run.folder: run.folder.relative_to(folder).as_posix() for run in records}
 
     if not (folder / "suite.json").exists():
@@ -76,11 +82,22 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
         page = (
             templates()
             .get_template("suite.html.jinja")
-            .render(title=title, sections=sections, flags=flags, figures=drawn, records=records, links=links)
+            .render(
+                title=title,
+                sections=sections,
+                flags=[*flags, *edited],
+                figures=drawn,
+                records=records,
+                links=links,
+            )
         )
     write_text(folder / "report.html", printable(page))
 
     for grid, caption in sections:
         show_table(formats.for_terminal(grid))
         say(caption)
-    say("\n".join(["** marks the best and * the second best.", *flags, f"Report: {folder / 'report.html'}"]))
+    say(
+        "\n".join(
+            ["** marks the best and * the second best.", *flags, *edited, f"Report: {folder / 'report.html'}"]
+        )
+    )

@@ -147,3 +147,24 @@ def test_a_run_of_the_first_release_keeps_its_split_and_its_spellings(lab, no_pa
         new["classes"] == ["1", "2"]
         and new["fingerprints"]["dataset"] != old.results["fingerprints"]["dataset"]
     )
+
+
+@pytest.mark.parametrize(
+    "layout", [["a", "b", "test/a"], ["training_set/a", "test_set/a"], ["a/train", "a/test", "b"]]
+)
+def test_test_pictures_in_an_unknown_layout_are_refused(tmp_path, layout):
+    for number, folder in enumerate(layout * 3):
+        draw(tmp_path / folder / f"{number}.png", seed=number)
+    with pytest.raises(UserError, match="seems to hold test pictures"):
+        splits_of(name="folder", root=tmp_path)
+
+
+def test_a_jpeg_and_its_png_copy_are_one_picture(tmp_path):
+    draw(jpeg := tmp_path / "a.jpg")
+    pictures = [Picture.from_file(jpeg), Picture.from_image("", Picture.from_file(jpeg).decode())]
+    assert len(units_of([Row(str(n), 0, each, ()) for n, each in enumerate(pictures)])) == 1
+
+
+def test_stating_its_format_does_not_make_a_config_the_first_releases(lab):
+    lab.file.write_text(lab.file.read_text() + "format: 1")
+    assert not lab.config().data.legacy

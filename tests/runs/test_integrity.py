@@ -79,6 +79,8 @@ def flipped(content):
         ("results.json", lambda _: b'{"format": 1}'),
         ("results.json", lambda content: content[:99]),
         ("results.json", lambda content: b"\xff" + content),
+        ("results.json", lambda content: content.replace(b'"revision"', b'"revisioo"')),
+        ("results.json", lambda content: content.replace(b'"rows": 6', b'"rows": 7')),
         ("rounds.jsonl", flipped),
         ("rounds.jsonl", lambda content: content.splitlines(True)[0]),
     ],
@@ -206,3 +208,13 @@ def test_a_report_holds_a_model_against_the_commonest_class(lab, no_pages, no_fi
     report(lab.folder / "all")
     table = (lab.folder / "all/table.md").read_text()
     assert "| chance | 90.0 |" in table and "90.0 (1) !" in table
+
+
+def test_a_finished_run_is_not_passed_off_for_another_probe_set(lab, no_pages):
+    records = survey(lab.folder, 8)
+    words = [LINEAR, f"aggregator={{name: cka, probe: {save(lab.folder / 'probe.csv', records)}}}"]
+    for _ in range(2):
+        lab.train(*words)
+    save(lab.folder / "probe.csv", records[::-1])
+    with pytest.raises(UserError, match="have changed since: the probe set"):
+        lab.train(*words)

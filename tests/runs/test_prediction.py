@@ -199,3 +199,18 @@ def test_one_prediction_takes_one_value_for_each_argument(run):
 def test_headings_that_repeat_or_are_empty_lose_no_column(tmp_path):
     write_table(tmp_path / "out.jsonl", [["a", "a", None, "a_2"], [1, 2, 3, 4]])
     assert reopen(tmp_path / "out.jsonl") == [{"a": 1, "a_2_2": 2, "_3": 3, "a_2": 4}]
+
+
+def test_a_corrected_prediction_is_not_replaced(run, tmp_path):
+    predict_table(run, run.parent / "rows.csv", out := tmp_path / "out.csv")
+    out.write_bytes(corrected := out.read_bytes().replace(b"a photo 0", b"my note"))
+    with pytest.raises(UserError, match="changes since it was written"):
+        predict_table(run, run.parent / "rows.csv", out)
+    assert out.read_bytes() == corrected
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_a_row_that_looks_like_a_header_is_a_row(run, kind):
+    records = [{"text": text} for text in ("red", "Text", "logo;text;blue", "a;b;c")]
+    rows = predicted(run, save(run.parent / f"alike.{kind}", records), "jsonl")
+    assert [{"text": row["text"]} for row in rows] == records

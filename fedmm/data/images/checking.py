@@ -19,29 +19,34 @@ _LOOKS: dict[str, str] = {}  # for each file that opens, by its digest: a digest
 
 
 def look_of(picture: Picture) -> str:
-    """The same for a copy of the picture that has other metadata."""
+    """The same for a copy of the picture in another lossless format, or with other metadata."""
     if picture.digest not in _LOOKS:
-        image = decode(picture.read(), only_to_check=True)
+        image = decode(picture.read())
         _LOOKS[picture.digest] = digest_bytes(f"{image.size}".encode() + image.tobytes())
     return _LOOKS[picture.digest]
 
 
-def flaws_of(pictures: Sequence[Picture]) -> list[str | None]:
-    """Each completes "The picture ..."."""
+def flaws_of(pictures: Sequence[Picture], with_looks: bool = True) -> list[str | None]:
+    """Each completes "The picture ...". It is quicker without looks, and then keeps nothing."""
     flaws: list[str | None] = []
     with (
         progress("Checking pictures", len(pictures), "picture", keep=False) as bar,
         ThreadPoolExecutor(4) as pool,
     ):
-        for found in pool.map(lambda some: [*map(_flaw_of, some)], chunks(pictures, 32)):
+        for found in pool.map(
+            lambda some: [_flaw_of(each, with_looks) for each in some], chunks(pictures, 32)
+        ):
             flaws += found
             bar.update(len(found))
     return flaws
 
 
-def _flaw_of(picture: Picture) -> str | None:
+def _flaw_of(picture: Picture, with_look: bool) -> str | None:
     try:
-        look_of(picture)
+        if with_look:
+            look_of(picture)
+        else:
+            decode(picture.read(), only_to_check=True)
     except BadPicture as flaw:
         return str(flaw)
     except (FileNotFoundError, KeyError):

@@ -1,5 +1,6 @@
 """A user's own pictures, in a folder a class."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from fedmm.data.sources.base import chosen_domains
 from fedmm.data.sources.folders import (
     Group,
     class_groups,
+    clean_name,
     inside_domain,
     is_picture,
     list_columns,
@@ -22,8 +24,11 @@ from fedmm.data.sources.folders import (
     visible_entries,
 )
 from fedmm.data.sources.own_data import ROLES, OwnData
+from fedmm.data.tables.cells import key_of
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
+
+HELD_OUT = re.compile(r"(?<![a-z])(test(ing|set)?|val(id(ation)?)?)(?![a-z])", re.IGNORECASE)
 
 
 class Folder(OwnData):
@@ -37,6 +42,8 @@ class Folder(OwnData):
         groups = self.groups()
         if self.options.legacy:
             groups = _without_heic(groups)
+        elif not self.options.exact_names:
+            groups = self._with_one_spelling(groups)
         root, (columns, class_names) = self.options.root, list_columns(groups, self.options.classes)
         if others := [
             Path(file).relative_to(root) for file in others_under(root) if Path(file).parent != root
@@ -55,11 +62,39 @@ class Folder(OwnData):
     def groups(self) -> list[Group]:
         return self.groups_in(self.options.root, None)
 
+    def _with_one_spelling(self, groups: list[Group]) -> list[Group]:
+        """A class may have a folder in each split and domain."""
+        usual: dict[str, str] = {}
+        for name, _ in Counter(group.name for group in groups).most_common():
+            usual.setdefault(key_of(clean_name(name)), name)
+        names = {group.name: usual[key_of(clean_name(group.name))] for group in groups}
+        if merged := [f"'{name}' with '{own}'" for name, own in names.items() if name != own]:
+            say(
+                f"{self.options.root}: other spellings of a class are merged: {first_few(merged)}. "
+                "Set data.exact_names=true if they are not the same."
+            )
+        return [replace(group, key=names[group.name], name=names[group.name]) for group in groups]
+
+    def _refuse_misplaced_tests(self, children: list[Path]) -> None:
+        """As in `test_set/<class>`, `<class>/test`, or `test/<class>` beside the classes."""
+        inner = {child: picture_folders(child) for child in children}
+        uses = Counter(each.name for child, own in inner.items() for each in (child, *own))
+        for child, own in inner.items():
+            found = [each for each in own if ROLES.get(each.name.lower()) == "test"]
+            found = found if self.options.split != "random" else []
+            found += [child for each in own if uses[each.name] > 1 and HELD_OUT.search(child.name)]
+            if found:
+                raise UserError(
+                    f"{found[0]} seems to hold test pictures, which would be trained on. "
+                    "Lay them out as train/<class>/<picture> and test/<class>/<picture>."
+                )
+
     def groups_in(self, folder: Path, domain: str | None) -> list[Group]:
         children = picture_folders(folder)
         # `train` can be a class too, beside `bus` and `car`. Only a split has class folders of its own.
         nested = {ROLES.get(child.name.lower()) for child in children if picture_folders(child)}
         if "train" not in nested and (not nested or any(each.name.lower() not in ROLES for each in children)):
+            self._refuse_misplaced_tests([] if self.options.legacy else children)
             return self._classes_in(folder, domain)
         by_split = {child.name: self._classes_in(child, domain) for child in children}
         roles = self.settle_splits((name for name, groups in by_split.items() if groups), folder)

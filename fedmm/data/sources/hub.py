@@ -31,7 +31,6 @@ class Hub(OwnData):
     class Options(OwnData.Options):
         root: ModelName = Field(description="A hub id, `id@commit`, or a folder.")
         subset: str | None = Field(None, description="Which configuration, if the dataset has several.")
-        exact_names: bool = Field(False, description="Keep apart the spellings of a label, site or group.")
         columns: Columns = Columns.model_validate(UNNAMED)
 
         @field_validator("columns", mode="before")

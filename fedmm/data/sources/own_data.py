@@ -21,6 +21,7 @@ class OwnData(Source):
     class Options(Source.Options):
         root: Any
         split: Literal["official", "random"] = Field("official", description="The data's own, if it has one.")
+        exact_names: bool = Field(False, description="Keep apart the spellings of a label, site or group.")
         template: str = Field(PLAIN_TEMPLATE, description="The hand-written prompt; {} is the class name.")
 
         @field_validator("template")
@@ -76,8 +77,9 @@ class OwnData(Source):
         if columns:
             say(f"{where}: columns that are not read: {first_few(map(repr, columns), 10)}. See data.columns.")
         for name, cells in columns.items() if is_drawn and self.options.split != "random" else ():
-            if any(text_of(cell).lower() in ("test", "testing") for cell in cells):
-                advice = f"Set data.columns.split={name} to keep them out, or data.split=random to pool them."
+            is_flag = name.lower().replace("_", "") in ("test", "istest", "train", "istrain")
+            if is_flag or any(text_of(cell).lower() in ("test", "testing") for cell in cells):
+                advice = "Name a column of train and test as data.columns.split, or set data.split=random."
                 if name.lower() == "split" and self.options.name == "hub" and not self.options.legacy:
                     raise UserError(f"{where} marks test rows in its column '{name}'. {advice}")
                 say(f"Warning: rows marked test in the column '{name}' may be trained on. {advice}")

@@ -20,7 +20,6 @@ from fedmm.utils.errors import UserError, suggestion
 class Table(OwnData):
     class Options(OwnData.Options, Reading):
         root: Location = Field(description="The table's file.")
-        exact_names: bool = Field(False, description="Keep apart the spellings of a label, site or group.")
 
     options: Options
 

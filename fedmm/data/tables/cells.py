@@ -74,10 +74,9 @@ def key_of(name: str) -> str:
 
 
 def usual_spellings(names: Iterable[str], legacy: bool = False) -> tuple[dict[str, str], set[str]]:
-    """For each name, the commonest of its spellings; and the names that were merged with another."""
+    """For each name, the commonest of its spellings; and the names that this changes."""
     spellings = defaultdict(list)
     for name, _ in Counter(names).most_common():
         spellings[caseless(name) if legacy else key_of(name)].append(name)
     usual = {name: alike[0] if legacy else plain(alike[0]) for alike in spellings.values() for name in alike}
-    rivals = (name for alike in spellings.values() if len(alike) > 1 for name in alike)
-    return usual, {name for name in rivals if usual[name] not in (name, "")}
+    return usual, {name for name, own in usual.items() if own not in (name, "")}

@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from fedmm.data.images.decoding import PICTURE
 from fedmm.data.tables.cells import key_of, text_of
 from fedmm.data.tables.findings import Findings
 from fedmm.utils.errors import UserError
+
+DEEPEST = 50
 
 
 class Line(NamedTuple):
@@ -70,20 +73,32 @@ def _has_swallowed_rows(cells: list[str], separator: str) -> bool:
     return False
 
 
+def _number(text: str) -> float | Decimal:
+    """With more digits than a float has, it must not be rounded."""
+    return Decimal(text) if len(text) > 18 and len(Decimal(text).as_tuple().digits) > 17 else float(text)
+
+
+def _is_deeper(value: Any, depth: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth < 0 or any(_is_deeper(each, depth - 1) for each in inner)
+
+
 def _objects(path: Path, encoding: str, findings: Findings) -> Iterator[tuple[int, dict[str, Any]]]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(record := dict(pairs)) < len(pairs):
             raise ValueError("a key is given twice")
         return record
 
-    decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
+    decoder = json.JSONDecoder(object_pairs_hook=without_repeats, parse_float=_number)
     for number, marked in _text_lines(path, encoding, None):
         if text := marked.removeprefix("\ufeff").strip():
             try:
                 record = decoder.decode(text)
             except (ValueError, RecursionError):
                 record = None
-            if isinstance(record, dict):
+            if text.count("[") + text.count("{") > DEEPEST and _is_deeper(record, DEEPEST):
+                findings.error(number, f"A value nested over {DEEPEST} deep", "Flatten it.")
+            elif isinstance(record, dict):
                 yield number, record
             else:
                 findings.error(number, "Not a JSON object", "Write one on each line, with no key twice.")

@@ -86,7 +86,7 @@ class PairsTable:
 
         return Cells([line.number for line in lines], raw, self.findings, self.legacy)
 
-    def check_pictures(self, cells: Cells) -> None:
+    def check_pictures(self, cells: Cells, with_looks: bool = True) -> None:
         """Before `columns` or `rows`, which take a bad picture as a gap."""
         names, files, flaws = _picture_names(cells), {}, {}
         for name in filter(None, dict.fromkeys(names)):
@@ -94,7 +94,7 @@ class PairsTable:
                 files[name] = self._paths.find(name)
             except BadCell as flaw:
                 flaws[name] = flaw.args
-        found = zip(files, flaws_of([*map(Picture.from_file, files.values())]), strict=True)
+        found = zip(files, flaws_of([*map(Picture.from_file, files.values())], with_looks), strict=True)
         flaws |= {name: (flaw, "Replace the file") for name, flaw in found if flaw}
         self._files |= {name: file for name, file in files.items() if file != self.path.parent / name}
         self._files |= dict.fromkeys(flaws)

@@ -32,7 +32,7 @@ class Sheet:
     top: Line  # the header, as it was written
     titles: int  # how many rows above it are not blank
     types: Sequence[Any] = ()  # of the columns, if the file declares them
-    has_formulas: bool = False
+    is_workbook: bool = False
 
     @cached_property
     def header(self) -> list[str]:
@@ -77,11 +77,17 @@ class Sheet:
                 continue
             if len(line.cells) < min(2, len(self._keys)) and line.is_blank:
                 empty += [line] * (len(self._keys) == 1)
-            elif key_of(text_of(line.cells[0])) not in known or set(keys := _keys(line)) != known:
+            elif not self._is_header_again(line, known):
                 yield from (*empty, line)
                 empty = []
-            elif keys != self._keys:
+            elif _keys(line) == self._keys:
+                findings.notice(line.number, "The header again", "It is left out.")
+            else:
                 findings.error(line.number, "A second header in another order", "Put its columns in order.")
+
+    def _is_header_again(self, line: Line, known: set[str]) -> bool:
+        has_header_row = self.top.number > 0 and len(known) > 1
+        return has_header_row and key_of(text_of(line.cells[0])) in known and set(_keys(line)) == known
 
 
 def _keys(line: Line) -> list[str]:
@@ -118,7 +124,7 @@ def _with_header(path: Path, source: Lines, is_header: IsHeader, rows: int = TIT
 
 
 def _first_of(path: Path, readings: Sequence[Lines], is_header: IsHeader) -> Sheet:
-    """The separator is the one that makes the widest header of one of the first rows."""
+    """The separator is the one that makes a header of the earliest row."""
     found, misses = [], []
     for source in readings:
         try:
@@ -127,7 +133,7 @@ def _first_of(path: Path, readings: Sequence[Lines], is_header: IsHeader) -> She
             misses.append(miss)
     if not found:
         raise max(misses, key=lambda miss: len(miss.args[0]))
-    return max(found, key=lambda sheet: len(sheet.header))
+    return min(found, key=lambda sheet: (sheet.top.number, -len(sheet.header)))
 
 
 def _excel(path: Path, wanted: str | None, is_header: IsHeader) -> Sheet:
@@ -148,4 +154,4 @@ def _excel(path: Path, wanted: str | None, is_header: IsHeader) -> Sheet:
         raise misses[0]
     title, (page, sheet) = found.popitem()
     page.formulas = formulas_in(path, title)
-    return replace(sheet, has_formulas=bool(page.formulas))
+    return replace(sheet, is_workbook=True)

@@ -147,7 +147,12 @@ def _for_excel(cell: Any, tell: Tell) -> Any:
             return cell
         tell("A number that Excel would round", "It is written as text.")
     elif isinstance(cell, date | time | timedelta):
-        is_exact = not getattr(cell, "tzinfo", None) and not getattr(cell, "microsecond", 0) % 1000
+        finer = (
+            getattr(cell, unit + plural, 0) % 1000
+            for unit in ("microsecond", "nanosecond")
+            for plural in ("", "s")
+        )
+        is_exact = not getattr(cell, "tzinfo", None) and not any(finer)
         if is_exact and getattr(cell, "year", 1901) > 1900:
             return cell
         tell("A time with a zone or microseconds, or before 1901", AS_TEXT)
@@ -192,6 +197,14 @@ def _shape(cell: Any) -> Any:
     return type(cell), _is_nan(cell)
 
 
+def _is_same(stored: Any, given: Any) -> bool:
+    if isinstance(given, dict):
+        return stored.keys() == given.keys() and all(_is_same(stored[key], given[key]) for key in given)
+    if isinstance(given, list):
+        return all(map(_is_same, stored, given))
+    return _is_nan(given) or (stored == given and isinstance(stored, bool) == isinstance(given, bool))
+
+
 def _type_for(examples: list[Any]) -> Any:
     """The Arrow type that holds all these as they are, if there is one."""
     kinds = {float if type(each) is int else type(each) for each in examples if each is not None}
@@ -203,7 +216,7 @@ def _type_for(examples: list[Any]) -> Any:
     except (pyarrow.ArrowException, OverflowError, UnicodeError):
         return None
     pairs = zip(array.to_pylist(), examples, strict=True)
-    return array.type if all(stored == given or _is_nan(given) for stored, given in pairs) else None
+    return array.type if all(_is_same(*pair) for pair in pairs) else None
 
 
 def _parquet(path: Path, cells: Cells, declared: Sequence[Any], findings: Findings) -> None:

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
-from fedmm.baselines.multimodal.discriminant import Gaussians, Moments
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch.nn.functional import cross_entropy, normalize
 
+from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
+from fedmm.baselines.multimodal.discriminant import Gaussians, Moments
 from fedmm.data.images.transforms import View
 from fedmm.data.placeholders import with_placeholder
 from fedmm.runs.saved import SavedRun
@@ -179,3 +179,7 @@ def test_every_client_can_fit_alone(lab):
     run = lab.train("method=gaussian", COLOURS, "aggregator=local", "data.shots_per_client=2")
     assert run.results["communicated_values"] == 0 and run.results["metrics"]["accuracy"] == 1
     assert not torch.equal(run.weights["client/0/image.means"], run.weights["client/1/image.means"])
+
+
+def test_every_client_takes_part_in_the_only_round(lab, no_pages):
+    assert lab.train("method=gaussian", "federation.participation=0.3").rounds[0]["clients"] == [0, 1, 2]

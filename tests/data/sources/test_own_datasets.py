@@ -48,7 +48,9 @@ def test_an_unlabelled_test_folder_is_left_out_aloud(tmp_path, capsys):
 
 def test_mistakes_with_folders(tmp_path, capsys):
     lay_out(tmp_path, numbered(["train/cat", "train/dog", "test/Cat"], 2))
-    splits_of(name="folder", root=tmp_path)
+    assert splits_of(name="folder", root=tmp_path).class_names == ["Cat", "dog"]
+    assert "'cat' with 'Cat'" in capsys.readouterr().out
+    splits_of(name="folder", root=tmp_path, exact_names=True)
     assert "no training pictures: Cat" in (said := capsys.readouterr().out) and "share a name" in said
     for data, message in [
         ({"root": tmp_path / "train/cat"}, "has no class"),
