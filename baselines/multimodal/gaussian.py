@@ -8,12 +8,12 @@ from dataclasses import fields
 from typing import Any, Literal
 
 import torch
-from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
-from fedmm.baselines.multimodal.discriminant import ENOUGH, Discriminant, Gaussians, Moments
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
+from fedmm.baselines.multimodal.discriminant import ENOUGH, Discriminant, Gaussians, Moments
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
 from fedmm.method import LocalWork, Method, RoundContext, Task, Tensors

@@ -1,10 +1,10 @@
 """KgCoOp (Yao et al., CVPR 2023): keep learned class features near the hand-written prompt's."""
 
-from fedmm.baselines.prompts.base import Template
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field
 from torch.nn.functional import cross_entropy
 
+from fedmm.baselines.prompts.base import Template
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses
 
