@@ -11,7 +11,7 @@ from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
 from fedmm.config.options import Size
 from fedmm.encoders.image import ImageFeatures
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Method, Task, TrainedBy
+from fedmm.method import LocalWork, Losses, Method, Task, Tensors, TrainedBy
 
 HEADS = 4
 BALANCE_PACE = 30  # one number that must cross orders of magnitude needs larger steps than the matrices
@@ -88,6 +88,10 @@ class FedMVP(Method):
         self.classifier = nn.Linear(latent, len(task.class_names))
         if options.shortcut:
             self.balance = nn.Parameter(torch.zeros(()))  # the log of the text's weight beside an image
+            # Most of a BERT's summary is the same for every text, and would drown the rest.
+            self.image_centre, self.text_centre = (
+                nn.Parameter(torch.zeros(n)) for n in (vit_width, bert_width)
+            )
             for value in (*self.image_head.parameters(), *self.text_head.parameters(), self.projector.bias):
                 value.data /= 10  # or a few steps would not outgrow their random start
 
@@ -122,10 +126,21 @@ class FedMVP(Method):
         """Each encoder's summary in the joint encoder's space, and the rows that have it."""
         image, text = batch[self.vit].summary, batch[self.bert].summary
         if self.options.shortcut:  # encoders' scales differ a hundredfold
-            image, text = layer_norm(image, image.shape[1:]), layer_norm(text, text.shape[1:])
+            image, text = image - self.image_centre.detach(), text - self.text_centre.detach()
+            image, text = (layer_norm(each, each.shape[1:], eps=1e-8) for each in (image, text))
         if chance := self.options.summary_dropout:  # it upsets a modality that only memorises its rows
             image, text = dropout(image, chance, self.training), dropout(text, chance, self.training)
         return [(self.image_head(image), batch.has_image), (self.text_head(text), batch.has_text)]
+
+    def client_update(self, work: LocalWork) -> Tensors:
+        """A centre starts as the mean of the first clients' summaries, and then stays."""
+        centres = {self.vit: self.image_centre, self.bert: self.text_centre} if self.options.shortcut else {}
+        for encoder, centre in centres.items():
+            if not centre.any() and (
+                sums := [(own.summary.sum(0), len(own.summary)) for own, *_ in work.variants(encoder)]
+            ):
+                centre.data.copy_(sum(total for total, _ in sums) / sum(count for _, count in sums))
+        return super().client_update(work)
 
     def image_tokens(self, batch: Batch) -> Tensor:
         if self.options.joint_input == "pixels":
