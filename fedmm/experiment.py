@@ -84,14 +84,16 @@ def train(
                 history.append(record)
                 folder.save_round(record, simulation.checkpoint(server.state), origin)
                 tracking.log(record)
-                bar.set_postfix_str(terminal.round_status(record), refresh=False)
+                bar.set_postfix_str(terminal.round_status(record, loaded.data_headline), refresh=False)
                 bar.update()
 
         results = summarise(
             config,
             completed.completion,
             history,
-            loaded.scenario.headline,
+            loaded.headline,
+            loaded.data_headline,
+            objective=loaded.objective.name,
             data_notes=notes,
             synthetic_data=loaded.source.synthetic,
             trained_values=count_values(method.trained()),

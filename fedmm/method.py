@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from fedmm.compat.methods import ReleasedHooks
 from fedmm.config.options import Choice
+from fedmm.data.objectives import Objective
 from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.data.sources.base import template_sets
 from fedmm.encoders.catalog import Encoders
@@ -32,6 +32,7 @@ class Task:
     templates: Mapping[str, str] = field(default_factory=template_sets)  # the dataset's hand-written prompts
     personalised: bool = False  # whether each client's own model will be scored
     modalities: tuple[Modality, ...] = MODALITIES  # those of the method's that the training rows have
+    objective: Objective = field(default_factory=Objective)
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class LocalWork:
     """What a method can do with one client's rows."""
 
     context: RoundContext
-    labels: Sequence[int]  # one for each row
+    labels: Sequence[int]  # of all its rows
+    rows: int
     train: Callable[[], None]  # the local epochs of gradient steps
     batches: Callable[[], Iterator[Batch]]  # one pass over the rows as if scored, but with their labels
     variants: Callable[[Input[Any, Any]], Iterator[Variants]]  # one pass over all their views, or captions
@@ -68,6 +70,8 @@ class Method(ReleasedHooks, nn.Module, ABC):
     modalities: ClassVar[tuple[Modality, ...]] = MODALITIES  # only these are filled
     needs_all_modalities: ClassVar[bool] = True  # if not, it reads those in `Task.modalities`
     takes_steps: ClassVar[bool] = True  # if not, it has no use for `live` views or for dropout
+    follows_objective = True  # it reads labels only by `batch.loss`, `batch.errors` or the objective
+    takes_multi_label: ClassVar[bool] = True  # provided that it follows the objective
     trained_by: ClassVar[TrainedBy] = {}  # how the parameters that need a row with a modality begin
     optim_defaults: ClassVar[dict[str, Any]] = {}  # the paper's values for the `optim` section
     inputs: Sequence[Input[Any, Any]] = ()  # what batches hold
@@ -78,10 +82,18 @@ class Method(ReleasedHooks, nn.Module, ABC):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.vectorises = vars(cls).get("vectorises", False)  # a parent cannot vouch for another loss
+        deciding = {"loss", "client_update", "follows_objective"}
+        nearest = next(vars(each) for each in cls.__mro__ if vars(each).keys() & deciding)
+        cls.follows_objective = nearest.get("follows_objective", False)
 
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__()
         self.options = options
+
+    @classmethod
+    def for_task(cls, task: Task) -> type["Method"]:
+        """The class to build, if some tasks need another."""
+        return cls
 
     @classmethod
     def short_run_defaults(cls, options: Any) -> dict[str, Any]:
@@ -94,7 +106,7 @@ class Method(ReleasedHooks, nn.Module, ABC):
 
     def loss(self, batch: Batch) -> Losses:
         """Named terms, already weighted. Their sum is minimised, and each is logged."""
-        return {"cross_entropy": cross_entropy(self(batch), batch.labels)}
+        return {"cross_entropy": batch.loss(self(batch))}
 
     def backward(self, losses: Losses) -> None:
         """Add the batch's gradient to `.grad`. The losses may arrive scaled, all alike."""
@@ -130,7 +142,7 @@ class Method(ReleasedHooks, nn.Module, ABC):
         """The most clients that it pays to vectorise on a GPU.
 
         A method that `vectorises` has a loss that runs under `torch.vmap`: it draws no random numbers,
-        branches on no tensor, and averages over rows only by `cross_entropy` or `batch.mean`, which skip
+        branches on no tensor, and averages over rows only by `batch.loss` or `batch.mean`, which skip
         padding. Its `backward` then gets the clients' summed losses, and parameters with a first dimension
         for them. Its context names no client.
         """

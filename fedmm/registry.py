@@ -25,8 +25,17 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "mmfed": (".baselines.multimodal.mmfed:MMFed", "co-attention, meta-learned for personalisation"),
         "missing_prompts": (
             ".baselines.multimodal.missing_prompts:MissingPrompts",
-            "a frozen ViLT with a prompt for each kind of gap",
+            "a frozen ViLT or CLIP with a prompt for each kind of gap",
         ),
+        "fedprime": (
+            ".baselines.multimodal.fedprime:FedPrime",
+            "two pools of prompts, one matched on the server",
+        ),
+        "fedmultimodal": (
+            ".baselines.multimodal.fedmultimodal:FedMultimodal",
+            "attention over frozen features",
+        ),
+        "pmcmfl": (".baselines.multimodal.pmcmfl:PmcmFL", "class prototypes stand in for a missing modality"),
         "prompt_tuning": (".baselines.multimodal.prompt_tuning:PromptTuning", "learned input tokens"),
         "prefix_tuning": (".baselines.multimodal.prefix_tuning:PrefixTuning", "learned keys and values"),
         "lora": (".baselines.multimodal.lora:Lora", "low-rank adapters on a frozen ViT and BERT, or ViLT"),
@@ -54,6 +63,10 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
     "dataset": {
         "cub200": (".data.sources.cub200:Cub200", "CUB-200-2011 birds, ten captions an image"),
         "flowers102": (".data.sources.flowers102:Flowers102", "Oxford Flowers-102, ten captions an image"),
+        "mmimdb": (".data.sources.mmimdb:MmImdb", "MM-IMDb posters and plots, 23 genres, several a film"),
+        "upmc_food101": (".data.sources.upmc_food101:UpmcFood101", "UPMC Food-101 dishes and page titles"),
+        "hateful_memes": (".data.sources.hateful_memes:HatefulMemes", "Hateful Memes, a binary task"),
+        "crisismmd": (".data.sources.crisismmd:CrisisMmd", "CrisisMMD posts; its seven events are sites"),
         "caltech101": (".data.sources.benchmarks:Downloadable", "Caltech-101 objects"),
         "dtd": (".data.sources.benchmarks:Downloadable", "Describable Textures"),
         "fgvc_aircraft": (".data.sources.benchmarks:Downloadable", "FGVC-Aircraft variants"),

@@ -23,6 +23,7 @@ class FedCLIP(FineTuned):
         temperature: float = Field(0.07, gt=0, description="Of the contrastive loss.")
 
     options: Options
+    follows_objective = True
     trained_by: ClassVar[TrainedBy] = {"image": ["vit.", "to_text_width."], "text": ["bert."]}
 
     def __init__(self, options: Options, task: Task) -> None:
@@ -56,7 +57,7 @@ class FedCLIP(FineTuned):
         if self.aligning:
             return {"contrastive": self.contrastive(self.representation(batch.select(paired)))}
         joined = self.representation(batch)
-        losses = {"cross_entropy": cross_entropy(self.classifier(joined), batch.labels)}
+        losses = {"cross_entropy": batch.loss(self.classifier(joined))}
         if self.options.contrastive_weight and can_align:
             pairs = joined.index_select(0, row_numbers(paired, joined.device))
             losses["contrastive"] = self.options.contrastive_weight * self.contrastive(pairs)

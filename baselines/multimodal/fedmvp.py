@@ -37,6 +37,7 @@ class FedMVP(Method):
         )
 
     options: Options
+    follows_objective = True
     trained_by: ClassVar[TrainedBy] = {
         "image": ["embed_image.", "image_", "text_from_image.attention.", "balance"],
         "text": ["embed_text.", "text_", "image_from_text.attention.", "balance"],
@@ -156,15 +157,12 @@ class FedMVP(Method):
 
     def loss(self, batch: Batch) -> Losses:
         joint = self.representation(batch)
-        errors = cross_entropy(self.classify(joint), batch.labels, reduction="none")
+        errors = batch.errors(self.classify(joint))
         losses = {"cross_entropy": errors.mean()}
         # A placeholder teaches nothing, so each teacher sees only the rows that have its modality.
         teachers = [(self.project(own), rows) for own, rows in self.singles(batch)]
         if self.options.single_weight:
-            terms = [
-                (cross_entropy(self.classify(single), batch.labels, reduction="none") * rows).mean()
-                for single, rows in teachers
-            ]
+            terms = [(batch.errors(self.classify(single)) * rows).mean() for single, rows in teachers]
             losses["single"] = self.options.single_weight * torch.stack(terms).sum()
         if self.options.mcm_weight:
             terms = [matching(joint, single, rows, self.options.temperature) for single, rows in teachers]
@@ -173,9 +171,7 @@ class FedMVP(Method):
             terms = []
             for single, rows in teachers:
                 logits = self.options.logit_scale * self.classifier(single)
-                terms.append(
-                    margin(joint, single, rows, errors, cross_entropy(logits, batch.labels, reduction="none"))
-                )
+                terms.append(margin(joint, single, rows, errors, batch.errors(logits)))
             losses["ram"] = self.options.ram_weight * torch.stack(terms).sum()
         return losses
 

@@ -5,7 +5,6 @@ from typing import ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from fedmm.baselines.multimodal.towers import FineTuned
 from fedmm.baselines.multimodal.vilt import Vilt
@@ -19,6 +18,7 @@ class FedViLT(FineTuned):
         single_weight: float = Field(1.0, gt=0, description="Of each one-modality task, against 1 for both.")
 
     options: Options
+    follows_objective = True
     trained_by: ClassVar[TrainedBy] = {"image": ["vilt.model.embeddings.patch_embeddings."]}
 
     def __init__(self, options: Options, task: Task) -> None:
@@ -46,5 +46,5 @@ class FedViLT(FineTuned):
         if not rows.any():
             return torch.zeros((), device=device)
         chosen = batch.select(rows)
-        errors = cross_entropy(self(chosen), chosen.labels, reduction="none")
+        errors = chosen.errors(self(chosen))
         return (errors * send(weights[rows], device)).sum()

@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 
 from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
 from fedmm.baselines.multimodal.discriminant import ENOUGH, Discriminant, Gaussians, Moments
+from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
 from fedmm.method import LocalWork, Method, RoundContext, Task, Tensors
@@ -60,7 +61,12 @@ class Gaussian(Method):
         zero_shot: bool = Field(False, description="Read `encoders.clip`, and add its zero-shot logits.")
 
     options: Options
+    follows_objective = True
     needs_all_modalities = takes_steps = False
+
+    @classmethod
+    def for_task(cls, task: Task) -> type[Method]:
+        return MultiLabelGaussian if task.objective.is_multi_label else cls
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
@@ -74,6 +80,7 @@ class Gaussian(Method):
             )
             self.add_module(modality, self.heads[modality])
         self.prior = nn.Parameter(torch.zeros(len(task.class_names)))  # its logarithm
+        self.uses_counts = options.priors == "counts" and task.objective.weights is None
         self.exchanges = 2 if options.calibration == "rows" else 1
 
     def forward(self, batch: Batch) -> Tensor:
@@ -139,7 +146,7 @@ class Gaussian(Method):
         sums = {name: value.cpu() for name, value in sums.items()}
         if context.exchange:
             return self._calibrated(model, sums)
-        rows = sums["rows"] + 1 if self.options.priors == "counts" else torch.ones_like(sums["rows"])
+        rows = sums["rows"] + 1 if self.uses_counts else torch.ones_like(sums["rows"])
         fitted = {"prior": (rows / rows.sum()).log()}
         for modality, head in self.heads.items():
             if f"{modality}/counts" in sums:

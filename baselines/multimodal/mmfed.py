@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn.functional import cross_entropy, pad, pixel_unshuffle
+from torch.nn.functional import pad, pixel_unshuffle
 
 from fedmm.baselines.multimodal.attention import Attention, masked_mean, sinusoids
 from fedmm.baselines.multimodal.towers import FineTuned
@@ -49,6 +49,7 @@ class MMFed(Method):
         width: Size = Field(256, multiple_of=HEADS, description="Of the co-attention blocks.")
 
     options: Options
+    follows_objective = True
     optim_defaults = FineTuned.optim_defaults
     trained_by: ClassVar[TrainedBy] = {
         "image": ["embed_image.", "blocks.0.image_self."],
@@ -89,7 +90,7 @@ class MMFed(Method):
     def stepped(self, batch: Batch) -> Tensors:
         """The parameters after an SGD step. Its gradient counts as a constant: first-order MAML."""
         trained = self.trained()
-        gradients = torch.autograd.grad(cross_entropy(self(batch), batch.labels), list(trained.values()))
+        gradients = torch.autograd.grad(batch.loss(self(batch)), list(trained.values()))
         return {
             name: value - self.options.inner_lr * gradient
             for (name, value), gradient in zip(trained.items(), gradients, strict=True)
@@ -104,7 +105,7 @@ class MMFed(Method):
             functional_call(self, self.stepped(support), (query,))
             for query, support in ((first, second), (second, first))
         ]
-        return {"cross_entropy": cross_entropy(torch.cat(logits), batch.labels)}
+        return {"cross_entropy": batch.loss(torch.cat(logits))}
 
     def adapt(self, batches: Iterator[Batch]) -> None:
         for batch in islice(batches, self.options.adaptation_steps):

@@ -36,6 +36,7 @@ Template = Annotated[
 
 class ClipMethod(Method):
     modalities = ("image",)
+    takes_multi_label = False  # the class names compete for a picture
     optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE
 
     def __init__(self, options: Any, task: Task) -> None:

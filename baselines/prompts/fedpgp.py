@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize, softplus
+from torch.nn.functional import normalize, softplus
 
 from fedmm.baselines.prompts.base import FLIP_RECIPE, Template, random_prompt
 from fedmm.baselines.prompts.promptfl import PromptFL
@@ -23,6 +23,7 @@ class FedPGP(PromptFL):
         template: Template = "coop"
 
     optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE | {"lr": 0.001}
+    follows_objective = True
     vectorises = True
 
     def __init__(self, options: Options, task: Task) -> None:
@@ -46,6 +47,6 @@ class FedPGP(PromptFL):
         shared, own = both.unflatten(0, (2, -1)).mean(1)
         margins = (shared * (own - self.handwritten(self.options.template))).sum(-1)
         return {
-            "cross_entropy": cross_entropy(self.logits(self.image_features(batch), own), batch.labels),
+            "cross_entropy": batch.loss(self.logits(self.image_features(batch), own)),
             "contrast": self.options.contrast_weight * softplus(margins / self.options.temperature).mean(),
         }

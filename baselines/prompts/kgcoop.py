@@ -1,7 +1,6 @@
 """KgCoOp (Yao et al., CVPR 2023): keep learned class features near the hand-written prompt's."""
 
 from pydantic import Field
-from torch.nn.functional import cross_entropy
 
 from fedmm.baselines.prompts.base import Template
 from fedmm.baselines.prompts.promptfl import PromptFL
@@ -14,12 +13,13 @@ class KgCoOp(PromptFL):
         anchor_weight: float = Field(8.0, ge=0, description="Pull towards the hand-written prompt.")
         template: Template = "kgcoop"
 
+    follows_objective = True
     vectorises = True
 
     def loss(self, batch: Batch) -> Losses:
         classes = self.class_features()
         drift = 1 - (classes * self.handwritten(self.options.template)).sum(-1).mean()
         return {
-            "cross_entropy": cross_entropy(self.logits(self.image_features(batch), classes), batch.labels),
+            "cross_entropy": batch.loss(self.logits(self.image_features(batch), classes)),
             "anchor": self.options.anchor_weight * drift,
         }

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import normalize
 
 from fedmm.baselines.prompts.base import full_precision
 from fedmm.baselines.prompts.promptfl import PromptFL
@@ -39,6 +39,7 @@ class ProDA(PromptFL):
             return self
 
     options: Options
+    follows_objective = True
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
@@ -75,7 +76,7 @@ class ProDA(PromptFL):
         logits = self.logits(images, mean) + self.clip.scale**2 / 2 * spread(
             images, features - mean, batch.labels.clamp(min=0)
         )
-        losses = {"cross_entropy": cross_entropy(logits, batch.labels)}
+        losses = {"cross_entropy": batch.loss(logits)}
         if self.options.prompts > 1:
             bare = normalize(self.texts(("",), self.length, "end")(self.context)[:, 0], dim=-1)
             cosines = (bare @ bare.T).abs().triu(1).sum() / (len(bare) * (len(bare) - 1) / 2)

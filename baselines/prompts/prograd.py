@@ -17,6 +17,7 @@ class ProGrad(PromptFL):
         temperature: float = Field(1.0, gt=0, description="Of the distillation.")
         template: Template = "flip"
 
+    follows_objective = True
     vectorises = True
 
     def loss(self, batch: Batch) -> Losses:
@@ -24,7 +25,7 @@ class ProGrad(PromptFL):
         teacher = self.logits(self.image_features(batch), self.handwritten(self.options.template))
         errors = cross_entropy(logits / heat, (teacher / heat).softmax(-1), reduction="none")
         return {
-            "cross_entropy": cross_entropy(logits, batch.labels),
+            "cross_entropy": batch.loss(logits),
             "distillation": heat**2 * batch.mean(errors),
         }
 

@@ -3,7 +3,7 @@
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
-from torch.nn.functional import cross_entropy, l1_loss
+from torch.nn.functional import l1_loss
 
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.baselines.prompts.visual import VisualPrompt
@@ -45,6 +45,7 @@ class PromptSRC(PromptFL):
         )
 
     options: Options
+    follows_objective = True
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
@@ -63,7 +64,7 @@ class PromptSRC(PromptFL):
         logits, teacher = self.logits(images, classes), self.logits(frozen_images, frozen_classes)
         divergence = teacher.softmax(-1) * (teacher.log_softmax(-1) - logits.log_softmax(-1))
         losses = {
-            "cross_entropy": cross_entropy(logits, batch.labels),
+            "cross_entropy": batch.loss(logits),
             "text_drift": self.options.text_weight * l1_loss(classes, frozen_classes),
             "divergence": batch.mean(divergence.mean(-1)),
         }

@@ -9,7 +9,7 @@ grid:
     retrieval: {completion: {image: retrieval, text: retrieval}}
     generated: {completion: {image: diffusion, text: blip}}
   method:
-    [gaussian, linear,
+    [gaussian, linear, fedprime, fedmultimodal, pmcmfl,
      fedmvp, fedvit, fedbert, fedclip, fedvilt, mmfed, missing_prompts, prompt_tuning, prefix_tuning, lora,
      zeroshot, promptfl, cocoop, plot, proda, prograd, promptsrc, kgcoop, fedotp, lpt, vpt, vlpt,
      fedtpg, bpl, maple, fedpgp, promptfolio]

@@ -32,6 +32,8 @@ def export(completion: Completion, models: dict[str, Any], folder: Path) -> None
         **{f"{modality}_synthetic": datasets.Value("bool") for modality in MODALITIES},
         **{f"{m}_{column}": datasets.Value("string") for m in MODALITIES for column in ("origin", "source")},
     )
+    if completion.after.test[0].labels is not None:
+        features["label"] = datasets.List(features["label"])
     by_split = defaultdict(list)
     for split, client, row in completion.after.located_rows():
         by_split[split].append((client, row))
@@ -71,7 +73,7 @@ def _record(completion: Completion, client: int | None, row: Row) -> dict[str, A
         "id": row.id,
         "image": {"bytes": row.picture.read(), "path": None} if row.shows("image") else None,
         "texts": list(row.texts) if row.shows("text") else None,
-        "label": row.label,
+        "label": row.label if row.labels is None else list(row.labels),
         "client": client,
     }
     outcome = completion.outcomes.get(row.id)

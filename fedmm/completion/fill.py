@@ -43,9 +43,7 @@ def gaps_of(data: FederatedData) -> list[Gap]:
         by_label = defaultdict(list)
         for row in rows:
             by_label[row.label].append(row.unlabelled())
-        gaps += [
-            Gap(row.unlabelled(), data.class_names[row.label], by_label[row.label]) for row in rows if row.gap
-        ]
+        gaps += [Gap(row.unlabelled(), data.label_of(row), by_label[row.label]) for row in rows if row.gap]
     return gaps + unowned_gaps([*data.validation, *data.test])
 
 

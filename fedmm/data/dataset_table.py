@@ -48,25 +48,29 @@ def _mark(label: int) -> str:
 
 def _table_features(class_names: Sequence[str], has_text: bool) -> Any:
     features = row_features(class_names) | dict.fromkeys(TAGS, datasets.Value("string"))
+    features["labels"] = datasets.List(datasets.Value("int64"))  # null unless the task is multi-label
     return datasets.Features({name: each for name, each in features.items() if has_text or name != "texts"})
 
 
 def make_table(records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> datasets.Dataset:
     """A record has an `id`, an `image` (a path, a PIL image or `{"bytes": ...}`), `texts` and a `label`.
 
-    If no record has `texts`, the dataset has pictures alone.
+    If no record has `texts`, the dataset has pictures alone. A list of labels makes it multi-label.
     """
     if any(isinstance(record.get("texts"), str) for record in records):
         raise UserError("A record's `texts` is one text, which would be cut into letters. Put it in a list.")
     has_text = any("texts" in record for record in records)
-    unset: dict[str, Any] = dict.fromkeys(TAGS) | ({"texts": []} if has_text else {})
+    unset: dict[str, Any] = dict.fromkeys((*TAGS, "labels")) | ({"texts": []} if has_text else {})
     filled = [unset | record for record in records]
+    for record in filled:
+        if isinstance(record["label"], list | tuple):
+            record |= {"label": 0, "labels": list(record["label"])}
     return datasets.Dataset.from_list(filled, features=_table_features(class_names, has_text))
 
 
 def join_columns(columns: dict[str, Any], class_names: Sequence[str]) -> datasets.Dataset:
     """`make_table` for millions of rows: lists or Arrow arrays go in as they are, and no picture is read."""
-    unset = {"label": NO_LABEL, **dict.fromkeys(TAGS)}
+    unset = {"label": NO_LABEL, "labels": None, **dict.fromkeys(TAGS)}
     columns = {name: [value] * len(columns["id"]) for name, value in unset.items()} | columns
     try:
         table = pyarrow.table(columns, schema=_table_features(class_names, "texts" in columns).arrow_schema)

@@ -23,8 +23,14 @@ class FederatedData:
     def train(self) -> list[Row]:
         return [row for rows in self.clients for row in rows]
 
+    def label_of(self, row: Row, separator: str = " and ") -> str:
+        return separator.join(self.class_names[label] for label in row.all_labels) or "none"
+
     def label_counts(self) -> list[list[tuple[int, int]]]:
-        return [sorted(Counter(row.label for row in rows).items()) for rows in self.clients]
+        return [
+            sorted(Counter(label for row in rows for label in row.all_labels).items())
+            for rows in self.clients
+        ]
 
     def located_rows(self) -> Iterator[tuple[str, int | None, Row]]:
         """Every row, with its split and its client."""

@@ -30,13 +30,21 @@ def warnings_about(splits: Splits) -> list[str]:
                     f"Warning: {len(ids):,} {split} row(s) have the same {what} as a training row: "
                     f"{first_few(ids)}."
                 )
-    if untrained := sorted({row.label for row in splits.test} - {row.label for row in splits.train}):
+    if untrained := sorted(_labels(splits.test) - _labels(splits.train)):
         listed = first_few(splits.class_names[label] for label in untrained)
         lines.append(f"{len(untrained):,} class(es) have test rows but no training row: {listed}.")
     names, rows = [*map(words, splits.class_names)], [*splits.train, *splits.validation, *splits.test]
-    if any(named := [names[row.label] in words(text) for row in rows for text in row.texts]):
+    if any(
+        named := [
+            any(names[label] in words(text) for label in row.all_labels) for row in rows for text in row.texts
+        ]
+    ):
         lines.append(f"{sum(named) / len(named):.1%} of the texts contain their own label.")
     return [*lines, *_joined_labels(splits.class_names)]
+
+
+def _labels(rows: Sequence[Row]) -> set[int]:
+    return {label for row in rows for label in row.all_labels}
 
 
 def _joined_labels(names: Sequence[str]) -> Iterator[str]:
@@ -48,7 +56,7 @@ def _joined_labels(names: Sequence[str]) -> Iterator[str]:
     ]:
         yield (
             f"Warning: {len(joined):,} label(s) look like several, such as {first_few(map(repr, joined))}. "
-            "A row takes one label, so each of these is a class of its own."
+            "A row takes one label, so each is a class of its own, unless you set data.label_separator."
         )
 
 

@@ -175,7 +175,7 @@ class Column(Iid):
         if homeless := [row.id for row in rows if row.site is None]:
             raise UserError(
                 f"partition.name is column, but training rows have no site: {first_few(homeless)}. Only a "
-                "table or a hub dataset has a client column: set data.columns.client, or another partition."
+                "table, a hub dataset and CrisisMMD have sites: set data.columns.client or another partition."
             )
         by_site = defaultdict(list)
         for number, row in enumerate(rows):

@@ -66,6 +66,7 @@ class Row:
     domain: str | None = None
     site: str | None = None  # where a table says that the row belongs
     group: str | None = None  # whose rows our splits keep together
+    labels: tuple[int, ...] | None = None  # in a multi-label task; `label` is then the rarest of them
 
     @classmethod
     def of(
@@ -86,6 +87,10 @@ class Row:
     def is_empty(self) -> bool:
         return not self.image and not self.texts
 
+    @property
+    def all_labels(self) -> tuple[int, ...]:
+        return (self.label,) if self.labels is None else self.labels
+
     def owns(self, modality: Modality) -> bool:
         return self.gap != modality
 
@@ -99,7 +104,7 @@ class Row:
         return replace(self, texts=(), gap="text", masked=False)
 
     def unlabelled(self) -> "Row":
-        return replace(self, label=NO_LABEL)
+        return replace(self, label=NO_LABEL, labels=None)
 
     @property
     def picture(self) -> Picture:
@@ -110,4 +115,4 @@ class Row:
     @property
     def fingerprint(self) -> str:
         parts = (self.id, self.label, self.image and self.image.digest, self.texts, self.masked)
-        return digest(*parts, *filter(None, (self.domain, self.site)))
+        return digest(*parts, *filter(None, (self.domain, self.site, self.labels)))

@@ -10,6 +10,7 @@ from fedmm.data.classes import classes_of
 from fedmm.data.dataset_table import UNUSED, class_names_of, rows_of, texts_of
 from fedmm.data.holding_out import hold_out, units_of
 from fedmm.data.images.checking import require_readable
+from fedmm.data.objectives import stratified
 from fedmm.data.rows import Row
 from fedmm.data.sources.base import Source
 from fedmm.utils.console import say
@@ -28,13 +29,20 @@ class Splits:
     shots_per_client: int | None = None  # if set, `train` is to be dealt evenly, class by class
     dataset: str = ""  # a digest of the rows' names, labels and texts, before any seed has drawn from them
     has_text: bool = True
+    is_multi_label: bool = False
 
 
 def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = False) -> Splits:
     options, (table, has_text, share) = source.options, source.contents(by_site)
     class_names, label_of = classes_of(class_names_of(table), options)
-    ids, labels, splits, domains = (
-        table.data.column(name).to_pylist() for name in ("id", "label", "split", "domain")
+    ids, labels, sets, splits, domains = (
+        table.data.column(name).to_pylist() for name in ("id", "label", "labels", "split", "domain")
+    )
+    is_multi_label = any(own is not None for own in sets)
+    labels = (
+        [[one] if own is None else own for one, own in zip(labels, sets, strict=True)]
+        if is_multi_label
+        else labels
     )
     # Gaps, fills and random draws all go by id, so twins would get each other's.
     number_of = {row_id: number for number, row_id in enumerate(ids)}
@@ -45,7 +53,10 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
     # These rows are bare. Only those that are kept get their pictures and texts.
     listed: dict[str | None, list[Row]] = defaultdict(list)
     for row_id, label, split, domain in zip(ids, labels, splits, domains, strict=True):
-        if label in label_of:
+        if is_multi_label:
+            if (kept := {label_of[each] for each in label if each in label_of}) or not label:
+                listed[split].append(Row(row_id, 0, None, (), domain=domain, labels=tuple(sorted(kept))))
+        elif label in label_of:
             listed[split].append(Row(row_id, label_of[label], None, (), domain=domain))
     for split in listed.keys() - {None, "train", "validation", "test", UNUSED}:
         raise UserError(
@@ -64,14 +75,22 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
             f"The split leaves {len(train)} training and {len(test)} test rows. "
             "Choose another data.split or data.test_fraction, or more classes or groups."
         )
-    if options.shots:
+    if is_multi_label:
+        train, validation, test = (stratified(each, by=train) for each in (train, validation, test))
+    if is_multi_label and options.shots_per_client:
+        raise UserError("data.shots_per_client needs one label a row. Use data.shots instead.")
+    if options.shots and is_multi_label:  # a common label may be no row's rarest
+        train, _ = _draw_from_classes(_by_domain(train), options.shots, class_names, seed)
+    elif options.shots:
         train = _keep_shots(train, options.shots, class_names, seed, source.keeps_short_classes)
     if options.shots_per_client:
         train = _keep_shots_per_client(train, options.shots_per_client, clients, class_names, seed)
     rows.read([*train, *validation, *test])  # together, so that all bad pictures are listed at once
     train, validation, test = map(rows.read, (train, validation, test))
     dataset = digest(class_names, ids, labels, texts_of(table).to_pylist(), *["grouped"] * rows.are_grouped)
-    return Splits(class_names, train, validation, test, options.shots_per_client, dataset, has_text)
+    return Splits(
+        class_names, train, validation, test, options.shots_per_client, dataset, has_text, is_multi_label
+    )
 
 
 class _Rows:
@@ -88,11 +107,12 @@ class _Rows:
         if new := [row for row in bare if row.id not in self._full]:
             full = rows_of(self.table, [self.numbers[row.id] for row in new], self.has_text)
             require_readable([row.image for row in full if row.image])
-            self._full |= {own.id: replace(own, label=row.label) for own, row in zip(full, new, strict=True)}
-        return [self._full[row.id] for row in bare]
+            self._full |= {row.id: row for row in full}
+        return [replace(self._full[row.id], label=row.label, labels=row.labels) for row in bare]
 
     def divide(self, rows: list[Row], share: float, seed: int, purpose: str) -> tuple[list[Row], list[Row]]:
         """Those that are kept, and those that are held out."""
+        rows = stratified(rows, by=rows)
         singly = [[row] for row in rows]
         has_groups = self.table.data.column("group").null_count < len(self.table)
         units = units_of(self.read(rows)) if has_groups or not self.legacy else singly

@@ -15,6 +15,7 @@ from fedmm.encoders.clip.backbone import Backbone
 from fedmm.encoders.clip.images import ClipFeatures, ClipPixels
 from fedmm.encoders.clip.loading import find_backbone, is_backbone, load_backbone
 from fedmm.encoders.clip.paired import PairedImages, PairedTexts
+from fedmm.encoders.clip.tokens import ClipTokens
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.image import ImageFeatures, Pixels
 from fedmm.encoders.image_models import ImageModel
@@ -35,7 +36,7 @@ class EncoderSettings(Section):
         "openai/clip-vit-base-patch16", description="A CLIP or SigLIP, for the prompt methods."
     )
     pooling: Pooling | None = Field(
-        None, description="If unset, `own` for gaussian and linear, and `pooler` for the other methods."
+        None, description="If unset, it depends on the method: see [Encoders](encoders.md)."
     )
     views: Views = Field(
         1, description="Cached views of a training image; 1 is unaugmented, and `live` augments every epoch."
@@ -154,6 +155,15 @@ class Encoders:
     def clip_pixels(self) -> ClipPixels:
         return ClipPixels(self.clip, self.processes.device)
 
+    @cached_property
+    def clip_tokens(self) -> ClipTokens:
+        return ClipTokens(self.clip.text, self.processes.device)
+
+    @property
+    def reads_class_names(self) -> bool:
+        """A CLIP's text tower reads either those or the rows' texts."""
+        return "clip" in self._sources and "clip_tokens" not in vars(self)
+
     def clip_features(self, patches: bool = False) -> ClipFeatures:
         self.used["clip"] = features = ClipFeatures(self.clip_pixels, self.cache_dir, self.processes, patches)
         return features
@@ -187,7 +197,8 @@ class Encoders:
 
     def cut_texts(self) -> int:
         """How many different texts were longer than a model reads."""
-        return len({text for tokens in self._tokens for text in tokens.cut})
+        by_clip = self.clip_tokens.cut if "clip_tokens" in vars(self) else set()
+        return len(by_clip.union(*(tokens.cut for tokens in self._tokens)))
 
     def counts(self) -> dict[str, dict[str, int]]:
         """For each encoder in use, the items that this launch encoded and those that it found cached."""

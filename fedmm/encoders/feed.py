@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from fedmm.data.images.transforms import Augmentation, View
+from fedmm.data.objectives import PADDING, Objective
 from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.encoders.catalog import Views
-from fedmm.encoders.inputs import PADDING, Batch, Input, Variants
+from fedmm.encoders.inputs import Batch, Input, Variants
 from fedmm.utils.batching import chunks
 from fedmm.utils.devices import send
 from fedmm.utils.hashing import derive_seed
@@ -56,9 +57,10 @@ class Feed:
         seed: int,
         device: torch.device,
         augmentation: Augmentation = "fedmvp",
+        objective: Objective | None = None,
     ) -> None:
         self.inputs, self.views, self.seed, self.device = inputs, views, seed, device
-        self.augmentation = augmentation
+        self.augmentation, self.objective = augmentation, objective or Objective()
 
     def prepare(self, training: Sequence[Row] = (), fixed: Sequence[Row] = ()) -> None:
         items = self.items(training, fixed)
@@ -101,7 +103,7 @@ class Feed:
             own = [self._cached_views(row) if source.modality == "image" else row.texts for row in chunk]
             owners = torch.arange(len(chunk)).repeat_interleave(torch.tensor([*map(len, own)]))
             values = source.collate([item for items in own for item in items])
-            yield Variants(values, owners, torch.tensor([row.label for row in chunk]))
+            yield Variants(values, owners, self.objective.targets(chunk))
 
     def fixed_batch(self, rows: Sequence[Row]) -> Batch:
         """For scoring: no augmentation, each row's one caption of this run, and no labels."""
@@ -127,8 +129,9 @@ class Feed:
     def _batch(self, rows: Sequence[Row], items: Items) -> Batch:
         return Batch.from_host(
             {source: source.collate(items[source.modality]) for source in self.inputs},
-            send(torch.tensor([row.label for row in rows]), self.device),
+            send(self.objective.targets(rows), self.device),
             {modality: torch.tensor([row.shows(modality) for row in rows]) for modality in MODALITIES},
+            self.objective,
         )
 
 

@@ -2,18 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from fedmm.data.objectives import Objective, is_real
 from fedmm.data.rows import MODALITIES, Modality
 from fedmm.utils.devices import send
 from fedmm.utils.errors import UserError
-
-PADDING = -100  # the label that cross_entropy leaves out
 
 Item = TypeVar("Item")  # a View of a picture, or a text
 Collated = TypeVar("Collated")  # a tensor, or a named tuple of them, with a row each
@@ -58,12 +57,18 @@ class Batch:
     labels: Tensor  # [B]; NO_LABEL when scoring, and PADDING where a row only fills a batch up
     has_image: Tensor  # [B], false where a placeholder stands
     has_text: Tensor
+    objective: Objective = field(default_factory=Objective)  # if multi-label, `labels` is [B, classes]
 
     @classmethod
     def from_host(
-        cls, inputs: dict[Input[Any, Any], Any], labels: Tensor, shows: Mapping[Modality, Tensor]
+        cls,
+        inputs: dict[Input[Any, Any], Any],
+        labels: Tensor,
+        shows: Mapping[Modality, Tensor],
+        objective: Objective,
     ) -> "Batch":
-        batch = cls(inputs, labels, *(send(shows[modality], labels.device) for modality in MODALITIES))
+        has_image, has_text = (send(shows[modality], labels.device) for modality in MODALITIES)
+        batch = cls(inputs, labels, has_image, has_text, objective)
         vars(batch)["shows"] = shows
         return batch
 
@@ -85,7 +90,15 @@ class Batch:
 
     @property
     def is_real(self) -> Tensor:
-        return self.labels != PADDING
+        return is_real(self.labels)
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """The mean cross-entropy, for one label a row or several, under any class weights."""
+        return self.objective.loss(logits, self.labels)
+
+    def errors(self, logits: Tensor) -> Tensor:
+        """`loss`, for each row."""
+        return self.objective.errors(logits, self.labels)
 
     def mean(self, by_row: Tensor) -> Tensor:
         """Of `[B]` values, leaving out the padding."""
@@ -96,15 +109,17 @@ class Batch:
         inputs = {source: select(value, chosen) for source, value in self.inputs.items()}
         on_host = rows if isinstance(rows, slice) else rows.cpu()
         shows = {modality: shown[on_host] for modality, shown in self.shows.items()}
-        return Batch.from_host(inputs, self.labels[chosen], shows)
+        return Batch.from_host(inputs, self.labels[chosen], shows, self.objective)
 
     def masking(self, modality: Modality) -> "Batch":
         hidden = {modality: self.shows[modality] & False}
-        return Batch.from_host(self.inputs, self.labels, {**self.shows, **hidden})
+        return Batch.from_host(self.inputs, self.labels, {**self.shows, **hidden}, self.objective)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         inputs = {source: _map(value, change) for source, value in self.inputs.items()}
-        return Batch(inputs, change(self.labels), change(self.has_image), change(self.has_text))
+        return Batch(
+            inputs, change(self.labels), change(self.has_image), change(self.has_text), self.objective
+        )
 
 
 def row_numbers(rows: Tensor, device: torch.device) -> Tensor:

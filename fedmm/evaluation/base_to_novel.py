@@ -34,6 +34,8 @@ class BaseToNovel(Global):
     def arrange(self, splits: Splits, seed: int) -> Splits:
         """Number the base classes first. Novel ones keep only their test rows, so they select nothing."""
         names = splits.class_names
+        if splits.is_multi_label:
+            raise UserError("base_to_novel needs one label a row. Choose another scenario.")
         if len(names) < 4:
             raise UserError(
                 f"base_to_novel needs two classes in each half, and there are {len(names)} in all."

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from fedmm.data.rows import Row
 from fedmm.evaluation.inference import BATCH_SIZE, Inference
@@ -11,7 +12,15 @@ from fedmm.evaluation.statistics import Grouping, Statistics
 from fedmm.utils.batching import chunks
 from fedmm.utils.errors import UserError
 
-Answer = tuple[int, float]  # a label, and its probability
+MOST_RANKED = 32  # classes of a single-label task; AUROC takes a count for every row and class
+
+
+class Answer(NamedTuple):
+    labels: tuple[int, ...]
+    confidence: float
+    chances: Sequence[float]  # of every class, if they are to be ranked
+
+
 Groups = dict[tuple[Grouping, str], Sequence[Query]]
 
 
@@ -50,18 +59,31 @@ class Evaluator:
                 f"The method gives logits of shape {list(logits.shape)}. "
                 f"Give one for each of {len(candidates)} classes."
             )
-        choices, confidences = logits.argmax(-1).tolist(), logits.softmax(-1).amax(-1).tolist()
-        return [(candidates[choice], sure) for choice, sure in zip(choices, confidences, strict=True)]
+        objective = self.inference.feed.objective
+        labels, sure = objective.decide(chances := objective.probabilities(logits).cpu())
+        is_ranked = objective.is_multi_label or len(candidates) == classes <= MOST_RANKED
+        ranked = chances.tolist() if is_ranked else [()] * len(rows)
+        labels = [tuple(candidates[choice] for choice in own) for own in labels]
+        return [Answer(*each) for each in zip(labels, sure.tolist(), ranked, strict=True)]
 
     def count(self, held_out: HeldOut, predictions: Mapping[Row, Answer], client: int | None) -> Statistics:
         statistics, groups = Statistics(), dict(self._groups(held_out))
         if client is not None and held_out.test:
             groups["client", str(client)], statistics.sizes[str(client)] = held_out.test, held_out.size
+        is_multi_label = self.inference.feed.objective.is_multi_label
+        is_ranked = is_multi_label or not held_out.is_crowded or len(self.class_names) == 2
         for (grouping, name), queries in groups.items():
             counts = statistics.group(grouping, name)
             repeats = () if grouping == "client" else held_out.repeats
-            for row, weight in queries:
-                counts.answer(row.label, *predictions[row], weight * held_out.weight)
+            counts.is_multi_label = is_multi_label
+            for row, own_weight in queries:
+                (labels, confidence, chances), weight = predictions[row], own_weight * held_out.weight
+                if is_multi_label:
+                    counts.count(1, int(labels == row.labels), weight)
+                else:
+                    counts.answer(row.label, labels[0], confidence, weight)
+                if is_ranked:
+                    counts.rank(row.all_labels, chances, weight)
                 counts.rows += row.id not in repeats
         return statistics
 

@@ -17,7 +17,7 @@ from fedmm.evaluation.statistics import Grouping, Statistics
 # A client's model after its local training, or the new aggregate made its own by the method.
 PersonalModel = Literal["local", "adapted"]
 Kind = tuple[int, str | None]  # a label, and a domain
-JUDGED = ("", "image_only_", "text_only_")  # the cases in which a useless model is pointed out
+MOST_MODELS_RANKED = 10
 SCORES = ("metrics", "validation", "by_client", "by_domain", "by_site", "answers")
 
 
@@ -35,6 +35,7 @@ class HeldOut:
     size: int = 0  # its client's training rows, before any was dropped
     weight: float = 1.0  # of every query
     repeats: Container[str] = ()  # the ids of rows that an earlier client is scored on too
+    is_crowded: bool = False  # so many models are scored on these rows that their probabilities would not fit
 
 
 @dataclass(frozen=True)
@@ -123,8 +124,8 @@ class Scenario(Part, ABC):
             "by_site": dict(sorted(by["site"].items())) or None,
             "answers": {
                 prefix + name: value
-                for prefix in JUDGED
-                if (counts := statistics.groups["case"].get(prefix)) and counts.confusion
+                for prefix, counts in statistics.groups["case"].items()
+                if counts.confusion
                 for name, value in describe_answers(counts).items()
             },
         }
@@ -135,6 +136,7 @@ class Global(Scenario):
 
     def held_out(self, context: EvaluationContext) -> list[HeldOut]:
         rows, ids = context.all_rows(), {row.id for row in (*context.data.test, *context.data.validation)}
+        rows = replace(rows, is_crowded=len(context.holdings) > MOST_MODELS_RANKED)
         return [
             replace(rows, size=held.total(), weight=held.total(), repeats=ids if client else ())
             for client, held in enumerate(context.holdings)

@@ -11,7 +11,7 @@ from fedmm.federation.messages import Update
 from fedmm.federation.server import methods_step
 from fedmm.federation.stages import UpdateStage
 from fedmm.federation.training import Assignment, LocalResult, LocalTraining
-from fedmm.method import RoundContext, Tensors
+from fedmm.method import RoundContext, Tensors, read_from
 from fedmm.utils.hashing import derive_seed
 
 
@@ -58,7 +58,12 @@ class Client:
     def assignment(self, context: RoundContext) -> Assignment:
         """With `finish`, the two ends of `fit`. A runtime may train several clients at once between them."""
         seed = derive_seed(context.seed, "client", context.round, self.number)
-        own = replace(context, seed=seed, client=self.number, labels=sorted({row.label for row in self.rows}))
+        own = replace(
+            context,
+            seed=seed,
+            client=self.number,
+            labels=sorted({label for row in self.rows for label in row.all_labels}),
+        )
         return Assignment(self.setup.untrained | self.private, self.rows, own)
 
     def finish(self, result: LocalResult, broadcast: Tensors, context: RoundContext) -> Update:
@@ -73,6 +78,8 @@ class Client:
                 self.private.update(methods_step(method, self.private, sums, context))
             if setup.personal_model == "local":
                 self.personal.update({name: value.cpu() for name, value in result.shared.items()})
+                if result.shared:  # what it trained but sent in another form is part of its model too
+                    self.personal.update(read_from(method, broadcast.keys() - result.shared.keys()))
             update = replace(
                 update, shares=setup.training.shares(self.rows, context.seed), losses=result.losses
             )

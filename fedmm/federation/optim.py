@@ -22,6 +22,7 @@ class Optim(Section):
     accumulation: PositiveInt = Field(1, description="Batches whose gradients make one step.")
     weight_decay: float = Field(0.0, ge=0, description="Decoupled under adamw.")
     momentum: float = Field(0.0, ge=0, lt=1, description="For sgd.")
+    class_weights: Literal["balanced"] | None = Field(None, description="So that rare classes count as much.")
     schedule: Annotated[SerializeAsAny[Choice], one_of("schedule", "constant")] = Choice(name="constant")
 
     @model_validator(mode="after")

@@ -94,7 +94,8 @@ class LocalTraining:
         losses: dict[str, float] = {}
         work = LocalWork(
             context,
-            [row.label for row in rows],
+            [label for row in rows for label in row.all_labels],
+            len(rows),
             train=lambda: losses.update(self._descend(broadcast, rows, context)),
             batches=partial(self.feed.in_order, rows, self.optim.batch_size),
             variants=partial(self.feed.variants, rows),

@@ -46,7 +46,7 @@ def sample_cards(splits: Splits, completion: Completion) -> dict[str, list[Card]
     def card(row: Row, place: str) -> Card:
         outcome, original = completion.outcomes[row.id], originals[row.id]
         return Card(
-            label=splits.class_names[row.label],
+            label=completion.before.label_of(row, ", "),
             place=place,
             present=_cell(row.image, row.texts),
             made=_cell(outcome.fill.picture, outcome.fill.texts),

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
+from fedmm.evaluation.metrics import METRICS
 from fedmm.reporting.wording import shown_cases
 from fedmm.utils.console import printable
 
@@ -19,15 +20,15 @@ MAX_NAMED_CLASSES = 25
 MAX_CELLS = 500  # a side; past it, neighbours share a cell
 
 
-def accuracy_by_round(history: Sequence[dict[str, Any]]) -> Figure:
-    figure, axes = _canvas("Round", "Accuracy")
+def score_by_round(history: Sequence[dict[str, Any]], metric: str) -> Figure:
+    figure, axes = _canvas("Round", METRICS[metric])
     scored = [record for record in history if record["metrics"]]
     curves = {
-        case: [record["metrics"].get(f"{prefix}accuracy", np.nan) for record in scored]
+        case: [record["metrics"].get(prefix + metric, np.nan) for record in scored]
         for prefix, case in shown_cases(scored[-1]["metrics"]).items()
     }
     if scored[-1]["validation"]:
-        curves["Validation"] = [record["validation"]["accuracy"] for record in scored]
+        curves["Validation"] = [record["validation"].get(metric) for record in scored]
     _draw_curves(figure, axes, [record["round"] for record in scored], curves)
     axes.set_ylim(0, 1.02)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -113,7 +114,7 @@ def _canvas(x_label: str, y_label: str) -> tuple[Figure, Axes]:
 def _draw_curves(figure: Figure, axes: Axes, rounds: list[int], curves: dict[str, list[float]]) -> None:
     axes.set_prop_cycle(color=COLOURS)
     for name, values in curves.items():
-        axes.plot(rounds, values, label=name, marker="." if len(rounds) <= 30 else None)
+        axes.plot(rounds, np.array(values, float), label=name, marker="." if len(rounds) <= 30 else None)
     axes.grid(axis="y", alpha=0.3)
     if curves:
         figure.legend(loc="outside upper center", ncols=3, frameon=False)

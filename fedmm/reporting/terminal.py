@@ -30,7 +30,7 @@ def show_data(config: Config, loaded: Loaded) -> None:
 def show_clients(data: FederatedData) -> None:
     table = [["Client", "Rows", "Complete", "No image", "No text", "Labels", "Commonest"]]
     for client, rows in enumerate(data.clients[:MAX_CLIENT_LINES]):
-        labels = Counter(data.class_names[row.label] for row in rows)
+        labels = Counter(data.class_names[label] for row in rows for label in row.all_labels)
         figures = [len(rows), *count_gaps(rows).values(), len(labels)]
         commonest = ", ".join(f"{name} ({count:,})" for name, count in labels.most_common(3))
         table.append(
@@ -64,10 +64,10 @@ def show_features(counts: dict[str, dict[str, int]], cut_texts: int) -> None:
         say(wording.describe_cuts(cut_texts))
 
 
-def round_status(record: dict[str, Any]) -> str:
+def round_status(record: dict[str, Any], metric: str) -> str:
     figures = [] if record["loss"] is None else [f"loss {record['loss']:.3f}"]
     if record["metrics"]:
-        figures.append(f"accuracy {wording.percent(record['metrics']['accuracy'])}")
+        figures.append(f"{metric} {wording.percent(record['metrics'].get(metric))}")
     return ", ".join(figures)
 
 

@@ -7,7 +7,7 @@ from fedmm.data.gaps import count_gaps
 from fedmm.data.rows import MODALITIES, OTHER, Row
 from fedmm.evaluation.metrics import METRICS
 from fedmm.runs.preparation import Loaded
-from fedmm.runs.results import scenario_of
+from fedmm.runs.results import headline_of, main_metric, scenario_of
 from fedmm.utils.errors import first_few
 
 Table = list[list[str]]  # its first row is the header
@@ -22,6 +22,11 @@ CASES = {
     "image_only_": "Image only",
     "text_only_": "Text only",
 }
+SHOWN = {  # besides the headline
+    "single_label": ("accuracy", "macro_f1", "calibration_error"),
+    "binary": ("accuracy", "macro_f1", "auroc", "calibration_error"),
+    "multi_label": ("macro_f1", "micro_f1", "auroc", "calibration_error"),
+}
 MAX_SITE_LINES = 30
 STATUSES = ("generated", "reused", "placeholder", "dropped", "failed", "rejected")
 
@@ -34,8 +39,9 @@ def describe_data(config: Config, loaded: Loaded) -> list[str]:
     data, sizes = loaded.data, [len(rows) for rows in loaded.data.clients]
     name = config.data.name + (" (synthetic: drawn by code)" if loaded.source.synthetic else "")
     span = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+    several = ", any number a row" * loaded.splits.is_multi_label
     lines = [
-        f"Data: {name}, {len(data.class_names)} classes; {sum(sizes):,} training, "
+        f"Data: {name}, {len(data.class_names)} classes{several}; {sum(sizes):,} training, "
         f"{len(data.validation):,} validation and {len(data.test):,} test rows.",
         f"Clients: {len(sizes):,} ({config.partition.name}), with {span} rows each.",
     ]
@@ -89,7 +95,8 @@ def agreement_table(agreement: dict[str, Any]) -> Table:
 
 
 def title(results: dict[str, Any]) -> str:
-    options = results["method_options"].items()
+    unused = {"calibration"} if results.get("objective") == "multi_label" else set()
+    options = [(name, value) for name, value in results["method_options"].items() if name not in unused]
     variant = ", ".join(f"{name}: {value}" for name, value in options if isinstance(value, str))
     data = results["config"]["data"]["name"] + (" (synthetic)" if results["synthetic_data"] else "")
     aggregator = results["config"]["aggregator"]["name"]
@@ -111,18 +118,19 @@ def score_table(results: dict[str, Any]) -> Table:
     groups += [(f"Domain {domain}", own, "") for domain, own in (results.get("by_domain") or {}).items()]
     sites = list((results.get("by_site") or {}).items())
     groups += [(f"Site {site}", own, "") for site, own in sites if len(sites) <= MAX_SITE_LINES]
-    return [[f"Test, round {results['rounds']}", "Rows", "Accuracy", "Macro-F1", "Calibration error"]] + [
-        [name, f"{own[f'{p}rows']:,}", *(percent(own.get(p + metric)) for metric in METRICS)]
+    shown = {main_metric(results), *SHOWN[results.get("objective", "single_label")]}
+    titles = {name: title for name, title in METRICS.items() if name in shown}
+    return [[f"Test, round {results['rounds']}", "Rows", *titles.values()]] + [
+        [name, f"{own[f'{p}rows']:,}", *(percent(own.get(p + metric)) for metric in titles)]
         for name, own, p in groups
     ]
 
 
 def result_notes(results: dict[str, Any]) -> list[str]:
     picks = {"validation_selected": "Selected on validation", "best_on_test": "Best on test (optimistic)"}
-    notes, scenario, unit = _describe_clients(results), scenario_of(results), ""
-    headline = scenario.headline
+    notes, scenario, headline = _describe_clients(results), scenario_of(results), headline_of(results)
+    unit = "" if headline == "accuracy" else f" {METRICS.get(headline, headline.replace('_', ' '))}"
     if scenario.headline_title:
-        unit = f" {headline.replace('_', ' ')}"
         notes.append(f"{scenario.headline_title}: {percent(results['metrics'][headline])}.")
     notes += [
         f"{name}: {percent(pick['metrics'][headline])}{unit}, in round {pick['round']}."
@@ -159,10 +167,13 @@ def _describe_clients(results: dict[str, Any]) -> list[str]:
         "local": "model after its local training, on test rows in its own label proportions",
         "adapted": "version of the last model, on test rows in its own label proportions",
     }[results["personal_model"]]
-    accuracies = [client["accuracy"] for client in results["by_client"]]
+    metric = main_metric(results)
+    scores = [client[metric] for client in results["by_client"] if client[metric] is not None]
+    lowest, highest = (percent(pick(scores, default=None)) for pick in (min, max))
+    what = "accuracies" if metric == "accuracy" else f"scores in {METRICS[metric]}"
     if results.get("sites"):
         scored = scored.replace("test rows in its own label proportions", "its own site's test rows")
     return [
         f"Scores are the mean, weighted by size, of each client's {scored}.",
-        f"The clients' accuracies run from {percent(min(accuracies))} to {percent(max(accuracies))}.",
+        f"The clients' {what} run from {lowest} to {highest}.",
     ]

@@ -11,6 +11,7 @@ from fedmm.completion.outcomes import Completion
 from fedmm.config.options import build
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
+from fedmm.data.objectives import Objective, objective_for
 from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, Row
 from fedmm.encoders.feed import Feed
@@ -34,11 +35,18 @@ def strategy_for(config: Config) -> Strategy:
     return as_strategy(build("aggregator", config.aggregator))
 
 
-def inference_for(config: Config, method: Method, device: torch.device) -> Inference:
+def inference_for(
+    config: Config, method: Method, device: torch.device, objective: Objective | None = None
+) -> Inference:
     """The one way from rows to batches, in training, scoring and prediction."""
     views = 1 if config.encoders.views == "live" and not method.takes_steps else config.encoders.views
-    feed = Feed(method.inputs, views, config.seed, device, config.encoders.augmentation)
+    feed = Feed(method.inputs, views, config.seed, device, config.encoders.augmentation, objective)
     return Inference(method, feed, config.precision)
+
+
+def weighted(config: Config, objective: Objective, rows: Sequence[Row], device: torch.device) -> Objective:
+    """Class weights come from the sum of the clients' label counts."""
+    return objective.balanced(rows, device) if config.optim.class_weights else objective
 
 
 def dropout_for(config: Config, method: Method) -> float:
@@ -117,7 +125,9 @@ def simulate(
             "Open fewer gaps under `missing`, or fill them under `completion`."
         )
     held_out = build("scenario", config.scenario).held_out(context)
-    inference = inference_for(config, method, processes.device)
+    objective = objective_for(len(data.class_names), data.test[0].labels is not None)
+    objective = weighted(config, objective, data.train, processes.device)
+    inference = inference_for(config, method, processes.device, objective)
     training, scored = rows_read(config, data, method)
     inference.feed.prepare(training, [*scored, *probe])
     method.to(processes.device)

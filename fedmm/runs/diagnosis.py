@@ -11,7 +11,9 @@ from fedmm.data.rows import MODALITIES, OTHER
 MOST_UNPREDICTED = 1 / 3
 
 
-def diagnose(config: Config, record: Mapping[str, Any], gaps: Mapping[str, int]) -> list[str]:
+def diagnose(
+    config: Config, record: Mapping[str, Any], gaps: Mapping[str, int], metric: str = "accuracy"
+) -> list[str]:
     """From the last round's record, and the training rows' gaps."""
     metrics, answers, warnings = record["metrics"], record.get("answers"), []
     if not answers:  # an earlier release scored that round
@@ -25,15 +27,16 @@ def diagnose(config: Config, record: Mapping[str, Any], gaps: Mapping[str, int])
         remedy = "Check the labels, add rows, or try other encoders."
 
     def is_guessing(prefix: str) -> bool:
-        """Not a standard error above always giving the commonest class."""
-        commonest, rows = answers[f"{prefix}commonest"], metrics[f"{prefix}rows"]
-        return commonest < 1 and metrics[f"{prefix}accuracy"] <= commonest + sqrt(
-            commonest * (1 - commonest) / rows
-        )
+        """Not a standard error above the best constant answer."""
+        constant, score = answers.get(f"{prefix}constant_{metric}", 1), metrics[prefix + metric]
+        if constant == 1 or score is None:
+            return False
+        return score <= constant + sqrt(constant * (1 - constant) / metrics[f"{prefix}rows"])
 
     def scores(prefix: str) -> str:
-        accuracy, commonest = metrics[f"{prefix}accuracy"], answers[f"{prefix}commonest"]
-        return f"{accuracy:.1%}, and always giving the commonest class would score {commonest:.1%}"
+        score, constant = metrics[prefix + metric], answers[f"{prefix}constant_{metric}"]
+        unit = "" if metric == "accuracy" else f" in {metric}"
+        return f"{score:.1%}{unit}, and the best constant answer would score {constant:.1%}"
 
     if answers["never_predicted"] > MOST_UNPREDICTED * answers["classes"]:
         never = f"{answers['never_predicted']} of the {answers['classes']} classes with several test rows"
@@ -43,8 +46,8 @@ def diagnose(config: Config, record: Mapping[str, Any], gaps: Mapping[str, int])
     for modality in MODALITIES:
         prefix = f"{modality}_only_"
         if (
-            f"{prefix}commonest" in answers
-            and f"{OTHER[modality]}_only_commonest" in answers
+            f"{prefix}classes" in answers
+            and f"{OTHER[modality]}_only_classes" in answers
             and is_guessing(prefix)
         ):
             advice = f"Try another encoders.{modality}; the {modality}s may say little about the class."

@@ -27,14 +27,20 @@ UNANSWERED = -1
 class Answered:
     """A table's rows with their answers, which take twelve bytes a row."""
 
-    def __init__(self, sheet: Sheet, names: Sequence[str]) -> None:
-        self.sheet, self.names, self.labels, self.chances = sheet, names, array("i"), array("d")
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet, self.labels, self.chances = sheet, array("i"), array("d")
+        self.numbers: dict[str, int] = {}  # of the different predictions
+
+    def add(self, prediction: str | None, chance: float) -> None:
+        number = UNANSWERED if prediction is None else self.numbers.setdefault(prediction, len(self.numbers))
+        self.labels.append(number)
+        self.chances.append(chance)
 
     def __iter__(self) -> Iterator[list[Any]]:
         yield [*self.sheet.top.cells, *ADDED]
-        lines = self.sheet.lines(Findings(Path()))
+        names, lines = list(self.numbers), self.sheet.lines(Findings(Path()))
         for line, label, chance in zip(lines, self.labels, self.chances, strict=False):
-            yield [*line.cells, *((None, None) if label == UNANSWERED else (self.names[label], chance))]
+            yield [*line.cells, *((None, None) if label == UNANSWERED else (names[label], chance))]
 
 
 def predict_table(
@@ -55,20 +61,17 @@ def predict_table(
 
     unanswered = table.findings = Findings(source)
     with run.choosing_among(classes) as names, progress("Predicting", count, "row", keep=False) as bar:
-        answered = Answered(table.sheet, names)
+        answered = Answered(table.sheet)
         for lines in _chunks(table.sheet, Findings(source)):
             rows = table.rows(cells := table.cells(lines))
-            best: dict[int, tuple[int, float]] = {}
+            best: dict[int, tuple[str | None, float]] = {}
             for places, chances in run.chances(rows, _owners(run, cells, lines, client), bar):
-                top = chances.max(-1)
-                best.update(
-                    zip(places, zip(top.indices.tolist(), top.values.tolist(), strict=True), strict=True)
-                )
+                labels, sure = run.objective.decide(chances)
+                for place, own, chance in zip(places, labels, sure.tolist(), strict=True):
+                    best[place] = run.separator.join(names[label] for label in own), chance
             for place, line in enumerate(lines):
-                label, chance = best.get(place, (UNANSWERED, 0))
-                answered.labels.append(label)
-                answered.chances.append(chance)
-                if label == UNANSWERED:
+                answered.add(*best.get(place, (None, 0)))
+                if place not in best:
                     cause = f"No {' or '.join(run.modalities)}"
                     unanswered.notice(line.number, cause, "The prediction is left empty.")
     unanswered.settle()

@@ -13,13 +13,14 @@ from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData, distribute
 from fedmm.data.gaps import Missing
 from fedmm.data.images.checking import remembered_in
+from fedmm.data.objectives import Objective, objective_for
 from fedmm.data.rows import Modality, Row
 from fedmm.data.sources.base import Source, Subject, template_sets
 from fedmm.data.splits import Splits, load_splits
 from fedmm.encoders.catalog import Encoders
 from fedmm.evaluation.scenarios import Scenario
 from fedmm.method import Method, Task
-from fedmm.runs.assembly import strategy_for
+from fedmm.runs.assembly import strategy_for, weighted
 from fedmm.runtimes.simulation.trainer import obstacle_to_vectorising
 from fedmm.utils.devices import is_out_of_memory
 from fedmm.utils.errors import UnsuitableModel, UserError, first_few
@@ -35,6 +36,20 @@ class Loaded:
     splits: Splits  # before any gap was simulated
     data: FederatedData
     scenario: Scenario
+
+    @property
+    def objective(self) -> Objective:
+        return objective_for(len(self.data.class_names), self.splits.is_multi_label)
+
+    @property
+    def data_headline(self) -> str:
+        usual = "macro_f1" if self.splits.is_multi_label else "accuracy"
+        return self.source.options.metric or self.source.headline or usual
+
+    @property
+    def headline(self) -> str:
+        """The score to report."""
+        return self.data_headline if self.scenario.headline == "accuracy" else self.scenario.headline
 
     @property
     def taught_names(self) -> list[str]:
@@ -125,14 +140,22 @@ def build_method(
     encoders: Encoders,
     templates: Mapping[str, str] | None = None,
     modalities: Sequence[Modality] | None = None,
+    objective: Objective | None = None,
 ) -> Method:
     """The method as it stands before the first round."""
     personalised = registry.find("scenario", config.scenario.name).personalised
     read = tuple(modalities or config.modalities)
-    task = Task(class_names, encoders, templates or template_sets(), personalised, read)
+    task = Task(
+        class_names,
+        encoders,
+        templates or template_sets(),
+        personalised,
+        read,
+        objective or Objective(len(class_names)),
+    )
     try:
         with torch_seeded(config.seed, "model"):
-            method: Method = build("method", config.method, task)
+            method: Method = registry.find("method", config.method.name).for_task(task)(config.method, task)
     except UnsuitableModel as error:
         raise UserError(f"{config.method.name}: {error}") from error
     except (RuntimeError, MemoryError) as error:
@@ -167,7 +190,7 @@ def _is_trained_on(modality: Modality, config: Config, loaded: Loaded) -> bool:
 def warnings_about_inputs(loaded: Loaded, encoders: Encoders) -> list[str]:
     """About what the method's encoders, once it is built, cannot read."""
     numbers = [name for name in loaded.data.class_names if not any(map(str.isalpha, name))]
-    if "encoders.clip" not in encoders.models() or not numbers:
+    if not encoders.reads_class_names or not numbers:
         return _unreadable_texts(loaded, encoders)
     return [
         f"Warning: the method reads the class names, and {first_few(numbers)} tell it nothing. "
@@ -187,10 +210,26 @@ def _unreadable_texts(loaded: Loaded, encoders: Encoders) -> list[str]:
     ]
 
 
+def _check_objective(config: Config, loaded: Loaded) -> None:
+    kind, name = registry.find("method", config.method.name), config.method.name
+    own = "Its loss must use batch.loss or batch.errors, and it must set follows_objective = True."
+    if loaded.splits.is_multi_label and not (kind.takes_multi_label and kind.follows_objective):
+        remedy = own if kind.takes_multi_label else "Choose a multimodal method, such as gaussian."
+        raise UserError(f"{name} takes one label a row, and these rows have several. {remedy}")
+    if config.optim.class_weights and not kind.follows_objective:
+        raise UserError(f"{name} has a loss of its own, which ignores optim.class_weights. Leave that out.")
+    if config.optim.class_weights and loaded.taught_names != loaded.data.class_names:
+        raise UserError(f"optim.class_weights does not suit {config.scenario.name}. Leave it out.")
+    if loaded.data_headline == "auroc" and loaded.objective.name == "single_label":
+        raise UserError("data.metric=auroc needs a binary or a multi-label task. Choose another metric.")
+
+
 def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
     """The untrained method. What it cannot do is refused here, before any long work."""
+    _check_objective(config, loaded)
     names, modalities = loaded.data.class_names, modalities_read(config, loaded)
-    method = build_method(config, names, encoders, loaded.source.templates, modalities)
+    objective = weighted(config, loaded.objective, loaded.data.train, encoders.processes.device)
+    method = build_method(config, names, encoders, loaded.source.templates, modalities, objective)
     if loaded.taught_names != loaded.data.class_names:
         method.use_classes(loaded.taught_names)
     if config.federation.directions and method.trained() and not method.prompt_tokens(dict(method.trained())):

@@ -27,7 +27,12 @@ LIBRARIES = (
 
 
 def summarise(
-    config: Config, completion: Completion, history: Sequence[dict[str, Any]], headline: str, **facts: Any
+    config: Config,
+    completion: Completion,
+    history: Sequence[dict[str, Any]],
+    headline: str,
+    data_headline: str,
+    **facts: Any,
 ) -> dict[str, Any]:
     scored = [record for record in history if record["metrics"]]
     validated = [record for record in scored if record["validation"]]
@@ -36,12 +41,13 @@ def summarise(
         "method": config.method.name,
         "method_options": config.method.model_dump(mode="json", exclude={"name"}),
         "views": config.encoders.views,
+        "headline": headline,
         "metrics": history[-1]["metrics"],
         **{name: history[-1].get(name) for name in ("by_client", "by_domain", "by_site")},
         "sites": data.sites,
-        "validation_selected": _best(validated, "validation", "accuracy"),
+        "validation_selected": _best(validated, "validation", data_headline),
         "best_on_test": _best(scored, "metrics", headline),
-        "warnings": diagnose(config, history[-1], count_gaps(completion.before.train)),
+        "warnings": diagnose(config, history[-1], count_gaps(completion.before.train), data_headline),
         "rounds": len(history),
         "seconds": sum(record["seconds"] for record in history),
         "communicated_values": sum(record["communicated_values"] for record in history),
@@ -68,10 +74,19 @@ def summarise(
 
 def _best(records: Sequence[dict[str, Any]], judged_by: str, metric: str) -> dict[str, Any] | None:
     """The test metrics of the earliest round with the highest `metric` under `judged_by`."""
-    best = max(records, key=lambda record: record[judged_by][metric], default=None)
+    best = max(records, key=lambda record: record[judged_by].get(metric) or 0, default=None)
     return best and {"round": best["round"], "metrics": best["metrics"]}
 
 
 def scenario_of(results: dict[str, Any]) -> type[Scenario]:
-    """It says which of a run's metrics is the one to report."""
     return registry.find("scenario", results["config"]["scenario"]["name"])
+
+
+def headline_of(results: dict[str, Any]) -> str:
+    """The score to report. The first release stored none, and went by the scenario."""
+    return results.get("headline") or scenario_of(results).headline
+
+
+def main_metric(results: dict[str, Any]) -> str:
+    """The headline, unless that is made of several scores."""
+    return "accuracy" if scenario_of(results).headline_parts else headline_of(results)

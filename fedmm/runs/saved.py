@@ -16,6 +16,7 @@ from fedmm.compat.configs import as_stored
 from fedmm.config.files import nested, read_overrides, validate
 from fedmm.config.schema import flatten, overlay
 from fedmm.data.federated import FederatedData
+from fedmm.data.objectives import objective_for
 from fedmm.data.rows import Row
 from fedmm.data.tables.cells import key_of, text_of
 from fedmm.data.tables.pairs import Reading
@@ -36,6 +37,7 @@ class Prediction:
     label: str
     probability: float
     probabilities: Mapping[str, float]
+    labels: tuple[str, ...] = ()  # one, or in a multi-label task any number; `label` joins them
 
 
 class SavedRun:
@@ -60,6 +62,9 @@ class SavedRun:
         self.config = validate(overlay(settings, changes))
         self.encoders = Encoders(self.config.encoders, self.config.cache_dir, self.processes)
         self.modalities = tuple(self.results.get("modalities") or self.config.modalities)
+        is_multi_label = self.results.get("objective") == "multi_label"
+        self.objective = objective_for(len(self.results["classes"]), is_multi_label)
+        self.separator: str = getattr(self.config.data, "label_separator", None) or "|"
         numbers = range(self.config.federation.clients)
         self.clients: list[str] = self.results.get("sites") or [str(number) for number in numbers]
         self._numbers = {key_of(name): number for number, name in enumerate(self.clients)}
@@ -79,7 +84,9 @@ class SavedRun:
         """The method, and the private tensors that a client has until it trains."""
         config, results, device = self.config, self.results, self.processes.device
         names, templates = results["classes"], results.get("templates")
-        method = build_method(config, names, self.encoders, templates, self.modalities).to(device)
+        method = build_method(config, names, self.encoders, templates, self.modalities, self.objective).to(
+            device
+        )
         for setting, model in self.encoders.models().items():
             if model["revision"] != (trained := results["models"][setting])["revision"]:
                 raise UserError(
@@ -92,7 +99,7 @@ class SavedRun:
                 f"The model in {self.folder} does not fit {config.method.name} at {first_few(odd)}."
             )
         untrained = read_from(method, method.trained().keys() - self.state.shared.keys())
-        return inference_for(config, method, device), untrained
+        return inference_for(config, method, device, self.objective), untrained
 
     @cached_property
     def _has_whole_model(self) -> bool:
@@ -168,7 +175,7 @@ class SavedRun:
         shown = {place: row for place, row in filled if any(map(row.shows, self.modalities))}
         places = list(shown)
         for batch, logits in self._logits([*shown.values()], [owners[place] for place in shown]):
-            yield [places[number] for number in batch], logits.softmax(-1)
+            yield [places[number] for number in batch], self.objective.probabilities(logits)
             if bar is not None:
                 bar.update(len(batch))
 
@@ -179,7 +186,13 @@ class SavedRun:
         found: dict[int, Prediction] = {}
         with self.choosing_among(classes) as names:
             for places, chances in self.chances(rows, [client] * len(rows)):
-                for place, own in zip(places, chances, strict=True):
-                    by_name = dict(zip(names, own.tolist(), strict=True))
-                    found[place] = Prediction(names[int(own.argmax())], own.max().item(), by_name)
+                labels, sure = self.objective.decide(chances)
+                for place, own, chance, every in zip(
+                    places, labels, sure.tolist(), chances.tolist(), strict=True
+                ):
+                    chosen, by_name = (
+                        tuple(names[label] for label in own),
+                        dict(zip(names, every, strict=True)),
+                    )
+                    found[place] = Prediction(self.separator.join(chosen), chance, by_name, chosen)
         return [found.get(place) for place in range(len(rows))]

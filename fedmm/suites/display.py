@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fedmm.runs.results import main_metric
 from fedmm.suites.records import Record
 from fedmm.suites.table import Column, Table, describe
 
@@ -89,8 +90,9 @@ def differences(table: Table) -> Grid:
 
 
 def caption(table: Table) -> str:
+    metric = " or ".join(dict.fromkeys(main_metric(each.results) for each in table.records if each.results))
     sentences = [
-        f"Test {table.layout.metric or 'accuracy'} in percent at {ROUNDS[table.layout.round]}: "
+        f"Test {table.layout.metric or metric or 'accuracy'} in percent at {ROUNDS[table.layout.round]}: "
         "the mean ± the population deviation (number of seeds)."
     ]
     if any(record.results.get("synthetic_data") for record in table.records):

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
+from fedmm.evaluation.metrics import METRICS
 from fedmm.reporting.plots import COLOURS, labels_by_client
 from fedmm.suites.display import FLAG
 from fedmm.suites.records import Record
@@ -109,7 +110,8 @@ def _pooled(table: Table, row: str, column: Column) -> list[Record]:
 
 
 def _y_label(columns: Sequence[Column]) -> str:
-    return columns[0].metric.replace("_", " ").capitalize()
+    metrics = {METRICS.get(each.metric) or each.metric.replace("_", " ").capitalize() for each in columns}
+    return metrics.pop() if len(metrics) == 1 else "Score"
 
 
 def _by_round(table: Table, columns: Sequence[Column]) -> Figure:

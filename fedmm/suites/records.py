@@ -13,7 +13,7 @@ from fedmm.config.files import validate
 from fedmm.config.schema import with_later_settings
 from fedmm.evaluation.scenarios import Scenario
 from fedmm.runs.records import read_results, rounds_of
-from fedmm.runs.results import scenario_of
+from fedmm.runs.results import headline_of, scenario_of
 from fedmm.suites.definition import Suite, protocol_of
 from fedmm.suites.layout import Layout
 from fedmm.utils.errors import Damaged, UserError
@@ -78,13 +78,17 @@ class Record:
 
     @property
     def headline(self) -> str:
-        return self.scenario.headline
+        return headline_of(self.results)
 
     def chance(self, metric: str) -> float | None:
-        """Of a uniform guess or, if that is better, of always giving the commonest class."""
-        uniform = self.scenario.chance(metric, len(self.results["classes"]))
+        """Of the best constant answer; or of a uniform guess, for a run that did not store that."""
         answers = (self.rounds[-1].get("answers") if self.rounds else None) or {}
-        return uniform and max(uniform, answers.get(f"{metric.removesuffix('accuracy')}commonest", 0))
+        constants = {
+            key.replace("constant_", ""): score for key, score in answers.items() if "constant_" in key
+        }
+        if self.scenario.headline_parts or not constants:
+            return self.scenario.chance(metric, len(self.results["classes"]))
+        return constants.get(metric)
 
     @property
     def flag(self) -> str | None:
@@ -96,10 +100,14 @@ class Record:
             return "rounds.jsonl is damaged, or another run's"
         if self.results["diverged_updates"]:
             return f"diverged: {self.results['diverged_updates']} update(s) were left out"
+        classes = len(self.results["classes"])
+        guess = classes * log(2) if self.results.get("objective") == "multi_label" else log(classes)
         losses = [each["loss"] for each in self.rounds if each["loss"] is not None]
-        if losses and losses[-1] > BLOWN_UP * max(1, log(len(self.results["classes"]))):
+        if losses and losses[-1] > BLOWN_UP * max(1, guess):
             return f"diverged: its last loss is {losses[-1]:.3g}"
-        is_guessing = self.results["metrics"][self.headline] <= (self.chance(self.headline) or 0) + 1e-9
+        is_guessing = (self.results["metrics"][self.headline] or 0) <= (
+            self.chance(self.headline) or 0
+        ) + 1e-9
         return "at or below chance" if is_guessing else None
 
 

@@ -18,6 +18,7 @@ from fedmm.config.schema import Config
 from fedmm.encoders.catalog import BackboneCache
 from fedmm.reporting.terminal import show_table
 from fedmm.reporting.wording import percent
+from fedmm.runs.results import headline_of
 from fedmm.suites.checks import check_suite
 from fedmm.suites.definition import Suite, load_suite
 from fedmm.suites.records import FAILURE, failure_in, status_of, write_manifest
@@ -73,7 +74,8 @@ def _run(config: Config, backbones: BackboneCache, title: str) -> None:
         speaking(),
     ):
         try:
-            outcome = percent(experiment.train(config, backbones)["metrics"]["accuracy"])
+            results = experiment.train(config, backbones)
+            outcome = percent(results["metrics"][headline_of(results)])
         except Exception as error:  # whatever it is, the other runs go on
             traceback.print_exc(file=log)
             cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

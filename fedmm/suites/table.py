@@ -21,8 +21,13 @@ class Column:
 
     @property
     def title(self) -> str:
-        part = self.domain or SYMBOLS.get(self.metric, self.metric.removesuffix("accuracy").strip("_"))
+        part = self.domain or SYMBOLS.get(self.metric, _part_of(self.metric))
         return " ".join(filter(None, (describe(self.place), part))) or "accuracy"
+
+
+def _part_of(metric: str) -> str:
+    """Accuracy goes without saying."""
+    return metric if "balanced" in metric else metric.removesuffix("accuracy").strip("_")
 
 
 def describe(place: Iterable[tuple[str, str]]) -> str:
@@ -105,9 +110,10 @@ class Table:
             parts = [Column(place, part, is_headline=False) for part in scenario.headline_parts]
             return [*parts, Column(place, scenario.headline)]
         domains = sorted({domain for record in finished for domain in record.results.get("by_domain") or ()})
+        metric = finished[0].headline if finished else "accuracy"
         return [
-            *(Column(place, "accuracy", domain, is_headline=False) for domain in domains),
-            Column(place, "accuracy"),
+            *(Column(place, metric, domain, is_headline=False) for domain in domains),
+            Column(place, metric),
         ]
 
     @property

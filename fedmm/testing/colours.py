@@ -15,12 +15,14 @@ class Colours(Source):
     class Options(Source.Options):
         rows_per_class: int = 8
         padding: int = 0
+        multi_label: bool = False  # red is then warm, blue cold, and green both
 
     options: Options
 
     def load(self) -> datasets.Dataset:
         numbers = range(self.options.rows_per_class)
-        return make_table([self._record(label, number) for label in range(3) for number in numbers], NAMES)
+        records = [self._record(label, number) for label in range(3) for number in numbers]
+        return make_table(records, ["warm", "cold"] if self.options.multi_label else NAMES)
 
     def _record(self, label: int, number: int) -> dict[str, object]:
         name = NAMES[label]
@@ -31,5 +33,5 @@ class Colours(Source):
             "id": f"{name}-{number}",
             "image": {"bytes": picture.read(), "path": None},
             "texts": [f"{name} " * (3 + number % 3) + "is" + " a" * self.options.padding],
-            "label": label,
+            "label": [[0], [0, 1], [1]][label] if self.options.multi_label else label,
         }

@@ -10,12 +10,15 @@ from typing import Any, ClassVar
 import pytest
 import torch
 
+from fedmm import registry
 from fedmm.data.rows import MODALITIES, Modality
 from fedmm.method import count_values
+from fedmm.runs.preparation import load_data
 from fedmm.runs.saved import SavedRun
 from fedmm.testing.lab import ON_CPU, Lab, Run, two_processes, without_pages
 from fedmm.testing.models import TinyModels
-from fedmm.testing.specimen import SHORT, UNEVEN, Specimen, Watched
+from fedmm.testing.specimen import SEVERAL_LABELS, SHORT, UNEVEN, Specimen, Watched
+from fedmm.utils.errors import UserError
 
 
 class MethodContract:
@@ -50,6 +53,20 @@ class MethodContract:
         if not all(update.sums and not update.losses for update in specimen.long.uploads):  # it takes steps
             assert run.rounds[-1]["loss"] < run.rounds[0]["loss"]
 
+    def test_it_learns_several_labels_a_row_or_says_that_it_cannot(self, specimen: Specimen) -> None:
+        words, output = specimen.words(*SEVERAL_LABELS), f"{specimen.name}-several"
+        kind = registry.find("method", specimen.lab.config(*words).method.name)
+        if not (kind.takes_multi_label and kind.follows_objective):
+            with pytest.raises(UserError, match="takes one label a row"):
+                specimen.lab.train(*words, output=output)
+            return
+        run = specimen.lab.train(*words, output=output)
+        assert run.results["metrics"]["auroc"] > 0.9, "`settings` can give it more rounds, or another rate."
+        row = load_data(specimen.lab.config(*words)).data.test[0].unlabelled()
+        (prediction,) = SavedRun(run.folder).predict([row], client=0)
+        assert prediction and prediction.probabilities.keys() == {"warm", "cold"}
+        assert set(prediction.labels) == {name for name, own in prediction.probabilities.items() if own > 0.5}
+
     def test_frozen_tensors_stay_frozen_and_trained_ones_move(self, specimen: Specimen) -> None:
         watched = specimen.long
         after = watched.tensors()
@@ -63,7 +80,8 @@ class MethodContract:
         watched = specimen.short
         trained, results = watched.method.trained(), watched.run.results
         shared = {name for name in trained if not watched.method.is_private(name)}
-        assert len(watched.uploads) == 2 * results["rounds"] * watched.method.exchanges
+        clients = 2 if watched.method.takes_steps else 3  # a closed form hears from them all
+        assert len(watched.uploads) == clients * results["rounds"] * watched.method.exchanges
         for update in watched.uploads:
             assert update.tensors.keys() <= shared and not update.sums.keys() & trained.keys()
             assert update.sums or update.tensors.keys() == shared

@@ -30,6 +30,7 @@ LONG = [
     "federation={rounds: 6, local_epochs: 3, score_every: 6}",
     "optim={lr: 0.006, weight_decay: 0}",
 ]
+SEVERAL_LABELS = [*LONG[2:], "data.multi_label=true", "missing.ratio=0.2"]
 SHORT = [
     "federation={clients: 3, rounds: 2, participation: 0.67}",
     "missing={ratio: 0.4, test_ratio: 0.4}",

@@ -31,9 +31,14 @@ def method_and_feed(lab, name, device, *words):
     loaded, encoders = load_data(config), Encoders(config.encoders, config.cache_dir, processes)
     rows = complete_data(config, loaded, encoders).completion.after.train
     method = experiment.method_for(config, loaded, encoders).to(device)
-    feed = Feed(method.inputs, config.encoders.views, 0, device)
+    feed = Feed(method.inputs, config.encoders.views, 0, device, objective=loaded.objective)
     feed.prepare(training=rows)
     return method, feed, rows
+
+
+def stepped(method):
+    """The server alone sets prototypes."""
+    return [value for name, value in method.trained().items() if not name.startswith("prototypes.")]
 
 
 def step(method, feed, rows, size=6):
@@ -57,7 +62,7 @@ def test_a_step_reads_nothing_back_from_the_device(lab, monkeypatch, name):
         loading.setattr(torch.Tensor, "cpu", lambda values: torch.zeros_like(values, device=CPU))
         method, feed, rows = method_and_feed(lab, name, META)
     step(method, feed, rows)
-    assert all(value.grad.is_meta for value in method.trained().values())
+    assert all(value.grad.is_meta for value in stepped(method))
 
 
 @pytest.mark.gpu
@@ -70,7 +75,7 @@ def test_a_step_does_not_synchronise_with_cuda(lab, name):
         step(method, feed, rows)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert all(value.grad.isfinite().all() for value in method.trained().values())
+    assert all(value.grad.isfinite().all() for value in stepped(method))
 
 
 @pytest.mark.parametrize(("epsilon", "mass"), [(0.1, 1), (0.1, 0.8), (0.01, 0.8)])

@@ -43,12 +43,12 @@ def test_clients_statistics_add_up_to_the_scores_of_all_their_answers(clients):
         total += own
     expected = map(by_definition, [[answer for answers in clients for answer in answers], *clients])
     groups = [total.group("case", ""), *total.groups["client"].values()]
-    assert measure(groups) == [pytest.approx(each, abs=1e-4) for each in expected]
+    for scores, own in zip(measure(groups), expected, strict=True):
+        assert {name: scores[name] for name in own} == pytest.approx(own, abs=1e-4)
 
 
 def test_nothing_counted_is_null_and_many_classes_draw_no_warning(recwarn):
-    assert measure([Counts(), Counts({label: {label: 5} for label in range(100)}, 500)]) == [
-        {"accuracy": None, "macro_f1": None, "calibration_error": None, "rows": 0},
-        {"accuracy": 1, "macro_f1": 1, "calibration_error": 0, "rows": 500},
-    ]
+    empty, perfect = measure([Counts(), Counts({label: {label: 5} for label in range(100)}, 500)])
+    assert empty == dict.fromkeys(perfect) | {"rows": 0}
+    assert (perfect["accuracy"], perfect["macro_f1"], perfect["calibration_error"]) == (1, 1, 0)
     assert not recwarn

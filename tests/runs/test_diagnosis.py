@@ -9,7 +9,10 @@ COLOURS = "data={name: 'fedmm.testing.colours:Colours', rows_per_class: 20, test
 
 def test_classes_with_a_row_or_two_may_go_unpredicted():
     counts = Counts({0: {0: 10}, 1: {0: 3}, 2: {0: 2}, 3: {3: 5}}, rows=20)
-    assert describe_answers(counts) == {"commonest": 0.5, "classes": 3, "never_predicted": 1}
+    assert (
+        describe_answers(counts).items()
+        >= {"constant_accuracy": 0.5, "classes": 3, "never_predicted": 1}.items()
+    )
 
 
 def test_a_good_model_draws_no_warning(lab):
@@ -21,7 +24,7 @@ def test_a_model_that_gives_one_answer_is_told_so_with_what_to_try(lab, capsys):
         COLOURS, "method=linear", "partition=shards", "federation={participation: 0.3, rounds: 1}"
     ).results["warnings"]
     assert "never predicts 2 of the 3 classes" in few and "optim.lr" in few
-    assert "it scores 33.3%, and always giving the commonest class would score 33.3%" in guess
+    assert "it scores 33.3%, and the best constant answer would score 33.3%" in guess
     assert f"Warning: {guess}" in " ".join(capsys.readouterr().out.split())
 
 

@@ -113,7 +113,9 @@ def test_the_paired_difference_is_scipys_and_pairs_only_runs_on_the_same_rows(ru
         (lambda runs: runs.edit("2-0.3-1", "fingerprints", dataset="edited"), "not pooled !", "Not pooled"),
         (lambda runs: runs.edit("2-0.3-1", "config", precision="bf16"), "not pooled !", "Not pooled"),
         (
-            lambda runs: runs.edit("2-0.3-1", "models", **{"encoders.clip": {"revision": "x"}}),
+            lambda runs: runs.edit(
+                "2-0.3-1", "models", **{"encoders.clip": {"name": "clip", "revision": "x"}}
+            ),
             "not pooled !",
             "Not",
         ),

@@ -57,7 +57,7 @@ class Lab(lab.Lab):
         loaded, device = load_data(config), encoders.processes.device
         data = complete_data(config, loaded, encoders).completion.after
         method = experiment.method_for(config, loaded, encoders).to(device).eval()
-        feed = Feed(method.inputs, 1, 0, device)
+        feed = Feed(method.inputs, 1, 0, device, objective=loaded.objective)
         feed.prepare(training=data.train)
         return method, next(feed.epoch(data.train, rows, rng_for("lab")))
 

@@ -16,6 +16,8 @@ VARIANTS = (
     {"name": "toys:NearestMean"},
     {"name": "lora", "backbone": "vilt"},
     {"name": "missing_prompts", "kind": "attention"},
+    {"name": "missing_prompts", "backbone": "clip"},
+    {"name": "fedprime", "backbone": "clip"},
     {"name": "bpl", "samples": 2, "conditional": True},
     "gated_fusion:GatedFusion",  # the example
 )
@@ -24,6 +26,10 @@ OURS = [name for name, (home, _) in registry.PARTS["method"].items() if home.sta
 
 class TestEveryMethod(MethodContract):
     methods = (*({"name": name, **OPTIONS.get(name, {})} for name in OURS), *VARIANTS)
+
+    @pytest.mark.soak
+    def test_it_learns_several_labels_a_row_or_says_that_it_cannot(self, specimen):
+        super().test_it_learns_several_labels_a_row_or_says_that_it_cannot(specimen)
 
     @pytest.mark.soak
     def test_two_processes_equal_one(self, specimen, bench):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import datasets
 from pydantic import Field, PositiveInt, model_validator
@@ -12,6 +12,7 @@ from fedmm.config.options import Choice, Part
 from fedmm.utils.errors import UserError, suggestion
 
 PLAIN_TEMPLATE = "a photo of a {}."
+Headline = Literal["accuracy", "macro_f1", "micro_f1", "balanced_accuracy", "auroc"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class Source(Part, ABC):
         )
         shots: PositiveInt | None = Field(None, description="Training rows a class, over all clients.")
         shots_per_client: PositiveInt | None = Field(None, description="Training rows a class, on each.")
+        metric: Headline | None = Field(
+            None, description="The score to select and report by; or the dataset's."
+        )
         legacy: bool = Field(False, description="Read and split as the first release did, for its runs.")
 
         @model_validator(mode="after")
@@ -75,6 +79,7 @@ class Source(Part, ABC):
 
     options: Options
     subject: ClassVar[Subject | None] = None
+    headline: ClassVar[Headline | None] = None  # if unset, accuracy; or macro-F1 for several labels a row
     synthetic: ClassVar[bool] = False
     templates: dict[str, str] = template_sets()
     keeps_short_classes: bool = False  # whether `shots` may ask for more rows than a class has

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,9 @@ class Hub(OwnData):
     class Options(OwnData.Options):
         root: ModelName = Field(description="A hub id, `id@commit`, or a folder.")
         subset: str | None = Field(None, description="Which configuration, if the dataset has several.")
+        label_separator: str | None = Field(
+            None, min_length=1, description="Splits a cell into several labels."
+        )
         columns: Columns = Columns.model_validate(UNNAMED)
 
         @field_validator("columns", mode="before")
@@ -52,8 +55,14 @@ class Hub(OwnData):
         cells = Cells(ids, lambda role: self._cells(parts, role), Findings(Path(root)), options.legacy)
         splits = [name for name, part in parts.items() for _ in range(len(part))]
         splits = cells.values("split") if columns.split else splits
-        labels, class_names = self._read_labels(parts, cells)
-        table: dict[str, Any] = {"id": ids, "label": [label or 0 for label in labels]}
+        table: dict[str, Any] = {"id": ids}
+        labels: Sequence[Any]
+        if sets := cells.label_sets(options.label_separator, options.exact_names):
+            labels, class_names = _numbered(sets)
+            table["labels"] = [own or [] for own in labels]
+        else:
+            labels, class_names = self._read_labels(parts, cells)
+            table["label"] = [label or 0 for label in labels]
         if columns.text:
             table["texts"] = [*map(_as_first_read, cells.raw("text"))] if options.legacy else cells.texts()
         for role, name in (("client", "site"), ("group", "group")):
@@ -82,7 +91,12 @@ class Hub(OwnData):
         table["split"] = [roles[split] if use else UNUSED for split, use in zip(splits, used, strict=True)]
         for number in empty:
             table["split"][number] = UNUSED
-        kept = {label for label, split in zip(table["label"], table["split"], strict=True) if split != UNUSED}
+        held = (
+            own if sets else [own]
+            for own, split in zip(labels, table["split"], strict=True)
+            if split != UNUSED
+        )
+        kept = {label for own in held for label in own}
         self.require_classes([class_names[label] for label in kept], "Check data.columns.")
         return join_columns(table, class_names)
 
@@ -179,7 +193,16 @@ def _named(part: Any, column: str) -> Iterator[Any]:
     feature, cells = part.features[column], part.data.column(column).to_pylist()
     if isinstance(feature, datasets.ClassLabel):
         cells = [None if cell in (None, -1) else feature.names[cell] for cell in cells]
+    elif isinstance(inner := getattr(feature, "feature", None), datasets.ClassLabel):
+        cells = [cell and [inner.names[each] for each in cell] for cell in cells]
     yield from cells
+
+
+def _numbered(sets: list[list[str] | None]) -> tuple[list[list[int] | None], list[str]]:
+    known = sorted({name for own in sets for name in own or ()}, key=lambda name: (caseless(name), name))
+    label_of = {name: label for label, name in enumerate(known)}
+    numbers = [None if own is None else [label_of[name] for name in own] for own in sets]
+    return numbers, [clean_name(name) for name in known]
 
 
 def _as_first_read(cell: Any) -> list[str]:

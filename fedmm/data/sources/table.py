@@ -20,6 +20,9 @@ from fedmm.utils.errors import UserError, suggestion
 class Table(OwnData):
     class Options(OwnData.Options, Reading):
         root: Location = Field(description="The table's file.")
+        label_separator: str | None = Field(
+            None, min_length=1, description="Splits a cell into several labels."
+        )
 
     options: Options
 
@@ -35,15 +38,15 @@ class Table(OwnData):
             raise UserError(f"{options.root} has a header but no rows. Check how it was exported.")
         table.check_pictures(cells := table.cells(lines))
         pairs = table.columns(cells)
-        labels, sites, groups = (
-            cells.names(role, options.exact_names) for role in ("label", "client", "group")
-        )
+        sites, groups = (cells.names(role, options.exact_names) for role in ("client", "group"))
+        sets = cells.label_sets(options.label_separator, options.exact_names)
+        labels = sets or [[name] if name else None for name in cells.names("label", options.exact_names)]
         is_given = options.split != "random" and table.place_of("split") is not None
         splits = cells.values("split") if is_given else ["train"] * len(lines)
 
         used = []
         for number, place in enumerate(cells.places):
-            if not labels[number]:
+            if labels[number] is None:
                 findings.notice(place, "No label", "Such rows are left out.")
             elif not pairs["image"][number] and not pairs["texts"][number]:
                 findings.notice(place, "Neither a picture nor a text", "Such rows are left out.")
@@ -57,14 +60,17 @@ class Table(OwnData):
         findings.settle()
         tell_of_unused_sites(options.root.name, () if by_site else sites)
 
-        class_names = sorted({labels[number] for number in used}, key=lambda name: (caseless(name), name))
+        class_names = sorted(
+            {name for n in used for name in labels[n] or ()}, key=lambda name: (caseless(name), name)
+        )
         self.require_classes(class_names, "Check data.columns.label.")
         label_of = {name: label for label, name in enumerate(class_names)}
         roles = self.settle_splits({splits[number].lower() for number in used}, options.root)
         if table.place_of("text") is None:
             del pairs["texts"]
+        numbers = [[label_of[name] for name in labels[n] or ()] for n in used]
         columns = {name: [own[n] for n in used] for name, own in pairs.items()} | {
-            "label": [label_of[labels[n]] for n in used],
+            **({"labels": numbers} if sets else {"label": [own[0] for own in numbers]}),
             "split": [roles[splits[n].lower()] for n in used],
             "site": [sites[n] or None for n in used],
             "group": [groups[n] or None for n in used],

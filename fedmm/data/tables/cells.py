@@ -52,25 +52,37 @@ def texts_in(cell: Any, legacy: bool = False) -> tuple[str, ...]:
     texts = tuple(text.replace("\xa0", " ") for text in typed if text)
     if any(len(text) > limits.TEXT_CHARACTERS for text in texts):
         raise BadCell(f"A text of over {limits.TEXT_CHARACTERS:,} characters", "Shorten it.")
-    return texts if legacy else tuple(re.sub("\r\n?", "\n", text) for text in texts)
+    return texts if legacy else tuple(re.sub("\r\n?", "\n", composed(text)) for text in texts)
+
+
+def labels_in(cell: Any, separator: str | None) -> list[str] | None:
+    """None for a blank cell. An empty list says that the row has none of the labels."""
+    values = [value_in(each, "label") for each in (cell if isinstance(cell, list) else [cell])]
+    parts = [part.strip() for value in values for part in (value.split(separator) if separator else [value])]
+    return [*filter(None, parts)] or ([] if cell == [] else None)
+
+
+def composed(text: str) -> str:
+    """macOS stores an accent apart from its letter."""
+    return unicodedata.normalize("NFC", text)
 
 
 def plain(name: str) -> str:
     """A label or a site, without what a program may have added to it."""
-    name = name.strip(INVISIBLE).strip()
+    name = composed(name).strip(INVISIBLE).strip()
     padded = PADDED.fullmatch(name)
     return padded[1] or padded[2] if padded else name
 
 
 def caseless(name: str) -> str:
     """What is left of a name without its letter case and its spaces. Classes are in this order."""
-    return "".join(unicodedata.normalize("NFC", name).casefold().split())
+    return "".join(composed(name).casefold().split())
 
 
 def key_of(name: str) -> str:
     """The same for all the spellings of a name."""
     visible = unicodedata.normalize("NFKC", name).translate(dict.fromkeys(map(ord, INVISIBLE)))
-    return caseless(plain(visible))
+    return (key := caseless(plain(visible))).rstrip(".") or key
 
 
 def usual_spellings(names: Iterable[str], legacy: bool = False) -> tuple[dict[str, str], set[str]]:

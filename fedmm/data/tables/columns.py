@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from fedmm.config.options import Section
-from fedmm.data.tables.cells import BadCell, texts_in, usual_spellings, value_in
+from fedmm.data.tables.cells import BadCell, labels_in, texts_in, usual_spellings, value_in
 from fedmm.data.tables.findings import Findings, Place
+from fedmm.utils.errors import UserError
 
 T = TypeVar("T")
 
@@ -43,12 +44,30 @@ class Cells:
 
     def names(self, role: str, exact: bool = False) -> list[str]:
         """Labels, sites or groups, each in the commonest of its spellings."""
-        names = self.values(role)
+        return self._unified(role, self.places, self.values(role), exact)
+
+    def label_sets(self, separator: str | None, exact: bool = False) -> list[list[str] | None] | None:
+        """Each row's labels, or None if the task has one label a row."""
+        if not separator and not any(isinstance(cell, list) for cell in self.raw("label")):
+            return None
+        lists = [cell for cell in self.raw("label") if isinstance(cell, list)]
+        is_flags = all(each in (0, 1) for cell in lists for each in cell) and len({*map(len, lists)}) == 1
+        if is_flags and len(lists[0]) > 1:
+            raise UserError(
+                f"{self.findings.path} gives its labels as flags, such as {lists[0][:8]}. "
+                "List the names, or the numbers, of the labels that each row has."
+            )
+        sets = self._read("label", lambda cell: labels_in(cell, separator))
+        places = [place for place, own in zip(self.places, sets, strict=True) for _ in own or ()]
+        names = iter(self._unified("label", places, [name for own in sets for name in own or ()], exact))
+        return [own and [next(names) for _ in own] for own in sets]
+
+    def _unified(self, role: str, places: Sequence[Place], names: list[str], exact: bool) -> list[str]:
         if exact:
             return names
         usual, merged = usual_spellings(names, self.legacy)
         cause = f"Another spelling of a {'site' if role == 'client' else role} is merged"
-        for place, name in zip(self.places, names, strict=True):
+        for place, name in zip(places, names, strict=True):
             if name in merged:
                 outcome = "Set data.exact_names=true if they are not the same."
                 self.findings.notice(place, cause, outcome, f"'{name}' with '{usual[name]}'")

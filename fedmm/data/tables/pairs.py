@@ -12,7 +12,7 @@ from fedmm.config.options import Section
 from fedmm.data.dataset_table import join_columns, rows_of
 from fedmm.data.images.checking import flaws_of
 from fedmm.data.rows import Picture, Row
-from fedmm.data.tables.cells import BadCell, key_of
+from fedmm.data.tables.cells import BadCell, composed, key_of
 from fedmm.data.tables.columns import Cells, Columns
 from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.lines import Line
@@ -117,7 +117,7 @@ class PairsTable:
         columns: dict[str, list[Any]] = {"id": [], "image": [], "texts": cells.texts()}
         for name, texts in zip(names, columns["texts"], strict=True):
             file = self._files.get(name, self.path.parent / name) if name else None
-            stem = name or f"text-{digest(texts)[:12]}"
+            stem = (name if self.legacy else composed(name)) or f"text-{digest(texts)[:12]}"
             self._uses[stem] += 1
             columns["id"].append(f"{stem}#{self._uses[stem]}")
             columns["image"].append(file and {"path": str(file)})

@@ -2,13 +2,12 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
 from fedmm.data.images.decoding import PICTURE
-from fedmm.data.tables.cells import BadCell
+from fedmm.data.tables.cells import BadCell, composed
 
 FROM_FOLDER = "Paths start from the table's folder. Mend the path or the file"
 
@@ -32,28 +31,24 @@ class PicturePaths:
             raise BadCell("does not exist", FROM_FOLDER)
         if not similar.is_file():
             raise BadCell("is a folder", "Name a file in it")
-        if _composed(str(similar)) != _composed(str(path)):
+        if composed(str(similar)) != composed(str(path)):
             raise BadCell("has a name in another letter case than its file's", "Make them agree")
-        return similar  # macOS stores an accent apart from its letter
+        return similar
 
     def _similar(self, path: Path) -> Path | None:
         """The path that differs at most in letter case and in how accents are stored."""
         found = Path(path.anchor)
         for part in path.parts[bool(path.anchor) :]:
             if not os.path.exists(found / part):  # noqa: PTH110
-                if not (alike := self._listing(found).get(_composed(part).casefold())):
+                if not (alike := self._listing(found).get(composed(part).casefold())):
                     return None
-                part = next((each for each in alike if _composed(each) == _composed(part)), alike[0])
+                part = next((each for each in alike if composed(each) == composed(part)), alike[0])
             found /= part
         return found
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
 
 
 def _listing(folder: Path) -> dict[str, list[str]]:
     names = defaultdict(list)
     for entry in folder.iterdir() if folder.is_dir() else ():
-        names[_composed(entry.name).casefold()].append(entry.name)
+        names[composed(entry.name).casefold()].append(entry.name)
     return names

@@ -78,7 +78,7 @@ def _losses(method: Method, stack: Tensors, batch: Batch, clients: int) -> Losse
     """Each term for each client. `batch` holds the clients' rows one after another."""
 
     def of_one(tensors: Tensors, *fields: Any) -> Losses:
-        losses = _with(method, tensors, method.loss, Batch(*fields))
+        losses = _with(method, tensors, method.loss, Batch(*fields, objective=batch.objective))  # type: ignore[misc]
         return {name: loss.float() for name, loss in losses.items()}
 
     split = batch.map(lambda values: values.unflatten(0, (clients, -1)))

@@ -156,7 +156,7 @@ def test_a_class_that_one_modality_never_saw_is_found_by_the_other(lab):
 
 
 def test_zero_shot_logits_score_a_class_with_no_rows(lab):
-    words = (COLOURS, "partition=shards", "federation.participation=0.67")
+    words = (COLOURS, "data.class_names=[red, green, blue, pink]")
     run = lab.train(*words, "method={name: gaussian, zero_shot: true}")
     zero_shot = lab.train(*words, "method={name: zeroshot, template: coop}", output="zeroshot")
     assert zero_shot.results["features"]["clip"]["encoded"] == 0

@@ -71,6 +71,7 @@ def test_a_table_gives_the_same_rows_in_every_format(tmp_path_factory, texts, la
     ("spellings", "name"),
     [
         (["1.0", "1.0", "1"], "1"),
+        (["Bergen", "Bergen", "Bergen."], "Bergen"),
         (["Bergen", "Bergen", unicodedata.normalize("NFC", "\uff22ergen")], "Bergen"),
         (["Bergen", "Bergen", "Ber\u200bgen"], "Bergen"),
         (["Tromsé", "Tromsé", unicodedata.normalize("NFD", "Tromsé")], "Tromsé"),
@@ -118,7 +119,7 @@ def test_a_hub_datasets_csv_reads_as_a_table_does(tmp_path, labels, file):
     [
         ({"text": {"en": "red"}}, "An object or bytes in place of a text in row"),
         ({"text": [["red"]]}, "A list in place of a text"),
-        ({"label": ["red", "blue"]}, "A row takes one label"),
+        ({"label": {"red": True}}, "in place of a label"),
         ({"image": ["0.png", "1.png"]}, "A row takes one picture"),
         ({"image": "0.png; 1.png"}, "A row takes one picture"),
         ({"image": "https://example.org/0.png"}, "is a URL"),

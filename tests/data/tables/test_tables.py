@@ -114,6 +114,7 @@ VARIANTS = {
     "empty-rows.csv": delimited([[], HEADER, [""] * 5, *ROWS[:3], [" "], *ROWS[3:], [], [""] * 5]),
     "headers.csv": delimited([[f" {name.upper()} " for name in HEADER], *ROWS]),
     "blanks.csv": delimited([HEADER, *([f" {cell}\xa0" for cell in row] for row in ROWS)]),
+    "decomposed.csv": CLEAN.replace("é", "e\u0301"),
     "pasted.csv": CLEAN.replace(" ", "\xa0"),
     "joined.csv": delimited([HEADER, *ROWS[:3], HEADER, *ROWS[3:]]),
     "reordered.csv": delimited([["", *row[::-1], "note"] for row in [HEADER, *ROWS]]),
