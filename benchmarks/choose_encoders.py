@@ -31,7 +31,11 @@ ROWS_A_CLASS = {"birds": 4, "flowers": 2, "films": 12, "products": 4}
 
 def items_a_second(modality: str, model: str, folder: Path) -> float:
     encoders = Encoders(EncoderSettings.model_validate({modality: model}), folder, Processes())
-    items = [View(noise())] * 16 if modality == "image" else ["a small brown bird with a long tail " * 3] * 64
+    items = (
+        [View(noise())] * 16
+        if modality == "image"
+        else [f"{n} small brown birds with long tails " * 3 for n in range(64)]
+    )
     with torch.no_grad():
         (encode := encoders.summaries(modality).encode)(items)
         start = time.perf_counter()

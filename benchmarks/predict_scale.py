@@ -7,7 +7,6 @@ Each case runs in a new process, on rows that the cache has not seen. The time l
 
 import csv
 import multiprocessing
-import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -66,7 +65,8 @@ def predict(run: Path, table: Path) -> tuple[float, float]:
     start = time.perf_counter()
     with redirect_stdout(sys.stderr):
         predict_table(run, table, table.with_suffix(".out.csv"))
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    seconds, status = time.perf_counter() - start, Path("/proc/self/status").read_text()
+    return seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1024  # getrusage would count the parent's
 
 
 def single_milliseconds(run: Any, word: str) -> float:
