@@ -135,12 +135,12 @@ class FedMVP(Method):
 
     def client_update(self, work: LocalWork) -> Tensors:
         """A centre starts as the mean of the first clients' summaries, and then stays."""
-        centres = {self.vit: self.image_centre, self.bert: self.text_centre} if self.options.shortcut else {}
-        for encoder, centre in centres.items():
-            if not centre.any() and (
-                sums := [(own.summary.sum(0), len(own.summary)) for own, *_ in work.variants(encoder)]
-            ):
-                centre.data.copy_(sum(total for total, _ in sums) / sum(count for _, count in sums))
+        for encoder in self.inputs[:2] if self.options.shortcut else ():
+            centre, total, count = self.get_parameter(f"{encoder.modality}_centre"), torch.zeros(()), 0
+            for features, *_ in () if centre.any() else work.variants(encoder):
+                total, count = total + features.summary.sum(0), count + len(features.summary)
+            if count:
+                centre.data.copy_(total / count)
         return super().client_update(work)
 
     def image_tokens(self, batch: Batch) -> Tensor:

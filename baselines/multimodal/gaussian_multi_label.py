@@ -27,6 +27,7 @@ class MultiLabelGaussian(Method):
             {each.modality: nn.Linear(each.width, len(task.class_names)) for each in encoders}
         )
         self.prior = nn.Parameter(torch.zeros(len(task.class_names)))  # each label's log-odds
+        self.widths = [each.width for each in encoders]
         self.uses_counts = options.priors == "counts" and task.objective.weights is None
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
@@ -60,7 +61,7 @@ class MultiLabelGaussian(Method):
         return {**sent, "rows": torch.cat([counts, torch.tensor([work.rows])])}
 
     def values_returned(self, received: int) -> int:
-        labels, widths = len(self.prior) + 1, [head.in_features for head in self.heads.values()]
+        labels, widths = len(self.prior) + 1, self.widths
         return labels + sum(labels * (1 + width) + width * (width + 1) // 2 for width in widths)
 
     def server_update(self, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:

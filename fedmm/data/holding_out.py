@@ -54,4 +54,4 @@ def _drawn(units: Sequence[Unit], share: float, seed: int, purpose: str) -> list
     for unit in ranked:
         if len(unit) < 2 * (wanted - len(held)):  # it brings the total closer
             held += unit
-    return list(min(ranked, key=len)) if wanted and ranked and not held else held
+    return [*sorted(ranked, key=len)[0]] if wanted and ranked and not held else held

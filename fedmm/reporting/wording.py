@@ -49,7 +49,7 @@ def describe_data(config: Config, loaded: Loaded) -> list[str]:
         lines.append(
             f"Sites with test rows only are no clients, and have no personalised score: {first_few(strays)}."
         )
-    if config.data.legacy:
+    if loaded.source.options.legacy:
         lines.append("The data is read and split as the first release did (data.legacy).")
     if loaded.splits.has_text:
         lines.append(_describe_gaps("Training", data.train))

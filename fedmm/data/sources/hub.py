@@ -91,7 +91,7 @@ class Hub(OwnData):
         table["split"] = [roles[split] if use else UNUSED for split, use in zip(splits, used, strict=True)]
         for number in empty:
             table["split"][number] = UNUSED
-        held = (
+        held: Iterator[Any] = (
             own if sets else [own]
             for own, split in zip(labels, table["split"], strict=True)
             if split != UNUSED

@@ -63,7 +63,8 @@ class UpmcFood101(IndexedDataset):
 
     def _index(self, folder: Path) -> tuple[dict[str, list[str]], dict[tuple[str, str], str]]:
         """The file names in each split, and the titles by folder and name."""
-        titles, has_lists = {}, (folder / "split.json").exists()
+        titles: dict[tuple[str, str], str] = {}
+        has_lists = (folder / "split.json").exists()
         for place in ("train", "test"):
             if has_lists and (folder / "text.json").exists():
                 given = json.loads((folder / "text.json").read_bytes())
