@@ -122,7 +122,7 @@ def test_the_examples_work_outside_the_checkout_against_the_wheel(lab, tmp_path,
     by_path = train("gated_fusion:GatedFusion", "main_colour:MainColour", examples, str(site))
     assert by_path.completion["generated"]["text"] == 12 and by_path.weights["gate"].all()
     contract = run([sys.executable, "-m", "pytest", "-q"], examples, PYTHONPATH=str(site))
-    assert "18 passed" in contract.stdout and contract.returncode == 0, contract.stdout
+    assert "20 passed" in contract.stdout and contract.returncode == 0, contract.stdout
 
     install(examples, tmp_path / "extra")
     path = os.pathsep.join([str(site), str(tmp_path / "extra")])
