@@ -102,8 +102,8 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
 
     def stand_in(source, *rest):
         if source.options.name not in ("table", "folder"):
-            table = Demo(Demo.Options(name="demo", rows_per_class=12)).load()
             classes = 2 if source.options.name == "hateful_memes" else None
+            table = Demo(Demo.Options(name="demo", rows_per_class=24 if classes else 12)).load()
             if source.options.name == "office31":
                 table = table.remove_columns("domain").add_column("domain", list("abc") * (len(table) // 3))
             source.load = lambda: table
