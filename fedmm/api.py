@@ -1,6 +1,8 @@
 """Running an experiment and using its result, from Python."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -11,49 +13,101 @@ from PIL import Image
 from fedmm import experiment
 from fedmm.config.files import load_config, resolve
 from fedmm.data.images.decoding import as_shown
-from fedmm.data.rows import Picture, Row
+from fedmm.data.rows import DecodedPicture, Picture, Row
 from fedmm.data.tables.cells import BadCell, text_of, texts_in, value_in
 from fedmm.data.tables.picture_paths import PicturePaths
 from fedmm.runs.saved import Prediction, SavedRun
+from fedmm.utils.batching import chunks
+from fedmm.utils.console import without_bars
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
 
+ImageSource = str | PathLike[str] | Image.Image | None
+CHUNK_ROWS = 256
+# Models draw from torch's one random state, and a pass uses all cores, so even different runs take turns.
+_TURN = threading.RLock()
+
 
 class Run:
-    """A finished run. Its models are loaded at the first prediction."""
+    """A finished run. Its models load at the first prediction and stay; any thread may ask for one."""
 
     def __init__(self, folder: str | PathLike[str], *overrides: str) -> None:
-        self._saved = SavedRun(Path(folder).expanduser(), overrides)
+        self._saved = SavedRun(Path(folder).expanduser(), overrides, serves=True)
         self.folder: Path = self._saved.folder
         self.results: dict[str, Any] = self._saved.results
 
     def predict(
         self,
-        image: str | PathLike[str] | Image.Image | None = None,
+        image: ImageSource = None,
         text: str | None = None,
         *,
         client: str | int | None = None,
         classes: Sequence[str] | None = None,
     ) -> Prediction:
         """Classify a picture, a text or both. What is absent is filled as it was for the run's test rows."""
-        try:
-            picture, texts = _picture(image), texts_in(value_in(text, "text"), self._saved.config.data.legacy)
-            owner = self._saved.client_named(value_in(client, "client") or None)
-        except BadCell as flaw:
-            raise UserError(
-                f"{flaw.args[0]}. {flaw.args[1]} To predict many rows, use fedmm predict."
-            ) from None
-        row = Row.of(digest(picture and picture.digest, text_of(text)), picture, texts)
-        if prediction := self._saved.predict([row], owner, classes)[0]:
+        if prediction := self._predict([self._row(image, text)], client, classes)[0]:
             return prediction
         raise UserError(
             f"{self.results['method']} has nothing to read. Give {' or '.join(self._saved.modalities)}."
         )
 
+    def predict_many(
+        self,
+        images: Iterable[ImageSource] | None = None,
+        texts: Iterable[str | None] | None = None,
+        *,
+        client: str | int | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> list[Prediction | None]:
+        """`predict` for each row, in batches. A row with nothing that the method reads gets None."""
+        given = {name: own for name, own in (("images", images), ("texts", texts)) if own is not None}
+        if not given or not all(
+            is_list_like(own, allow_sets=False) and not isinstance(own, Mapping) for own in given.values()
+        ):
+            raise UserError(
+                "Give images, texts or both as lists, with None for a gap. For one row, use predict."
+            )
+        lists = {name: list(own) for name, own in given.items()}
+        if len({*map(len, lists.values())}) > 1:
+            raise UserError(
+                f"There are {len(lists['images']):,} images and {len(lists['texts']):,} texts. "
+                "Give one of each for every row, with None for a gap."
+            )
+        predictions: list[Prediction | None] = []
+        pairs = list(enumerate(zip_longest(lists.get("images", ()), lists.get("texts", ()))))
+        for chunk in chunks(pairs, CHUNK_ROWS):
+            rows = []
+            for number, (image, text) in chunk:
+                try:
+                    rows.append(self._row(image, text))
+                except UserError as error:
+                    raise UserError(f"At index {number}: {error}") from None
+            predictions += self._predict(rows, client, classes)
+        return predictions
 
-def _picture(image: str | PathLike[str] | Image.Image | None) -> Picture | None:
+    def _row(self, image: ImageSource, text: Any) -> Row:
+        picture, texts = _picture(image), texts_in(_value(text, "text"), self._saved.settings.legacy)
+        return Row.of(digest(picture and picture.digest, texts), picture, texts)
+
+    def _predict(
+        self, rows: list[Row], client: Any, classes: Sequence[str] | None
+    ) -> list[Prediction | None]:
+        owner = self._saved.client_named(_value(client, "client") or None)
+        with _TURN, without_bars():
+            return self._saved.predict(rows, owner, classes)
+
+
+def _value(cell: Any, role: str) -> str:
+    try:
+        texts_in(value := value_in(cell, role))
+    except BadCell as flaw:
+        raise UserError(f"{flaw.args[0]}. {flaw.args[1]} For many rows, use predict_many.") from None
+    return value
+
+
+def _picture(image: ImageSource) -> Picture | None:
     if isinstance(image, Image.Image):
-        return Picture.from_image("The picture", as_shown(image))
+        return DecodedPicture("The picture", as_shown(image))
     if not isinstance(image, str | PathLike) and (isinstance(image, bytes) or is_list_like(image)):
         raise UserError(
             f"image is of the type {type(image).__name__}. Give one picture's path, or a PIL image."

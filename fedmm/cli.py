@@ -124,7 +124,8 @@ def compare(
     words: Annotated[
         list[str],
         typer.Argument(
-            metavar="SUITE [key=value ...]", help="A YAML file or a packaged suite, then overrides."
+            metavar="SUITE [key=value ...]",
+            help="A YAML file, a packaged suite, or a table whose sites to compare; then overrides.",
         ),
     ],
     plan: Annotated[
@@ -146,7 +147,9 @@ def report(
     overrides: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[key=value ...]", help="rows, reference, round or metric.", show_default=False
+            metavar="[key=value ...]",
+            help="rows, reference, round, metric, split or tune.",
+            show_default=False,
         ),
     ] = None,
 ) -> None:
@@ -155,6 +158,33 @@ def report(
         from fedmm.suites.report import report
 
         report(folder.expanduser(), overrides or ())
+
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The output folder of a finished run.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For results.json and report.html.")],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TABLE] [key=value ...]",
+            help="Labelled rows to score, then overrides such as missing.test_ratio=0.5.",
+            show_default=False,
+        ),
+    ] = None,
+    client: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose model answers a table's rows.")
+    ] = None,
+) -> None:
+    """Score a finished run again: with other gaps or completion, or on a labelled table."""
+    with _one_message():
+        from fedmm.config.files import file_and_overrides
+        from fedmm.runs.rescoring import evaluate
+
+        table, overrides = file_and_overrides(words or [])
+        evaluate(
+            run.expanduser(), Path(table).expanduser() if table else None, out.expanduser(), overrides, client
+        )
 
 
 @app.command()
@@ -174,6 +204,9 @@ def predict(
     classes: Annotated[
         str | None, typer.Option(metavar="A,B,...", help="For a prompt method: the names to choose among.")
     ] = None,
+    top: Annotated[
+        int, typer.Option("--top", "--top-k", metavar="K", min=0, help="Also list the K likeliest classes.")
+    ] = 0,
 ) -> None:
     """Classify a table's rows with a finished run."""
     with _one_message():
@@ -182,7 +215,9 @@ def predict(
         names = None
         if classes is not None:
             names = [name.strip() for name in next(csv.reader([classes], skipinitialspace=True), [])]
-        predict_table(run.expanduser(), table.expanduser(), out.expanduser(), overrides or (), client, names)
+        predict_table(
+            run.expanduser(), table.expanduser(), out.expanduser(), overrides or (), client, names, top
+        )
 
 
 @app.command("list")

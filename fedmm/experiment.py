@@ -1,6 +1,7 @@
 """An experiment from top to bottom: data -> completion -> features -> rounds -> results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,31 +11,24 @@ import torch
 from fedmm.completion.export import check_destination, export
 from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
-from fedmm.data.federated import fingerprints
 from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import BackboneCache, Encoders
-from fedmm.federation.rounds import Runtime, run_rounds
-from fedmm.method import count_values
+from fedmm.evaluation.scoring import Scoring
+from fedmm.federation.rounds import Runtime, run_rounds_for
+from fedmm.federation.server import Server
+from fedmm.federation.state import State
 from fedmm.reporting import terminal
 from fedmm.reporting.page import render_page
 from fedmm.reporting.tracking import Tracking
-from fedmm.runs.assembly import simulate
+from fedmm.runs.assembly import held_out_rows, scoring_for, simulate
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.forecast import forecast
-from fedmm.runs.preparation import (
-    Completed,
-    complete_data,
-    digest_probe,
-    load_data,
-    method_for,
-    warnings_about_inputs,
-)
+from fedmm.runs.preparation import complete_data, load_data, method_for, scored_as, warnings_about_inputs
+from fedmm.runs.recording import Recording
 from fedmm.runs.records import Record
-from fedmm.runs.results import summarise
 from fedmm.runs.staleness import current_data, current_models
 from fedmm.runtimes.simulation.runtime import Simulation
 from fedmm.utils.console import progress, say
-from fedmm.utils.hashing import digest
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import write_text
 
@@ -43,8 +37,13 @@ def train(
     config: Config,
     backbones: BackboneCache | None = None,
     runtime_around: Callable[[Simulation], Runtime] = lambda simulation: simulation,
+    scored_too: Sequence[Config] = (),
+    shows_results: bool = True,
 ) -> Record:
-    """A runtime around the simulation sees every message, which is how the contract suite watches a run."""
+    """A runtime around the simulation sees every message, which is how the contract suite watches a run.
+
+    Those `scored_too` differ only in how they are scored. Each gets a whole run from the one training.
+    """
     processes = Processes()
     folder = RunFolder(config, processes)
     if results := folder.finished_results():
@@ -63,61 +62,64 @@ def train(
     for note in (notes := [*warnings_about(loaded.splits), *warnings_about_inputs(loaded, encoders)]):
         say(note)
 
-    with folder.claimed(), torch.enable_grad():  # a notebook may have turned it off
-        completed = complete_data(config, loaded, encoders)
-        terminal.show_completion(completed)
-        server, simulation = simulate(config, method, completed.completion, completed.probe, processes)
+    with ExitStack() as claims, torch.enable_grad():  # a notebook may have turned it off
+        runs = []
+        for each, own in [(config, loaded), *((other, scored_as(other, loaded)) for other in scored_too)]:
+            claims.enter_context((folder := RunFolder(each, processes)).claimed())
+            runs.append(Recording(folder, own, complete_data(each, own, encoders), encoders))
+        completion, *others = (run.completed.completion for run in runs)
+        terminal.show_completion(runs[0].completed)
+        server, simulation = simulate(
+            config, method, completion, runs[0].completed.probe, processes, loaded.data_headline, others
+        )
         terminal.show_features(encoders.counts(), encoders.cut_texts())
+        _resume(runs, server, simulation)
 
-        prints = fingerprints(loaded.splits, loaded.data) | _fingerprint_fills(completed)
-        models = encoders.models() | completed.models
-        origin = prints | {setting: model["revision"] for setting, model in models.items()}
-        checkpoint, history = folder.resume(origin)
-        folder.write_setup(completed.completion.summary())
-        if checkpoint:
-            server.state = simulation.restore(checkpoint)
-            say(f"Resuming after round {checkpoint.round}.")
-        del checkpoint  # or its copy of the model would stay for the whole run
-
+        scorers = [
+            (runtime_around(simulation), server.scoring),
+            *(_scorer(run, simulation) for run in runs[1:]),
+        ]
         with tracking, progress("Training", server.rounds - server.state.round, "round") as bar:
-            for record in run_rounds(server, runtime_around(simulation)):
-                history.append(record)
-                folder.save_round(record, simulation.checkpoint(server.state), origin)
-                tracking.log(record)
-                bar.set_postfix_str(terminal.round_status(record, loaded.data_headline), refresh=False)
+            for records in run_rounds_for(server, scorers):
+                for run, record in zip(runs, records, strict=True):
+                    run.add(record, simulation.checkpoint(server.state))
+                tracking.log(records[0])
+                bar.set_postfix_str(terminal.round_status(records[0], loaded.data_headline), refresh=False)
                 bar.update()
 
-        results = summarise(
-            config,
-            completed.completion,
-            history,
-            loaded.headline,
-            loaded.data_headline,
-            objective=loaded.objective.name,
-            data_notes=notes,
-            synthetic_data=loaded.source.synthetic,
-            trained_values=count_values(method.trained()),
-            modalities=list(method.modalities),
-            personal_model=simulation.setup.personal_model,
-            templates=loaded.source.templates,
-            features=encoders.counts(),
-            cut_texts=encoders.cut_texts(),
-            probe=completed.describe_probe(),
-            fingerprints=prints | {"dataset": loaded.splits.dataset},
-            models=models,
-            machine=processes.describe(),
-        )
-        if processes.is_main:
-            folder.write_page(render_page(config, loaded, completed.completion, history, results))
-            folder.finish(simulation.checkpoint(server.state), results)
+        for run in runs[1:]:
+            Tracking(run.folder.config).log_all(run.history)
+        results, *_ = [
+            _finish(run, run.results(simulation.setup, notes), simulation.checkpoint(server.state))
+            for run in runs
+        ]
         processes.wait()
-    terminal.show_results(results, folder.path)
+    if shows_results:
+        terminal.show_results(results, config.output)
     return results
 
 
-def _fingerprint_fills(completed: Completed) -> dict[str, str]:
-    filled = [row.fingerprint for *_, row in completed.completion.after.located_rows() if row.gap]
-    return {"fills": digest(filled), "probe": digest_probe(completed.probe)}
+def _resume(runs: Sequence[Recording], server: Server, simulation: Simulation) -> None:
+    checkpoint, *_ = [run.begin() for run in runs]
+    assert len({len(run.history) for run in runs}) == 1, "runs that train together stand at the same round"
+    if checkpoint:
+        server.state = simulation.restore(checkpoint)
+        say(f"Resuming after round {checkpoint.round}.")
+
+
+def _scorer(run: Recording, simulation: Simulation) -> tuple[Runtime, Scoring]:
+    config, loaded = run.folder.config, run.loaded
+    own = simulation.scored_on(*held_out_rows(config, run.completed.completion))
+    return own, scoring_for(config, loaded.data, loaded.data_headline)
+
+
+def _finish(run: Recording, results: Record, state: State) -> Record:
+    if (folder := run.folder).processes.is_main:
+        folder.write_page(
+            render_page(folder.config, run.loaded, run.completed.completion, run.history, results)
+        )
+        folder.finish(state, results)
+    return results
 
 
 def complete(config: Config, export_to: Path | None = None) -> dict[str, Any]:

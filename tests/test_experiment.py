@@ -82,15 +82,13 @@ def test_the_run_folder_holds_what_the_manual_says(lab):
 def test_validation_selects_without_looking_at_the_test_rows(lab, monkeypatch):
     scores = iter([(0.1, 0.5), (0.9, 0.2), (0.3, 0.8), (0.4, 0.8)])
 
-    def score(*_):
-        test, validation = next(scores)
-        metrics = {"accuracy": test, "macro_f1": 0.0, "rows": 6, "complete_rows": 0}
-        return {
-            "metrics": metrics | {"image_only_rows": 0, "text_only_rows": 0},
-            "validation": {"accuracy": validation},
-        }
+    def score(*arguments):
+        record = plain(*arguments)
+        record["metrics"]["accuracy"], record["validation"]["accuracy"] = next(scores)
+        return record
 
-    monkeypatch.setattr("fedmm.evaluation.scenarios.Global.scores", score)
+    plain = Scoring._scores
+    monkeypatch.setattr(Scoring, "_scores", score)
     results = lab.train("federation.rounds=4").results
     assert (
         results["validation_selected"]["round"],

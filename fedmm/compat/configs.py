@@ -1,18 +1,18 @@
-"""What the first release stored keeps its reading of the data, its split, and its presets' settings."""
+"""What the first release stored keeps its reading of the data, its split and its settings."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 WHOLE = {"format", "seed", "missing", "completion", "partition", "federation", "scenario", "optim"}
-FIRST_DEFAULTS = {"short_run": False, "data": {"legacy": True}}
+FIRST_DEFAULTS = {"short_run": False, "calibrate": False, "data": {"legacy": True}}
 
 
 def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
     """fedmm stores every setting, so a whole config that lacks `data.legacy` is the first release's."""
     data = settings.get("data")
     if settings.keys() >= WHOLE and isinstance(data, dict) and "val_fraction" in data:
-        return {**settings, "data": {"legacy": True, **data}}
+        return {"calibrate": False, **settings, "data": {"legacy": True, **data}}
     return dict(settings)
 
 

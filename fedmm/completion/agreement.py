@@ -33,7 +33,9 @@ class AgreementSettings(Section):
 
 
 class Judge:
-    def __init__(self, model: str, threshold: float | None, cache_dir: Path, processes: Processes) -> None:
+    def __init__(
+        self, model: str, threshold: float | None, cache_dir: Path | None, processes: Processes
+    ) -> None:
         self.source, self.threshold = find_backbone(model, "completion.agreement.model"), threshold
         self.images = PairedImages(self.source, cache_dir, processes)
         self.texts = PairedTexts(self.source, cache_dir, processes)
@@ -67,12 +69,15 @@ class Judge:
         """The cosine between each row's picture and its first text."""
         self.images.prepare(View(row.picture) for row in rows)
         self.texts.prepare(row.texts[0] for row in rows)
-        return {
+        scores = {
             row.id: cosine_similarity(
                 self.images.lookup(View(row.picture)), self.texts.lookup(row.texts[0])
             ).item()
             for row in rows
         }
+        self.images.forget()
+        self.texts.forget()
+        return scores
 
 
 def _spread(scores: Sequence[float]) -> dict[str, Any] | None:

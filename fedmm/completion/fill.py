@@ -11,7 +11,7 @@ from fedmm import registry
 from fedmm.completion.agreement import AgreementSettings
 from fedmm.completion.generator import Gap, Generator, GeneratorContext, Outcome, Status
 from fedmm.completion.store import FillStore
-from fedmm.completion.work import make_missing
+from fedmm.completion.work import make_missing, make_unstored
 from fedmm.config.options import Choice, Section, build, one_of
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import MODALITIES, Modality, Row
@@ -59,10 +59,13 @@ class Filler:
         modalities: Sequence[Modality],
         subject: Subject | None,
         encoders: Encoders,
-        cache_dir: Path,
+        cache_dir: Path | None,
     ) -> None:
-        """Only `modalities`, those that the method reads, are filled. Rows are dropped for any gap."""
-        self.store, self.processes = FillStore(cache_dir), encoders.processes
+        """Only `modalities`, those that the method reads, are filled. Rows are dropped for any gap.
+
+        With no `cache_dir`, no fill is kept and the models stay loaded.
+        """
+        self.store, self.processes = cache_dir and FillStore(cache_dir), encoders.processes
         self.generators: dict[Modality, Generator] = {
             modality: build(
                 "generator", getattr(settings, modality), GeneratorContext(modality, subject, encoders)
@@ -94,7 +97,9 @@ class Filler:
             for gap in (gap for gap in gaps if gap.row.gap == modality):
                 if isinstance(plan := generator.plan(gap), Outcome):
                     outcomes[gap.row.id] = plan
-                elif (entry := self.store.get(generator.key(plan))) and entry.is_final(generator.retries):
+                elif (entry := self.store and self.store.get(generator.key(plan))) and entry.is_final(
+                    generator.retries
+                ):
                     outcomes[gap.row.id] = Outcome("failed" if entry.fill.flaw else "reused", entry.fill)
                 else:
                     unmade.add((modality, generator.key(plan)))
@@ -104,9 +109,11 @@ class Filler:
         self, generator: Generator, recipes: Sequence[tuple[Gap, Mapping[str, Any]]]
     ) -> dict[str, Outcome]:
         keys = [generator.key(recipe) for _, recipe in recipes]
-        entries, made = make_missing(
-            generator, dict(zip(keys, recipes, strict=True)), self.store, self.processes
-        )
+        orders = dict(zip(keys, recipes, strict=True))
+        if self.store:
+            entries, made = make_missing(generator, orders, self.store, self.processes)
+        else:
+            entries, made = make_unstored(generator, orders), set(keys)
         outcomes = {}
         for key, (gap, _) in zip(keys, recipes, strict=True):
             fill = entries[key].within(generator.retries)

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 
 from fedmm.completion.generator import Gap, Generator, Job, Recipe
 from fedmm.completion.store import Entry, FillStore
+from fedmm.utils.batching import chunks
 from fedmm.utils.console import progress
 from fedmm.utils.hashing import derive_seed
 from fedmm.utils.processes import Processes
@@ -43,6 +44,22 @@ def make_missing(
         assert entry is not None
         entries[key] = entry
     return entries, set(made)
+
+
+def make_unstored(generator: Generator, orders: Orders) -> dict[str, Entry]:
+    """The same entries, kept nowhere."""
+    generator.prepare([gap for gap, _ in orders.values()])
+    entries: dict[str, Entry] = {}
+    for attempt in range(generator.retries + 1):
+        waiting = [key for key in orders if key not in entries or entries[key].fill.flaw]
+        for keys in chunks(waiting, generator.batch_size):
+            fills = generator.generate([_job(orders, key, attempt) for key in keys])
+            entries |= {key: Entry(fill, attempt + 1) for key, fill in zip(keys, fills, strict=True)}
+    return entries
+
+
+def _job(orders: Orders, key: str, attempt: int) -> Job:
+    return Job(*orders[key], derive_seed(key, attempt), attempt)
 
 
 def _work_through(queue: deque[str], generator: Generator, orders: Orders, store: FillStore) -> list[str]:
@@ -78,8 +95,7 @@ def _claim_batch(
             claim.release()
             continue
         claims.callback(claim.release)
-        attempt = entry.attempts if entry else 0
-        jobs[key] = Job(*orders[key], derive_seed(key, attempt), attempt)
+        jobs[key] = _job(orders, key, entry.attempts if entry else 0)
         if len(jobs) == generator.batch_size:
             break
     return jobs

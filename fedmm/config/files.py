@@ -25,10 +25,14 @@ STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}$|["']?\w+["']?\s*:)""")
 UNDER_THE_DEMO = ("demo", "cub200", "flowers102")
 
 
-def load_config(arguments: Sequence[str]) -> Config:
-    words = list(arguments)
-    if words and ("=" not in words[0] or os.path.isfile(words[0])):  # noqa: PTH113
-        name, *overrides = words
+def file_and_overrides(words: Sequence[str]) -> tuple[str | None, Sequence[str]]:
+    has_file = words and ("=" not in words[0] or os.path.isfile(words[0]))  # noqa: PTH113
+    return (words[0], words[1:]) if has_file else (None, words)
+
+
+def load_config(words: Sequence[str]) -> Config:
+    name, overrides = file_and_overrides(words)
+    if name is not None:
         output = {"output": f"runs/{Path(name).stem}"}
         if Path(name).suffix.lower() in TABLE_SUFFIXES:
             return _for_table(output | {"extends": "table", "data": {"root": name}}, overrides)

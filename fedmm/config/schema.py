@@ -48,6 +48,9 @@ class Config(Section):
     scenario: Annotated[Chosen, one_of("scenario", "global")] = Choice(name="global")
     method: Annotated[Chosen, one_of("method", DEFAULT_METHOD)] = Choice(name=DEFAULT_METHOD)
     optim: Optim = Optim()
+    calibrate: bool = Field(
+        True, description="Fit the probabilities to the validation rows, if there are any."
+    )
     precision: Precision = Field("fp32", description="Of autocast; weights stay in float32.")
     speed: Speed = Speed()
     trackers: tuple[str, ...] = Field(("tensorboard",), description="Any of Accelerate's that are installed.")

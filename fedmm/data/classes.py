@@ -39,13 +39,17 @@ def _labels_named(wanted: str, names: Mapping[int, str]) -> list[int]:
     )
 
 
+def names_as_declared(found: Mapping[int, str], renamed: Mapping[str, str]) -> dict[int, str | None]:
+    similar = {_key(old): new for old, new in renamed.items()}
+    return {label: renamed.get(name) or similar.get(_key(name)) for label, name in found.items()}
+
+
 def _as_declared(
     found: Mapping[int, str], declared: Sequence[str] | Mapping[str, str]
 ) -> tuple[list[str], dict[int, int]]:
     renamed = dict(declared) if isinstance(declared, Mapping) else {name: name for name in declared}
     labels = {name: label for label, name in enumerate(dict.fromkeys(renamed.values()))}
-    similar = {_key(old): new for old, new in renamed.items()}
-    names = {label: renamed.get(name) or similar.get(_key(name)) for label, name in found.items()}
+    names = names_as_declared(found, renamed)
     if others := [f"'{found[label]}'" for label, name in names.items() if name is None]:
         raise UserError(
             f"The data has labels that data.class_names lacks: {first_few(others, 10)}. Add them."

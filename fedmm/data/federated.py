@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fedmm.data.gaps import Missing, open_client_gaps, open_gaps
+from fedmm.data.gaps import Missing, open_client_gaps, open_test_gaps
 from fedmm.data.partitions import Partition
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
@@ -51,8 +51,8 @@ def distribute(
     return FederatedData(
         splits.class_names,
         clients=open_client_gaps([[splits.train[n] for n in share] for share in shares], missing, seed),
-        validation=open_gaps(splits.validation, missing.test_ratio, missing.image_share, seed),
-        test=open_gaps(splits.test, missing.test_ratio, missing.image_share, seed),
+        validation=open_test_gaps(splits.validation, missing, seed),
+        test=open_test_gaps(splits.test, missing, seed),
         sites=[str(splits.train[share[0]].site) for share in shares] if partition.by_site else None,
     )
 

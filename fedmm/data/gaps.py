@@ -17,6 +17,7 @@ class Missing(Section):
     ratio: Share = Field(0.0, description="Share of training rows that lose one modality.")
     image_share: Share = Field(0.5, description="Share of those that lose the image, not the text.")
     test_ratio: Share = Field(0.0, description="As `ratio`, for validation and test rows.")
+    test_image_share: Share | None = Field(None, description="For those rows; `image_share` if unset.")
     client_ratios: tuple[Share, ...] = Field((), description="In place of `ratio`; dealt to clients in turn.")
     image_only_clients: NonNegativeInt = Field(0, description="How many clients lose every text.")
     text_only_clients: NonNegativeInt = Field(0, description="How many clients lose every image.")
@@ -56,6 +57,11 @@ def open_client_gaps(clients: Sequence[Sequence[Row]], missing: Missing, seed: i
         open_gaps(rows, *rules[number], seed) if number in rules else [by_id[row.id] for row in rows]
         for number, rows in enumerate(clients)
     ]
+
+
+def open_test_gaps(rows: Sequence[Row], missing: Missing, seed: int) -> list[Row]:
+    image_share = missing.image_share if missing.test_image_share is None else missing.test_image_share
+    return open_gaps(rows, missing.test_ratio, image_share, seed)
 
 
 def open_gaps(rows: Sequence[Row], ratio: float, image_share: float, seed: int) -> list[Row]:

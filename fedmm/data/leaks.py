@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from fedmm.data.images.checking import look_of
@@ -13,23 +13,26 @@ from fedmm.utils.errors import first_few
 WORD = re.compile(r"[^\W_]+")
 
 
-def warnings_about(splits: Splits) -> list[str]:
-    words = cache(_words)
+def overlaps(train: Sequence[Row], held_out: Mapping[str, Sequence[Row]]) -> Iterator[str]:
     shared: dict[str, Callable[[Row], Iterable[str]]] = {
         "picture": lambda row: [look_of(row.image)] if row.image else [],
         "group": lambda row: [row.group] if row.group else [],
-        "text": lambda row: map(words, row.texts),
+        "text": lambda row: map(_words, row.texts),
     }
-    lines = []
     for what, keys in shared.items():
-        trained = {key for row in splits.train for key in keys(row)}
-        for split, rows in (("test", splits.test), ("validation", splits.validation)):
+        trained = {key for row in train for key in keys(row)}
+        for split, rows in held_out.items():
             # One plain caption in common, of a row's ten, gives nothing away.
             if ids := [row.id for row in rows if (own := set(keys(row))) and own <= trained]:
-                lines.append(
+                yield (
                     f"Warning: {len(ids):,} {split} row(s) have the same {what} as a training row: "
                     f"{first_few(ids)}."
                 )
+
+
+def warnings_about(splits: Splits) -> list[str]:
+    words = cache(_words)
+    lines = list(overlaps(splits.train, {"test": splits.test, "validation": splits.validation}))
     if untrained := sorted(_labels(splits.test) - _labels(splits.train)):
         listed = first_few(splits.class_names[label] for label in untrained)
         lines.append(f"{len(untrained):,} class(es) have test rows but no training row: {listed}.")

@@ -53,6 +53,23 @@ class Picture:
             raise UserError(f"{self.name} {flaw}. Replace the file.") from flaw
 
 
+class DecodedPicture(Picture):
+    """One that a caller holds in memory. Encoding it as a file would take longer than a model's pass."""
+
+    def __init__(self, name: str, image: Image.Image) -> None:
+        self.name, self.image = name, image
+
+    def read(self) -> bytes:
+        return Picture.from_image(self.name, self.image).read()
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.image.size, digest_bytes(self.image.tobytes()))
+
+    def decode(self) -> Image.Image:
+        return self.image
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     """`gap` names the modality that is not the row's own: absent at first, then filled or masked."""

@@ -72,7 +72,7 @@ class Encoders:
     def __init__(
         self,
         settings: EncoderSettings,
-        cache_dir: Path,
+        cache_dir: Path | None,
         processes: Processes,
         kind: type[Pretrained] = Pretrained,
         backbones: BackboneCache | None = None,
@@ -188,12 +188,11 @@ class Encoders:
     def forget(self) -> None:
         """Let go of all that was prepared, so that a stream of rows takes no more memory than one chunk."""
         for encoder in self.used.values():
-            encoder.make_room()
-            encoder.needed.clear()
-            for each in filter(None, (encoder, encoder.fuller)):
-                each.cache.close()
+            encoder.forget()
         for tokens in self._tokens:
             tokens.cut.clear()
+        if "clip_tokens" in vars(self):
+            self.clip_tokens.cut.clear()
 
     def cut_texts(self) -> int:
         """How many different texts were longer than a model reads."""

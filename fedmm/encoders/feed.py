@@ -72,7 +72,7 @@ class Feed:
         return {
             "image": [view for row in training for view in self._cached_views(row)]
             + [View(row.picture) for row in fixed],
-            "text": [text for row in training for text in row.texts] + [self._caption(row) for row in fixed],
+            "text": [text for row in training for text in row.texts] + [self.caption(row) for row in fixed],
         }
 
     def epoch(self, rows: Sequence[Row], batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
@@ -120,7 +120,8 @@ class Feed:
             return View(row.picture, draw, False, self.augmentation)
         return View(row.picture, draw % self.views, True, self.augmentation)
 
-    def _caption(self, row: Row) -> str:
+    def caption(self, row: Row) -> str:
+        """The one that is read when the row is scored."""
         return _caption(row, self._caption_draw(row))
 
     def _caption_draw(self, row: Row) -> int:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fedmm.data.images.transforms import View
+from fedmm.data.placeholders import DUMMY_SENTENCE, noise
 from fedmm.encoders.cache import FeatureCache
 from fedmm.encoders.inputs import Features, Input, Item
 from fedmm.encoders.pretrained import Pretrained, unload
@@ -24,18 +25,22 @@ from fedmm.utils.processes import Processes
 
 
 class FrozenEncoder(Input[Item, Features]):
-    """Any model gives `Features` of one `width`, through its own preprocessing."""
+    """Any model gives `Features` of one `width`, through its own preprocessing.
+
+    With no `cache_dir` it serves requests: it stays loaded, and holds features only until `forget`.
+    """
 
     width: int
     batch_size: ClassVar[int]
     BATCHES_PER_SHARD = 4
 
-    def __init__(self, source: Pretrained, cache_dir: Path, processes: Processes) -> None:
+    def __init__(self, source: Pretrained, cache_dir: Path | None, processes: Processes) -> None:
         self.source, self.cache_dir, self.processes = source, cache_dir, processes
         self.needed: set[str] = set()
         self.encoded = 0
         self.fuller: FrozenEncoder[Item] | None = None  # with tokens too; its cache may have our summaries
         self._at_hand: Collection[str] = ()
+        self._in_memory: dict[str, Tensor] = {}
 
     @abstractmethod
     def recipe(self) -> Mapping[str, object]:
@@ -64,10 +69,13 @@ class FrozenEncoder(Input[Item, Features]):
 
     @cached_property
     def cache(self) -> FeatureCache:
+        assert self.cache_dir
         return FeatureCache(self.cache_dir, {"revision": self.source.revision, **self.recipe()})
 
     def prepare(self, items: Iterable[Item]) -> None:
         by_key = {_key(item): item for item in items if _recurs(item)}
+        if not self.cache_dir:
+            return self._encode_in_memory(by_key)
         self._keep_at_hand(by_key)
         self.needed.update(by_key)
         # Of several runs that share the cache, one encodes while the others wait to find its work done.
@@ -76,6 +84,11 @@ class FrozenEncoder(Input[Item, Features]):
             self._encode_missing(by_key)
         self.release()
         self.processes.require_shared(self.cache.folder, seen=not self.cache.find(by_key))
+
+    def _encode_in_memory(self, by_key: Mapping[str, Item]) -> None:
+        missing = [key for key in by_key if key not in self._in_memory]
+        for keys in chunks(sorted(missing, key=lambda key: _padded_length(by_key[key])), self.batch_size):
+            self._in_memory.update(zip(keys, self._encode([by_key[key] for key in keys]), strict=True))
 
     def _encode_missing(self, by_key: Mapping[str, Item]) -> None:
         # One process decides what is missing, so batches (and so their rounding) are the same however
@@ -105,7 +118,7 @@ class FrozenEncoder(Input[Item, Features]):
         return absent
 
     def lookup(self, item: Item) -> Tensor:
-        return self.cache[_key(item)]
+        return (self.cache if self.cache_dir else self._in_memory)[_key(item)]
 
     def anticipate(self, items: Sequence[Item]) -> None:
         self.read_ahead([item for item in items if not _recurs(item)])
@@ -126,6 +139,16 @@ class FrozenEncoder(Input[Item, Features]):
         mask = torch.arange(1, padded.shape[1]) < torch.tensor(lengths)[:, None]
         padded = send(padded, device)
         return Features(padded[:, 0], padded[:, 1:], send(mask, device))
+
+    def forget(self) -> None:
+        """Let go of all that was prepared, but the placeholder that any request may need."""
+        self.make_room()
+        self.needed.clear()
+        if self.cache_dir:
+            for each in filter(None, (self, self.fuller)):
+                each.cache.close()
+        lasting = {_key(View(noise())), _key(DUMMY_SENTENCE)} & self._in_memory.keys()
+        self._in_memory = {key: self._in_memory[key].clone() for key in lasting}
 
     def make_room(self) -> None:
         self._keep_at_hand(())

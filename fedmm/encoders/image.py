@@ -81,7 +81,7 @@ class FromPixels(FrozenEncoder[View]):
 class ImageFeatures(FromPixels):
     """The summary, and the model's last map averaged into `grid` by `grid` tokens, which may be none."""
 
-    def __init__(self, reader: ImageModel, cache_dir: Path, processes: Processes, grid: int) -> None:
+    def __init__(self, reader: ImageModel, cache_dir: Path | None, processes: Processes, grid: int) -> None:
         super().__init__(reader.source, cache_dir, processes)
         self.reader, self.grid, self.width = reader, grid, reader.width
         self.pixels = Pixels(reader.source, processes.device)

@@ -14,6 +14,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 
+from fedmm.utils.console import shows_bars
 from fedmm.utils.errors import UnsuitableModel, UserError, first_few
 from fedmm.utils.hashing import digest
 
@@ -79,7 +80,8 @@ class Pretrained:
         revision = self.revision
         pinned = {} if self.is_folder else {"revision": revision}
         try:
-            with torch.random.fork_rng([]):  # loading happens on demand, and must not shift anyone's draws
+            # Loading happens on demand, and must not shift anyone's draws.
+            with torch.random.fork_rng([]), _bars_as_ours():
                 return loader.from_pretrained(self.location, **pinned, **arguments)
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             raise self.refusal(str(error).strip().splitlines()[0].rstrip(".")) from error
@@ -148,6 +150,20 @@ class Pretrained:
             f"Cannot use the model '{self.name}': {cause}. "
             f"Set {self.setting} to the hub id or the folder of a suitable model."
         )
+
+
+@contextmanager
+def _bars_as_ours() -> Iterator[None]:
+    from transformers import logging
+
+    hides = not shows_bars() and logging.is_progress_bar_enabled()
+    if hides:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if hides:
+            logging.enable_progress_bar()
 
 
 def folder_digest(folder: Path) -> str:

@@ -62,7 +62,7 @@ class TextFeatures(FrozenEncoder[str]):
     modality = "text"
     batch_size = 64
 
-    def __init__(self, reader: TextModel, cache_dir: Path, processes: Processes, states: bool) -> None:
+    def __init__(self, reader: TextModel, cache_dir: Path | None, processes: Processes, states: bool) -> None:
         super().__init__(reader.source, cache_dir, processes)
         self.reader, self.states, self.width = reader, states, reader.width
         self.tokens = Tokens(reader, processes.device)

@@ -1,6 +1,6 @@
 """Train on half of the classes, and score each half among its own names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import ceil
 from statistics import harmonic_mean
@@ -10,8 +10,8 @@ from pydantic import Field
 
 from fedmm.data.rows import Modality
 from fedmm.data.splits import Splits
+from fedmm.evaluation.intervals import Estimate
 from fedmm.evaluation.scenarios import Global, Query
-from fedmm.evaluation.statistics import Statistics
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import rng_for
 
@@ -77,8 +77,13 @@ class BaseToNovel(Global):
             "novel_": [each for each in test if each.row.label not in base],
         }
 
-    def scores(self, statistics: Statistics) -> dict[str, Any]:
-        scores = super().scores(statistics)
-        metrics = scores["metrics"]
-        metrics[self.headline] = float(harmonic_mean([metrics[half] for half in self.headline_parts]))
-        return scores
+    def with_headline(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        return metrics | {
+            self.headline: float(harmonic_mean([metrics[half] for half in self.headline_parts]))
+        }
+
+    def headline_estimate(self, cases: Mapping[str, Estimate]) -> Estimate:
+        halves = cases["base_"], cases["novel_"]
+        mean = float(harmonic_mean([half.score for half in halves]))
+        slopes = [(mean and (mean / half.score) ** 2 / 2, half) for half in halves]
+        return Estimate.combined(mean, cases[""].rows, slopes)

@@ -1,6 +1,7 @@
 """Scores from counts. For scikit-learn, each cell of a confusion matrix is one weighted sample."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -55,51 +56,84 @@ def _single_label(groups: Sequence[Counts]) -> Iterator[Scores]:
             "macro_f1": float(f1[classes].mean()),
             "micro_f1": accuracy,
             "balanced_accuracy": float(recall[classes][sizes[classes] > 0].mean()),
-            "calibration_error": round(sum(map(abs, counts.excess.values())) / weights[rows].sum().item(), 4),
+            "calibration_error": _calibration_error(counts),
         }
 
 
 def _multi_label(counts: Counts) -> Scores:
     """Each label is a yes-or-no question. Accuracy is the share of rows with every answer right."""
-    sides, excess = np.zeros((len(counts.ranks), 2, 2)), np.zeros(BINS)  # by label, truth and answer
-    for label, tallies in counts.ranks.items():
-        for truth, (chances, weights) in enumerate(map(_arrays, tallies)):
-            sides[label, truth] = np.bincount(chances > THRESHOLD, weights, 2)
-            bins = (chances * BINS).astype(int).clip(max=BINS - 1)
-            excess += np.bincount(bins, weights * (chances - truth), BINS)
-    hits, errors, sizes = 2 * sides[:, 1, 1], sides[:, 0, 1] + sides[:, 1, 0], sides.sum(2)
-    recalls = _share(sides.diagonal(0, 1, 2), sizes)[sizes.all(1)]
+    hits, said, held = np.array(list(outcomes_of(counts).values())).T
+    total, has_both = sum(counts.confusion[1].values()), [all(each) for each in counts.ranks.values()]
+    recalls = (share(hits, held) + 1 - share(said - hits, total - held))[has_both] / 2
     return {
-        "accuracy": counts.confusion[1].get(1, 0) / sum(counts.confusion[1].values()),
-        "macro_f1": float(_share(hits, hits + errors).mean()),
-        "micro_f1": float(_share(hits.sum(), (hits + errors).sum())),
+        "accuracy": counts.confusion[1].get(1, 0) / total,
+        "macro_f1": float(share(2 * hits, said + held).mean()),
+        "micro_f1": float(share(2 * hits.sum(), (said + held).sum())),
         "balanced_accuracy": float(recalls.mean()) if len(recalls) else None,
-        "calibration_error": round(float(abs(excess).sum() / sides.sum()), 4),
+        "calibration_error": _calibration_error(counts),
     }
 
 
-def _auroc(counts: Counts) -> float | None:
-    """The mean, over the classes that some rows have and some lack, of one against the rest.
+def outcomes_of(counts: Counts) -> dict[int, list[float]]:
+    """By class, the weight of the rows that were rightly given it, that were given it, and that have it."""
+    outcomes: dict[int, list[float]] = defaultdict(lambda: [0.0] * 3)
+    if counts.is_multi_label:
+        for label, tallies in counts.ranks.items():
+            wrongly, hits = (sum(w for chance, w in each.items() if chance > THRESHOLD) for each in tallies)
+            outcomes[label] = [hits, hits + wrongly, sum(tallies[1].values())]
+    else:
+        for label, said, weight in counts.cells():
+            outcomes[label][0] += weight * (label == said)
+            outcomes[said][1] += weight
+            outcomes[label][2] += weight
+    return dict(outcomes)
 
-    scikit-learn's function takes milliseconds a class, for every group and round. Tests hold this to it.
-    """
-    is_binary, areas = len(counts.ranks) == 2 and not counts.is_multi_label, []
-    for label, tallies in sorted(counts.ranks.items()):
-        if all(tallies) and (label or not is_binary):
-            (others, weights), (chances, own) = map(_arrays, tallies)
-            below = np.concatenate([[0], weights.cumsum()])
-            beaten = (below[others.searchsorted(chances)] + below[others.searchsorted(chances, "right")]) / 2
-            areas.append(np.average(beaten, weights=own) / below[-1])
+
+def reliability_of(counts: Counts) -> Any:
+    """`[bins, 3]`: the weight, and its confidence and hits. Of several labels, every probability counts."""
+    bins = np.zeros((BINS, 3))
+    for place, sums in counts.bins.items():
+        bins[place] = sums
+    for tallies in counts.ranks.values() if counts.is_multi_label else ():
+        for truth, (chances, weights) in enumerate(map(as_arrays, tallies)):
+            places = (chances * BINS).astype(int).clip(max=BINS - 1)
+            bins += np.stack([np.bincount(places, weights * each, BINS) for each in (1, chances, truth)], 1)
+    return bins
+
+
+def _calibration_error(counts: Counts) -> float:
+    weights, confidences, hits = reliability_of(counts).T
+    return round(float(share(abs(confidences - hits).sum(), weights.sum())), 4)
+
+
+def _auroc(counts: Counts) -> float | None:
+    """scikit-learn's function takes milliseconds for every class, group and round. Tests hold this to it."""
+    areas = []
+    for label in ranked_labels(counts):
+        others, (chances, weights) = map(as_arrays, counts.ranks[label])
+        areas.append(np.average(placements(chances, *others), weights=weights))
     return round(float(np.mean(areas)), 12) if areas else None
 
 
-def _arrays(tally: Tally) -> tuple[Any, Any]:
+def ranked_labels(counts: Counts) -> list[int]:
+    """AUROC is the mean, over the classes that some rows have and some lack, of one against the rest."""
+    is_binary = len(counts.ranks) == 2 and not counts.is_multi_label
+    return [label for label, own in sorted(counts.ranks.items()) if all(own) and (label or not is_binary)]
+
+
+def placements(chances: Any, others: Any, weights: Any) -> Any:
+    """The share of the sorted `others` below each of `chances`, with ties as halves."""
+    below = np.concatenate([[0], weights.cumsum()]) / weights.sum()
+    return (below[others.searchsorted(chances)] + below[others.searchsorted(chances, "right")]) / 2
+
+
+def as_arrays(tally: Tally) -> tuple[Any, Any]:
     chances, weights = (np.fromiter(each, float, len(tally)) for each in (tally, tally.values()))
     order = chances.argsort()
     return chances[order], weights[order]
 
 
-def _share(part: Any, whole: Any) -> Any:
+def share(part: Any, whole: Any) -> Any:
     return part / np.where(whole > 0, whole, 1)
 
 

@@ -1,8 +1,8 @@
 """Who is scored, on which rows, and by which figure."""
 
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -11,14 +11,12 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, OTHER, Modality, Row
 from fedmm.data.splits import Splits
-from fedmm.evaluation.metrics import describe_answers, measure
-from fedmm.evaluation.statistics import Grouping, Statistics
+from fedmm.evaluation.intervals import Estimate
 
 # A client's model after its local training, or the new aggregate made its own by the method.
 PersonalModel = Literal["local", "adapted"]
 Kind = tuple[int, str | None]  # a label, and a domain
 MOST_MODELS_RANKED = 10
-SCORES = ("metrics", "validation", "by_client", "by_domain", "by_site", "answers")
 
 
 class Query(NamedTuple):
@@ -36,6 +34,8 @@ class HeldOut:
     weight: float = 1.0  # of every query
     repeats: Container[str] = ()  # the ids of rows that an earlier client is scored on too
     is_crowded: bool = False  # so many models are scored on these rows that their probabilities would not fit
+    site: str | None = None  # the one that its client is
+    sites: Container[str] = ()  # all that are clients, and so are scored by their own model alone
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class EvaluationContext:
 
 def scored_rows(data: FederatedData, modalities: Sequence[Modality]) -> list[Row]:
     """All that a scenario may ask predictions for."""
-    alone = [_alone(row, each, modalities) for each in modalities for row in data.test if row.owns(each)]
-    return [*data.test, *data.validation, *alone]
+    rows = [*data.test, *data.validation]
+    return rows + [_alone(row, each, modalities) for each in modalities for row in rows if row.owns(each)]
 
 
 def _alone(row: Row, modality: Modality, modalities: Sequence[Modality]) -> Row:
@@ -109,26 +109,11 @@ class Scenario(Part, ABC):
             ]
         return cases
 
-    def scores(self, statistics: Statistics) -> dict[str, Any]:
-        """A value, or null, for each of SCORES."""
-        groups = {(kind, name): each for kind, own in statistics.groups.items() for name, each in own.items()}
-        by: dict[Grouping, dict[str, dict[str, Any]]] = defaultdict(dict)
-        for (kind, name), figures in zip(groups, measure([*groups.values()]), strict=True):
-            by[kind][name] = figures
-        clients = [{"client": int(k), "size": statistics.sizes[k], **own} for k, own in by["client"].items()]
-        return {
-            "metrics": {p + name: value for p, own in by["case"].items() for name, value in own.items()},
-            "validation": by["validation"].get(""),
-            "by_client": sorted(clients, key=lambda own: own["client"]) or None,
-            "by_domain": dict(sorted(by["domain"].items())) or None,
-            "by_site": dict(sorted(by["site"].items())) or None,
-            "answers": {
-                prefix + name: value
-                for prefix, counts in statistics.groups["case"].items()
-                if counts.confusion
-                for name, value in describe_answers(counts).items()
-            },
-        }
+    def with_headline(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        return metrics
+
+    def headline_estimate(self, cases: Mapping[str, Estimate]) -> Estimate | None:
+        return cases.get("")
 
 
 class Global(Scenario):
@@ -136,8 +121,9 @@ class Global(Scenario):
 
     def held_out(self, context: EvaluationContext) -> list[HeldOut]:
         rows, ids = context.all_rows(), {row.id for row in (*context.data.test, *context.data.validation)}
-        rows = replace(rows, is_crowded=len(context.holdings) > MOST_MODELS_RANKED)
+        sites = dict(enumerate(context.data.sites or ()))
+        rows = replace(rows, is_crowded=len(context.holdings) > MOST_MODELS_RANKED, sites={*sites.values()})
         return [
-            replace(rows, size=held.total(), weight=held.total(), repeats=ids if client else ())
-            for client, held in enumerate(context.holdings)
+            replace(rows, size=size, weight=size, repeats=ids if client else (), site=sites.get(client))
+            for client, size in enumerate(held.total() for held in context.holdings)
         ]

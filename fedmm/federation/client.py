@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fedmm.data.rows import Row
 from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.scenarios import HeldOut, PersonalModel
-from fedmm.evaluation.statistics import Statistics
+from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.messages import Update
 from fedmm.federation.server import methods_step
 from fedmm.federation.stages import UpdateStage
@@ -44,13 +44,13 @@ class Client:
         assignment = self.assignment(context)
         return self.finish(self.setup.training.run(broadcast, *assignment), broadcast, assignment.context)
 
-    def evaluate(self, model: Tensors, context: RoundContext) -> Statistics:
+    def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
         setup = self.setup
-        if setup.adapts and self.rows:
+        if setup.adapts and request.adapts and self.rows:
             own = replace(context, seed=derive_seed(context.seed, "adaptation", context.round, self.number))
             self.personal.update(setup.training.adapt(setup.untrained | model | self.private, self.rows, own))
         setup.evaluator.inference.load(self.version_of(model), context)
-        return setup.evaluator.evaluate(self.held_out, self.number)
+        return setup.evaluator.evaluate(self.held_out, self.number, request)
 
     def version_of(self, model: Tensors) -> Tensors:
         return self.setup.untrained | model | self.private | self.personal

@@ -8,7 +8,7 @@ import torch
 from pydantic import TypeAdapter
 from safetensors.torch import load, save
 
-from fedmm.evaluation.statistics import Statistics
+from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.method import RoundContext, Tensors
 from fedmm.utils.storage import from_json, to_json
 
@@ -19,6 +19,7 @@ class Broadcast:
 
     tensors: Tensors
     context: RoundContext
+    request: Request | None = None  # if to score
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any, Protocol
 
-from fedmm.evaluation.scenarios import SCORES
-from fedmm.evaluation.statistics import Statistics
+from fedmm.evaluation.scoring import SCORES, Scoring
+from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.directions import compare_directions
 from fedmm.federation.inbox import Receipt
 from fedmm.federation.messages import Update
@@ -24,18 +25,35 @@ class Runtime(Protocol):
     def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
         """The updates that reach this process. A client with no rows sends none."""
 
-    def evaluate(self, model: Tensors, context: RoundContext) -> Statistics:
+    def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
         """The sum of all that are scored."""
 
 
 def run_rounds(server: Server, runtime: Runtime) -> Iterator[dict[str, Any]]:
     """Yield each round's record, once the server and the clients are ready for a checkpoint."""
+    return (records[0] for records in run_rounds_for(server, [(runtime, server.scoring)]))
+
+
+def run_rounds_for(
+    server: Server, scorers: Sequence[tuple[Runtime, Scoring]]
+) -> Iterator[list[dict[str, Any]]]:
+    """The first trains. The others have the same clients with other held-out rows, and get a record too."""
     for context in server.rounds_left():
         started = time.perf_counter()
-        record, scores = _train(server, runtime, context), dict.fromkeys(SCORES)
-        if server.is_scored(context):
-            scores = server.scenario.scores(runtime.evaluate(server.model, context))
-        yield {**record, "seconds": time.perf_counter() - started, **scores}
+        record, records = _train(server, scorers[0][0], context), []
+        training = time.perf_counter() - started
+        for runtime, scoring in scorers:
+            started = time.perf_counter()
+            scores = _score(server, runtime, scoring, context)
+            records.append({**record, "seconds": training + time.perf_counter() - started, **scores})
+        yield records
+
+
+def _score(server: Server, runtime: Runtime, scoring: Scoring, context: RoundContext) -> dict[str, Any]:
+    ask = partial(runtime.evaluate, server.model, context)
+    if context.round == context.rounds:
+        return scoring.last_scores(ask)
+    return scoring.scores(ask) if server.is_scored(context) else dict.fromkeys(SCORES)
 
 
 def _train(server: Server, runtime: Runtime, context: RoundContext) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from fedmm.config.options import Repeats, Section, build
-from fedmm.evaluation.scenarios import Scenario
+from fedmm.evaluation.scoring import Scoring
 from fedmm.federation.inbox import Inbox, Total
 from fedmm.federation.optim import Optim
 from fedmm.federation.probe import Probe
@@ -41,7 +41,7 @@ class Server:
     state: State
     method: Method
     strategy: Strategy
-    scenario: Scenario
+    scoring: Scoring
     probe: Probe
     settings: FederationSettings
     optim: Optim
@@ -62,9 +62,8 @@ class Server:
         return self.method.plan_rounds(self.settings.rounds)
 
     def rounds_left(self) -> Iterator[RoundContext]:
-        schedule, rounds = build("schedule", self.optim.schedule), self.rounds
-        for number in range(self.state.round + 1, rounds + 1):
-            yield RoundContext(number, rounds, self.optim.lr * schedule.factor(number, rounds), self.seed)
+        for number in range(self.state.round + 1, self.rounds + 1):
+            yield round_context(number, self.rounds, self.optim, self.seed)
 
     def exchanges(self, context: RoundContext) -> list[RoundContext]:
         return [replace(context, exchange=number) for number in range(self.method.exchanges)]
@@ -102,11 +101,17 @@ class Server:
         return shared
 
     def is_scored(self, context: RoundContext) -> bool:
-        return context.round % self.settings.score_every == 0 or context.round == context.rounds
+        return context.round % self.settings.score_every == 0
 
     def prompt_tokens(self, shared: Tensors) -> Tensors:
         tokens = self.method.prompt_tokens(shared) if self.settings.directions else {}
         return {name: value.to("cpu", copy=True) for name, value in tokens.items()}
+
+
+def round_context(number: int, rounds: int, optim: Optim, seed: int) -> RoundContext:
+    return RoundContext(
+        number, rounds, optim.lr * build("schedule", optim.schedule).factor(number, rounds), seed
+    )
 
 
 def methods_step(method: Method, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:

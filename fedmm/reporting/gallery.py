@@ -68,10 +68,14 @@ def sample_cards(splits: Splits, completion: Completion) -> dict[str, list[Card]
 def _cell(picture: Picture | None, texts: tuple[str, ...]) -> Cell:
     if picture is None:
         return Cell(text=texts[0] if texts else None)
+    return Cell(picture=thumbnail(picture))
+
+
+def thumbnail(picture: Picture) -> str:
     image, buffer = picture.decode(), io.BytesIO()
     image.thumbnail(THUMBNAIL)
     image.save(buffer, "JPEG", quality=80)
-    return Cell(picture=data_url(buffer.getvalue(), "image/jpeg"))
+    return data_url(buffer.getvalue(), "image/jpeg")
 
 
 def data_url(content: bytes, media_type: str) -> str:

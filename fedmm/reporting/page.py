@@ -1,7 +1,8 @@
-"""A run's self-contained report.html."""
+"""The self-contained report.html of a run, or of an evaluation."""
 
 import io
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -9,10 +10,13 @@ import jinja2
 from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
 from fedmm.config.yaml_text import to_yaml
-from fedmm.reporting import plots, wording
+from fedmm.data.rows import Row
+from fedmm.evaluation.metrics import METRICS
+from fedmm.reporting import plots, scores, wording
 from fedmm.reporting.fonts import drawing
-from fedmm.reporting.gallery import data_url, sample_cards
+from fedmm.reporting.gallery import data_url, sample_cards, thumbnail
 from fedmm.runs.preparation import Loaded
+from fedmm.runs.results import main_metric
 from fedmm.utils.console import printable
 
 
@@ -41,14 +45,35 @@ def render_page(
                 inspection=inspection,
                 plots=plots,
                 wording=wording,
+                **(_about_scores(results, completion.after.test) if results else {}),
             )
         )
     return printable(page)
 
 
+def render_evaluation(results: dict[str, Any], test: Sequence[Row]) -> str:
+    page = templates().get_template("evaluation.html.jinja")
+    settings = to_yaml(results["config"])
+    return printable(
+        page.render(results=results, settings=settings, wording=wording, **_about_scores(results, test))
+    )
+
+
+def _about_scores(results: dict[str, Any], test: Sequence[Row]) -> dict[str, Any]:
+    mistakes = (each for own in (results["by_pattern"] or {}).values() for each in own["mistakes"])
+    shown = {mistake["id"] for mistake in mistakes if mistake["image"]}
+    pictures = {row.id: thumbnail(row.picture) for row in test if row.id in shown}
+    return {"scores": scores, "pictures": pictures, "metric": main_metric(results), "metric_names": METRICS}
+
+
+@cache
 def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fedmm.reporting", ""), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("fedmm.reporting", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters["svg"] = _svg
     return environment

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
 from fedmm.evaluation.metrics import METRICS
-from fedmm.reporting.wording import shown_cases
+from fedmm.reporting.scores import shown_cases
 from fedmm.utils.console import printable
 
 # Told apart by colour-blind readers.

@@ -10,8 +10,9 @@ from rich.table import Table
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
-from fedmm.reporting import wording
+from fedmm.reporting import scores, wording
 from fedmm.runs.preparation import Completed, Loaded
+from fedmm.runs.results import headline_of
 from fedmm.utils.console import printable, say
 from fedmm.utils.processes import Processes
 
@@ -67,14 +68,23 @@ def show_features(counts: dict[str, dict[str, int]], cut_texts: int) -> None:
 def round_status(record: dict[str, Any], metric: str) -> str:
     figures = [] if record["loss"] is None else [f"loss {record['loss']:.3f}"]
     if record["metrics"]:
-        figures.append(f"{metric} {wording.percent(record['metrics'].get(metric))}")
+        split, own = (
+            ("validation", record["validation"]) if record["validation"] else ("test", record["metrics"])
+        )
+        figures.append(f"{split} {metric} {wording.percent(own.get(metric))}")
     return ", ".join(figures)
 
 
 def show_results(results: dict[str, Any], folder: Path) -> None:
-    say(f"\n{wording.title(results)}")
-    show_table(wording.score_table(results))
-    say("\n".join([*wording.result_notes(results), f"Report: {folder / 'report.html'}"]))
+    say(f"\n{scores.title(results)}")
+    show_table(scores.score_table(results))
+    figure = f"{scores.headline_name(results)}: {wording.percent(results['metrics'][headline_of(results)])}."
+    notes = [*scores.score_notes(results), *scores.training_notes(results), *scores.warnings_of(results)]
+    say(
+        "\n".join(
+            [f"{figure} {scores.headline_context(results)}", *notes, f"Report: {folder / 'report.html'}"]
+        )
+    )
 
 
 def show_table(rows: wording.Table) -> None:

@@ -1,5 +1,6 @@
 """Each round's figures, sent to Accelerate's trackers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
@@ -29,7 +30,15 @@ class Tracking:
         for tracker in self.trackers:
             tracker.finish()
 
+    def log_all(self, history: Sequence[dict[str, Any]]) -> None:
+        with self:
+            for record in history:
+                self.log(record)
+
     def log(self, record: dict[str, Any]) -> None:
-        figures = {key.replace(".", "/"): value for key, value in flatten(record) if isinstance(value, float)}
+        curves = flatten(
+            {key: value for key, value in record.items() if key not in ("by_class", "by_pattern")}
+        )
+        figures = {key.replace(".", "/"): value for key, value in curves if isinstance(value, float)}
         for tracker in self.trackers:
             tracker.log(figures, step=record["round"])

@@ -1,33 +1,15 @@
-"""The sentences and tables that the terminal and the page have in common."""
+"""The sentences and tables that tell of the data and its fills, in the terminal and on a page."""
 
 from typing import Any
 
 from fedmm.config.schema import Config
 from fedmm.data.gaps import count_gaps
-from fedmm.data.rows import MODALITIES, OTHER, Row
-from fedmm.evaluation.metrics import METRICS
+from fedmm.data.rows import MODALITIES, Row
 from fedmm.runs.preparation import Loaded
-from fedmm.runs.results import headline_of, main_metric, scenario_of
 from fedmm.utils.errors import first_few
 
 Table = list[list[str]]  # its first row is the header
 
-CASES = {
-    "": "All rows",
-    "base_": "Base classes",
-    "novel_": "Novel classes",
-    "complete_": "Complete pairs",
-    "no_text_": "Came with no text",
-    "no_image_": "Came with no image",
-    "image_only_": "Image only",
-    "text_only_": "Text only",
-}
-SHOWN = {  # besides the headline
-    "single_label": ("accuracy", "macro_f1", "calibration_error"),
-    "binary": ("accuracy", "macro_f1", "auroc", "calibration_error"),
-    "multi_label": ("macro_f1", "micro_f1", "auroc", "calibration_error"),
-}
-MAX_SITE_LINES = 30
 STATUSES = ("generated", "reused", "placeholder", "dropped", "failed", "rejected")
 
 
@@ -94,86 +76,5 @@ def agreement_table(agreement: dict[str, Any]) -> Table:
     ]
 
 
-def title(results: dict[str, Any]) -> str:
-    unused = {"calibration"} if results.get("objective") == "multi_label" else set()
-    options = [(name, value) for name, value in results["method_options"].items() if name not in unused]
-    variant = ", ".join(f"{name}: {value}" for name, value in options if isinstance(value, str))
-    data = results["config"]["data"]["name"] + (" (synthetic)" if results["synthetic_data"] else "")
-    aggregator = results["config"]["aggregator"]["name"]
-    rule = "" if aggregator == "fedavg" else f", {aggregator}"
-    return f"{results['method']}{f' ({variant})' if variant else ''} on {data}{rule}"
-
-
-def shown_cases(metrics: dict[str, Any]) -> dict[str, str]:
-    """A case that is just all the rows again is not shown twice."""
-    copies = ["complete_", *(f"{one}_only_" for one in MODALITIES if not metrics[f"{OTHER[one]}_only_rows"])]
-    figures = ("rows", "accuracy")
-    repeated = [p for p in copies if all(metrics.get(p + name) == metrics[name] for name in figures)]
-    return {p: case for p, case in CASES.items() if p not in repeated and metrics.get(f"{p}rows")}
-
-
-def score_table(results: dict[str, Any]) -> Table:
-    metrics = results["metrics"]
-    groups = [(case, metrics, prefix) for prefix, case in shown_cases(metrics).items()]
-    groups += [(f"Domain {domain}", own, "") for domain, own in (results.get("by_domain") or {}).items()]
-    sites = list((results.get("by_site") or {}).items())
-    groups += [(f"Site {site}", own, "") for site, own in sites if len(sites) <= MAX_SITE_LINES]
-    shown = {main_metric(results), *SHOWN[results.get("objective", "single_label")]}
-    titles = {name: title for name, title in METRICS.items() if name in shown}
-    return [[f"Test, round {results['rounds']}", "Rows", *titles.values()]] + [
-        [name, f"{own[f'{p}rows']:,}", *(percent(own.get(p + metric)) for metric in titles)]
-        for name, own, p in groups
-    ]
-
-
-def result_notes(results: dict[str, Any]) -> list[str]:
-    picks = {"validation_selected": "Selected on validation", "best_on_test": "Best on test (optimistic)"}
-    notes, scenario, headline = _describe_clients(results), scenario_of(results), headline_of(results)
-    unit = "" if headline == "accuracy" else f" {METRICS.get(headline, headline.replace('_', ' '))}"
-    if scenario.headline_title:
-        notes.append(f"{scenario.headline_title}: {percent(results['metrics'][headline])}.")
-    notes += [
-        f"{name}: {percent(pick['metrics'][headline])}{unit}, in round {pick['round']}."
-        for key, name in picks.items()
-        if (pick := results[key])
-    ]
-    notes.append(
-        f"{results['trained_values']:,} values trained and {results['communicated_values']:,} communicated; "
-        f"the rounds took {results['seconds']:,.0f} s."
-    )
-    rows = results["rows"]
-    if rows["trained_on"] < rows["train"]:
-        notes.append(
-            f"It trained on {rows['trained_on']:,} of {rows['train']:,} rows; the others were dropped, "
-            "or lack all that the method reads."
-        )
-    if results.get("cut_texts"):
-        notes.append(describe_cuts(results["cut_texts"]))
-    if results["diverged_updates"]:
-        notes.append(f"{results['diverged_updates']:,} update(s) were not finite, and were left out.")
-    warnings = [f"Warning: {warning}" for warning in results.get("warnings", ())]
-    return [*notes, *results.get("data_notes", ()), *warnings]
-
-
 def describe_cuts(texts: int) -> str:
     return f"{texts:,} text(s) were longer than the model reads, and were cut."
-
-
-def _describe_clients(results: dict[str, Any]) -> list[str]:
-    if not results.get("by_client"):
-        return []
-    scored = {
-        None: "own model on all test rows",
-        "local": "model after its local training, on test rows in its own label proportions",
-        "adapted": "version of the last model, on test rows in its own label proportions",
-    }[results["personal_model"]]
-    metric = main_metric(results)
-    scores = [client[metric] for client in results["by_client"] if client[metric] is not None]
-    lowest, highest = (percent(pick(scores, default=None)) for pick in (min, max))
-    what = "accuracies" if metric == "accuracy" else f"scores in {METRICS[metric]}"
-    if results.get("sites"):
-        scored = scored.replace("test rows in its own label proportions", "its own site's test rows")
-    return [
-        f"Scores are the mean, weighted by size, of each client's {scored}.",
-        f"The clients' {what} run from {lowest} to {highest}.",
-    ]

@@ -17,7 +17,8 @@ from fedmm.data.rows import MODALITIES, Row
 from fedmm.encoders.feed import Feed
 from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.inference import Inference
-from fedmm.evaluation.scenarios import EvaluationContext, Scenario, scored_rows
+from fedmm.evaluation.scenarios import EvaluationContext, HeldOut, Scenario, scored_rows
+from fedmm.evaluation.scoring import Scoring
 from fedmm.federation.client import Client, ClientSetup
 from fedmm.federation.probe import Probe
 from fedmm.federation.server import Server
@@ -67,7 +68,11 @@ def evaluation_context(config: Config, completion: Completion) -> EvaluationCont
 
 
 def client_setup(
-    config: Config, inference: Inference, strategy: Strategy, class_names: Sequence[str]
+    config: Config,
+    inference: Inference,
+    strategy: Strategy,
+    class_names: Sequence[str],
+    quotes_rows: bool = False,
 ) -> ClientSetup:
     """Like the server, it takes its tensors from a method that has not trained yet."""
     method, epochs = inference.method, config.federation.local_epochs
@@ -87,14 +92,19 @@ def client_setup(
         dropout=dropout,
         by_modality=dropout > 0 if by_modality is None else by_modality,
     )
-    evaluator = Evaluator(inference, scenario, class_names)
+    evaluator = Evaluator(inference, scenario, class_names, quotes_rows)
     return ClientSetup(
         training, evaluator, strategy.stages, untrained, personal_model, strategy.mode == "local"
     )
 
 
 def server_for(
-    config: Config, inference: Inference, strategy: Strategy, clients: int, probe: Sequence[Row] = ()
+    config: Config,
+    inference: Inference,
+    strategy: Strategy,
+    scoring: Scoring,
+    clients: int,
+    probe: Sequence[Row] = (),
 ) -> Server:
     method = inference.method
     untrained = read_from(method, strategy.private_names(method))
@@ -105,7 +115,7 @@ def server_for(
         State(shared),
         method,
         strategy,
-        build("scenario", config.scenario),
+        scoring,
         Probe(probe, inference, untrained, config.optim.batch_size),
         config.federation,
         config.optim,
@@ -115,27 +125,59 @@ def server_for(
 
 
 def simulate(
-    config: Config, method: Method, completion: Completion, probe: Sequence[Row], processes: Processes
+    config: Config,
+    method: Method,
+    completion: Completion,
+    probe: Sequence[Row],
+    processes: Processes,
+    metric: str = "accuracy",
+    also_scored: Sequence[Completion] = (),
 ) -> tuple[Server, Simulation]:
     """Encode what the rounds will read, and put their parts together."""
-    data, strategy, context = completion.after, strategy_for(config), evaluation_context(config, completion)
+    data, strategy = completion.after, strategy_for(config)
     if not data.train and method.trained():
         raise UserError(
             f"Every training row was dropped, or lacks what {config.method.name} reads. "
             "Open fewer gaps under `missing`, or fill them under `completion`."
         )
-    held_out = build("scenario", config.scenario).held_out(context)
+    held_out, common = held_out_rows(config, completion)
     objective = objective_for(len(data.class_names), data.test[0].labels is not None)
     objective = weighted(config, objective, data.train, processes.device)
     inference = inference_for(config, method, processes.device, objective)
     training, scored = rows_read(config, data, method)
+    scored += [row for other in also_scored for row in scored_rows(other.after, method.modalities)]
     inference.feed.prepare(training, [*scored, *probe])
     method.to(processes.device)
 
-    setup = client_setup(config, inference, strategy, data.class_names)
-    clients = [Client(number, rows, held_out[number], setup) for number, rows in enumerate(data.clients)]
-    trainers = [replace(clients[0], rows=data.train)] if strategy.mode == "centralised" else clients
-    trainer = Trainer(setup.training, config.speed.together)
-    simulation = Simulation(clients, trainers, context.all_rows(), setup, trainer, processes)
+    setup = client_setup(config, inference, strategy, data.class_names, quotes_rows=True)
+    simulation = simulation_of(config, data, held_out, common, setup, processes)
+    if strategy.mode == "centralised":
+        simulation.trainers = [replace(simulation.clients[0], rows=data.train)]
     introduce(strategy, simulation)
-    return server_for(config, inference, strategy, len(trainers), probe), simulation
+    scoring = scoring_for(config, data, metric)
+    return server_for(config, inference, strategy, scoring, len(simulation.trainers), probe), simulation
+
+
+def scoring_for(config: Config, data: FederatedData, metric: str) -> Scoring:
+    calibrates = config.calibrate and bool(data.validation)
+    return Scoring(build("scenario", config.scenario), data.class_names, metric, calibrates)
+
+
+def held_out_rows(config: Config, completion: Completion) -> tuple[list[HeldOut], HeldOut]:
+    """Each client's, and those of the aggregate."""
+    context = evaluation_context(config, completion)
+    return build("scenario", config.scenario).held_out(context), context.all_rows()
+
+
+def simulation_of(
+    config: Config,
+    data: FederatedData,
+    held_out: Sequence[HeldOut],
+    common: HeldOut,
+    setup: ClientSetup,
+    processes: Processes,
+) -> Simulation:
+    clients = [Client(number, rows, held_out[number], setup) for number, rows in enumerate(data.clients)]
+    return Simulation(
+        clients, clients, common, setup, Trainer(setup.training, config.speed.together), processes
+    )

@@ -141,6 +141,9 @@ class RunFolder:
         self.processes.require_shared(self.path, seen=self.checkpoint.exists())
         return from_tensors(self._read_checkpoint()[0], len(history), self.processes.device), history
 
+    def rounds_done(self) -> int:
+        return self._read_checkpoint(check=False)[1]["round"] if self.checkpoint.exists() else 0
+
     def _recover_history(self, origin: Record) -> list[Record]:
         if not self.checkpoint.exists():
             self.rounds.unlink(missing_ok=True)
@@ -165,9 +168,9 @@ class RunFolder:
         self._logged = zlib.crc32(lines)
         return history
 
-    def _read_checkpoint(self) -> tuple[Tensors, Record]:
+    def _read_checkpoint(self, check: bool = True) -> tuple[Tensors, Record]:
         try:
-            tensors, record = read_tensors(self.checkpoint)
+            tensors, record = read_tensors(self.checkpoint, check)
             if not record.keys() >= {"round", "origin", "config"}:
                 raise SafetensorError("it is no checkpoint")
         except SafetensorError as error:

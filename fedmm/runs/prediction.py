@@ -1,13 +1,15 @@
-"""`fedmm predict`: a table in, and the same table out with two more columns.
+"""`fedmm predict`: a table in, and the same table out with its predictions.
 
 The table is read a chunk at a time: once to check it, once to predict, and again to write it out.
 """
 
 from array import array
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from fedmm.data.tables.columns import Cells
 from fedmm.data.tables.findings import Findings
@@ -25,22 +27,29 @@ UNANSWERED = -1
 
 
 class Answered:
-    """A table's rows with their answers, which take twelve bytes a row."""
+    """A table's rows with their answers, each a name and its probability. One takes twelve bytes."""
 
-    def __init__(self, sheet: Sheet) -> None:
-        self.sheet, self.labels, self.chances = sheet, array("i"), array("d")
-        self.numbers: dict[str, int] = {}  # of the different predictions
+    def __init__(self, sheet: Sheet, added: Sequence[str]) -> None:
+        self.sheet, self.added, self.labels, self.chances = sheet, added, array("i"), array("d")
+        self.numbers: dict[str, int] = {}  # of the different names
+        self.width = len(added) // 2
 
-    def add(self, prediction: str | None, chance: float) -> None:
-        number = UNANSWERED if prediction is None else self.numbers.setdefault(prediction, len(self.numbers))
-        self.labels.append(number)
-        self.chances.append(chance)
+    def add(self, answers: Sequence[tuple[str, float]]) -> None:
+        self.labels.extend(
+            [self.numbers.setdefault(name, len(self.numbers)) for name, _ in answers]
+            or [UNANSWERED] * self.width
+        )
+        self.chances.extend([chance for _, chance in answers] or [0] * self.width)
+
+    def __len__(self) -> int:
+        return (len(self.labels) - self.labels.count(UNANSWERED)) // self.width
 
     def __iter__(self) -> Iterator[list[Any]]:
-        yield [*self.sheet.top.cells, *ADDED]
-        names, lines = list(self.numbers), self.sheet.lines(Findings(Path()))
-        for line, label, chance in zip(lines, self.labels, self.chances, strict=False):
-            yield [*line.cells, *((None, None) if label == UNANSWERED else (names[label], chance))]
+        yield [*self.sheet.top.cells, *self.added]
+        names, answers = list(self.numbers), zip(self.labels, self.chances, strict=True)
+        for line in self.sheet.lines(Findings(Path())):
+            own = ((None, None) if n == UNANSWERED else (names[n], p) for n, p in islice(answers, self.width))
+            yield [*line.cells, *chain.from_iterable(own)]
 
 
 def predict_table(
@@ -50,28 +59,29 @@ def predict_table(
     overrides: Sequence[str] = (),
     client: str | None = None,
     classes: Sequence[str] | None = None,
+    top: int = 0,
 ) -> None:
     check_kind(out)
     run, stamp = SavedRun(folder, overrides), _stamp(source)
-    table = PairsTable(source, run.reading, one_of=run.modalities, legacy=run.config.data.legacy)
-    _check_columns(run, table)
-    destination = Destination(out, [*table.sheet.header, *ADDED], run.config.cache_dir)
+    table = PairsTable(source, run.settings.reading, one_of=run.modalities, legacy=run.settings.legacy)
+    top = min(top, len(classes or run.results["classes"]))
+    added = [*ADDED, *(f"top_{rank}{end}" for rank in range(1, top + 1) for end in ("", "_probability"))]
+    _check_columns(run, table, added)
+    destination = Destination(out, [*table.sheet.header, *added], run.config.cache_dir)
     destination.require_free(source)
     check_kind(out, count := _check_rows(run, table, client))
 
     unanswered = table.findings = Findings(source)
     with run.choosing_among(classes) as names, progress("Predicting", count, "row", keep=False) as bar:
-        answered = Answered(table.sheet)
+        answered = Answered(table.sheet, added)
         for lines in _chunks(table.sheet, Findings(source)):
             rows = table.rows(cells := table.cells(lines))
-            best: dict[int, tuple[str | None, float]] = {}
+            found: dict[int, list[tuple[str, float]]] = {}
             for places, chances in run.chances(rows, _owners(run, cells, lines, client), bar):
-                labels, sure = run.objective.decide(chances)
-                for place, own, chance in zip(places, labels, sure.tolist(), strict=True):
-                    best[place] = run.separator.join(names[label] for label in own), chance
+                found.update(zip(places, _answers(run, chances, names, top), strict=True))
             for place, line in enumerate(lines):
-                answered.add(*best.get(place, (None, 0)))
-                if place not in best:
+                answered.add(found.get(place, ()))
+                if place not in found:
                     cause = f"No {' or '.join(run.modalities)}"
                     unanswered.notice(line.number, cause, "The prediction is left empty.")
     unanswered.settle()
@@ -80,7 +90,20 @@ def predict_table(
     destination.require_free(source)  # someone may have edited it meanwhile
     write_table(out, answered, types=table.sheet.types)
     destination.note_as_ours()
-    say(f"{count - answered.labels.count(UNANSWERED):,} predictions: {out}")
+    say(f"{len(answered):,} predictions: {out}")
+
+
+def _answers(run: SavedRun, chances: Tensor, names: Sequence[str], top: int) -> list[list[tuple[str, float]]]:
+    """Each row's prediction, and then its likeliest classes."""
+    labels, sure = run.objective.decide(chances)
+    ranked, order = (each[:, :top].tolist() for each in chances.sort(descending=True, stable=True))
+    return [
+        [
+            (run.settings.separator.join(names[label] for label in own), chance),
+            *zip((names[label] for label in likeliest), theirs, strict=True),
+        ]
+        for own, chance, likeliest, theirs in zip(labels, sure.tolist(), order, ranked, strict=True)
+    ]
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -92,12 +115,12 @@ def _chunks(sheet: Sheet, findings: Findings) -> Iterator[list[Line]]:
     return iter(lambda: list(islice(lines, CHUNK_ROWS)), [])
 
 
-def _check_columns(run: SavedRun, table: PairsTable) -> None:
+def _check_columns(run: SavedRun, table: PairsTable, added: Sequence[str]) -> None:
     source, sheet = table.path, table.sheet
-    if taken := [name for name in ADDED if sheet.place_of(name) is not None]:
+    if taken := [name for name in added if sheet.place_of(name) is not None]:
         raise UserError(f"{source} already has a column '{taken[0]}'. Rename it, so that it is not lost.")
-    for role in run.renamed_columns:
-        if (name := getattr(run.reading.columns, role)) and table.place_of(role) is None:
+    for role in run.settings.renamed_columns:
+        if (name := getattr(run.settings.reading.columns, role)) and table.place_of(role) is None:
             raise UserError(f"{source} has no column '{name}'. {suggestion(name, sheet.header)}")
     for modality in run.modalities:
         if table.place_of(modality) is None:

@@ -1,6 +1,7 @@
 """The steps before training: data -> partition -> gaps -> completion."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,14 +66,21 @@ def load_data(config: Config) -> Loaded:
     with remembered_in(config.cache_dir / "pictures" / f"v{FORMAT}" / f"{place}.json"):
         splits = scenario.arrange(load_splits(source, seed, clients, partition.by_site), seed)
     if not splits.has_text and config.missing != Missing(
-        **config.missing.model_dump(include={"image_share", "dropout"})
+        **config.missing.model_dump(include={"image_share", "test_image_share", "dropout"})
     ):
         raise UserError(
             f"The dataset {config.data.name} has no text, so its rows have no modality to spare. "
             "Set missing.ratio=0, and leave out the rest of `missing`."
         )
-    data = distribute(splits, config.missing, partition, clients, seed)
-    return Loaded(source, splits, data, scenario)
+    return Loaded(source, splits, distribute(splits, config.missing, partition, clients, seed), scenario)
+
+
+def scored_as(config: Config, loaded: Loaded) -> Loaded:
+    """The same rows, for settings that differ only in how they are scored."""
+    source, partition = copy(loaded.source), build("partition", config.partition)
+    source.options = source.options.model_copy(update=config.data.model_dump(include={"metric"}))
+    data = distribute(loaded.splits, config.missing, partition, config.federation.clients, config.seed)
+    return replace(loaded, source=source, data=data)
 
 
 @dataclass(frozen=True)
@@ -108,20 +116,28 @@ def fill_gaps(
     encoders: Encoders,
     probe: Sequence[Row] = (),
 ) -> Completed:
-    modalities, agreement = config.modalities, config.completion.agreement
-    model, threshold = agreement.model, agreement.threshold
-    filler = Filler(config.completion, modalities, subject, encoders, config.cache_dir)
-    judge = Judge(model, threshold, config.cache_dir, encoders.processes) if model else None
-    names: dict[str, str] = {
-        modality: getattr(config.completion, modality).name for modality in filler.generators
-    }
-    completion = Completion(data, filler.fill(gaps_of(data)), names, modalities)
-    probe = apply(probe, filler.fill(unowned_gaps(probe)))
-    sources = [model for modality in sorted(filler.at_work) for model in filler.generators[modality].models]
-    if judge:
-        completion = judge.review(completion)
-        sources.append(judge.source)
-    return Completed(completion, probe, {source.setting: source.describe() for source in sources})
+    return Imputation(config, subject, encoders).complete(data, probe)
+
+
+class Imputation:
+    """The generators and the judge. They store what they make where the encoders do, if those do."""
+
+    def __init__(self, config: Config, subject: Subject | None, encoders: Encoders) -> None:
+        self.config, agreement, cache_dir = config, config.completion.agreement, encoders.cache_dir
+        self.filler = Filler(config.completion, config.modalities, subject, encoders, cache_dir)
+        model, threshold = agreement.model, agreement.threshold
+        self.judge = Judge(model, threshold, cache_dir, encoders.processes) if model else None
+
+    def complete(self, data: FederatedData, probe: Sequence[Row] = ()) -> Completed:
+        filler, generators = self.filler, self.filler.generators
+        names: dict[str, str] = {each: getattr(self.config.completion, each).name for each in generators}
+        completion = Completion(data, filler.fill(gaps_of(data)), names, self.config.modalities)
+        probe = apply(probe, filler.fill(unowned_gaps(probe)))
+        sources = [model for modality in sorted(filler.at_work) for model in generators[modality].models]
+        if self.judge:
+            completion = self.judge.review(completion)
+            sources.append(self.judge.source)
+        return Completed(completion, probe, {source.setting: source.describe() for source in sources})
 
 
 def _refuse_private_pictures(probe: Sequence[Row], splits: Splits) -> None:
@@ -220,7 +236,11 @@ def _check_objective(config: Config, loaded: Loaded) -> None:
         raise UserError(f"{name} has a loss of its own, which ignores optim.class_weights. Leave that out.")
     if config.optim.class_weights and loaded.taught_names != loaded.data.class_names:
         raise UserError(f"optim.class_weights does not suit {config.scenario.name}. Leave it out.")
-    if loaded.data_headline == "auroc" and loaded.objective.name == "single_label":
+    check_metric(loaded.data_headline, loaded.objective)
+
+
+def check_metric(metric: str, objective: Objective) -> None:
+    if metric == "auroc" and objective.name == "single_label":
         raise UserError("data.metric=auroc needs a binary or a multi-label task. Choose another metric.")
 
 

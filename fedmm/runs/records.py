@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 from safetensors import SafetensorError
 
 from fedmm.method import Tensors
 from fedmm.utils.errors import Damaged, UserError
-from fedmm.utils.storage import from_json, read_json, read_tensors
+from fedmm.utils.storage import from_json, read_tensors
 
 Record = dict[str, Any]
 # Every release has written these.
@@ -29,16 +29,27 @@ class _Model(BaseModel):
     revision: str
 
 
+class _Scale(BaseModel):
+    scale: PositiveFloat
+
+
 class _Shape(BaseModel):
     classes: list[str]
     rounds: PositiveInt
     metrics: dict[str, float | None]
     models: dict[str, _Model]
+    calibration: dict[str, _Scale] | None = None
     checksums: dict[str, int | str] = {}
 
 
 def read_results(folder: Path) -> Record:
-    results = read_json(path := folder / "results.json", *RESULT_KEYS)
+    content = (path := folder / "results.json").read_bytes()
+    try:
+        results = from_json(content, path, *RESULT_KEYS)
+    except Damaged:
+        if "evaluation" in from_json(content, path):
+            raise Damaged(f"{folder} holds the scores from fedmm evaluate, and no run.") from None
+        raise
     try:
         _Shape.model_validate(results)
     except ValidationError as error:

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -42,8 +43,9 @@ def summarise(
         "method_options": config.method.model_dump(mode="json", exclude={"name"}),
         "views": config.encoders.views,
         "headline": headline,
-        "metrics": history[-1]["metrics"],
-        **{name: history[-1].get(name) for name in ("by_client", "by_domain", "by_site")},
+        **scores_of(history[-1]),
+        "validation": history[-1]["validation"],
+        "calibration": history[-1].get("calibration"),
         "sites": data.sites,
         "validation_selected": _best(validated, "validation", data_headline),
         "best_on_test": _best(scored, "metrics", headline),
@@ -63,12 +65,21 @@ def summarise(
         "labels_by_client": data.label_counts(),
         "classes": data.class_names,
         **facts,
-        "versions": {
-            "fedmm": __version__,
-            "python": platform.python_version(),
-            **{library: version(library) for library in LIBRARIES},
-        },
+        "versions": versions(),
         "config": config.as_json(),
+    }
+
+
+def scores_of(record: dict[str, Any]) -> dict[str, Any]:
+    """A round that an earlier release scored lacks some."""
+    names = ("metrics", "interval", "answers", "by_class", "by_pattern", "by_client", "by_domain", "by_site")
+    return {name: record.get(name) for name in names}
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {"fedmm": __version__, "python": platform.python_version()} | {
+        each: version(each) for each in LIBRARIES
     }
 
 

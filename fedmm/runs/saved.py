@@ -11,22 +11,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedmm import registry
-from fedmm.compat.configs import as_stored
-from fedmm.config.files import nested, read_overrides, validate
-from fedmm.config.schema import flatten, overlay
 from fedmm.data.federated import FederatedData
 from fedmm.data.objectives import objective_for
 from fedmm.data.rows import Row
 from fedmm.data.tables.cells import key_of, text_of
-from fedmm.data.tables.pairs import Reading
 from fedmm.encoders.catalog import Encoders
+from fedmm.evaluation.calibration import scaled
 from fedmm.evaluation.inference import BATCH_SIZE, Inference
+from fedmm.evaluation.scoring import scales_in
 from fedmm.federation.state import from_tensors
 from fedmm.method import Tensors, read_from
 from fedmm.runs.assembly import inference_for
-from fedmm.runs.preparation import build_method, fill_gaps
+from fedmm.runs.preparation import Imputation, build_method
 from fedmm.runs.records import read_model, read_results
+from fedmm.runs.saved_settings import SavedSettings
 from fedmm.utils.batching import chunks
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.processes import Processes
@@ -41,8 +39,14 @@ class Prediction:
 
 
 class SavedRun:
-    def __init__(self, folder: Path, overrides: Sequence[str] = ()) -> None:
-        """`overrides` say how to read a table, where models and the cache now are, and how to fill gaps."""
+    def __init__(
+        self,
+        folder: Path,
+        overrides: Sequence[str] = (),
+        changeable: Sequence[str] = (),
+        serves: bool = False,
+    ) -> None:
+        """One that `serves` keeps its models loaded, and neither reads nor writes the cache."""
         self.folder, self.processes = folder, Processes()
         try:
             self.results = read_results(folder)
@@ -51,37 +55,32 @@ class SavedRun:
             raise UserError(f"{folder} is not a finished run ({error}). Give the output of one.") from error
         self.state = from_tensors(tensors, 0, self.processes.device)
 
-        changes, settings = read_overrides(overrides), self._pinned_settings()
-        allowed = ("cache_dir", "precision", "completion", *self.results["models"])
-        allowed += tuple(f"data.{key}" for key in Reading.model_fields)
-        for key in (key for key, _ in flatten(changes) if not key.startswith(allowed)):
-            raise UserError(f"{key} cannot change once a run is trained. These can: {', '.join(allowed)}.")
-        as_trained = {"columns": settings["data"]["columns"]} if "columns" in settings["data"] else {}
-        self.reading = validate(overlay(as_trained, changes.get("data", {})), Reading, "data.")
-        self.renamed_columns = list(changes.pop("data", {}).get("columns") or ())
-        self.config = validate(overlay(settings, changes))
-        self.encoders = Encoders(self.config.encoders, self.config.cache_dir, self.processes)
+        self.settings = SavedSettings(self.results, overrides, changeable)
+        self.config, self.scales = self.settings.config(), scales_in(self.results.get("calibration"))
+        self.encoders = Encoders(
+            self.config.encoders, None if serves else self.config.cache_dir, self.processes
+        )
         self.modalities = tuple(self.results.get("modalities") or self.config.modalities)
         is_multi_label = self.results.get("objective") == "multi_label"
         self.objective = objective_for(len(self.results["classes"]), is_multi_label)
-        self.separator: str = getattr(self.config.data, "label_separator", None) or "|"
+        self._in_place: list[int | None] = []  # whose model the method holds, if it holds one
         numbers = range(self.config.federation.clients)
         self.clients: list[str] = self.results.get("sites") or [str(number) for number in numbers]
         self._numbers = {key_of(name): number for number, name in enumerate(self.clients)}
         self._numbers |= {name: number for number, name in enumerate(self.clients)}
 
-    def _pinned_settings(self) -> dict[str, Any]:
-        settings = as_stored(self.results["config"])
-        for setting, model in self.results["models"].items():
-            if not Path(model["name"]).is_absolute():  # a hub model may have moved on since
-                pinned = f"{model['name'].partition('@')[0]}@{model['revision']}"
-                settings = overlay(settings, nested(setting, pinned))
-        is_here = Path(settings["cache_dir"]).is_dir()  # the run may come from another machine
-        return {key: value for key, value in settings.items() if key != "cache_dir" or is_here}
+    @cached_property
+    def imputation(self) -> Imputation:
+        return Imputation(self.config, self.settings.subject(), self.encoders)
 
     @cached_property
-    def _loaded(self) -> tuple[Inference, Tensors]:
-        """The method, and the private tensors that a client has until it trains."""
+    def untrained(self) -> Tensors:
+        """The private tensors that a client has until it trains. It is read before any model is loaded."""
+        method = self.inference.method
+        return read_from(method, method.trained().keys() - self.state.shared.keys())
+
+    @cached_property
+    def inference(self) -> Inference:
         config, results, device = self.config, self.results, self.processes.device
         names, templates = results["classes"], results.get("templates")
         method = build_method(config, names, self.encoders, templates, self.modalities, self.objective).to(
@@ -98,8 +97,7 @@ class SavedRun:
             raise UserError(
                 f"The model in {self.folder} does not fit {config.method.name} at {first_few(odd)}."
             )
-        untrained = read_from(method, method.trained().keys() - self.state.shared.keys())
-        return inference_for(config, method, device, self.objective), untrained
+        return inference_for(config, method, device, self.objective)
 
     @cached_property
     def _has_whole_model(self) -> bool:
@@ -130,23 +128,28 @@ class SavedRun:
     def _logits(
         self, rows: Sequence[Row], owners: Sequence[int | None]
     ) -> Iterator[tuple[Sequence[int], Tensor]]:
-        inference, untrained = self._loaded
-        by_owner = defaultdict(list)
+        inference, by_owner = self.inference, defaultdict(list)
         for place, owner in enumerate(owners):
             by_owner[owner].append(place)
         try:
             inference.feed.prepare(fixed=rows)
             for owner, own in by_owner.items():
-                inference.load(untrained | self.state.model_of(owner))
+                self._load(owner)
                 for places in chunks(own, BATCH_SIZE):
                     yield places, inference.logits([rows[place] for place in places]).cpu()
         finally:
             self.encoders.forget()
 
+    def _load(self, owner: int | None) -> None:
+        if self._in_place != [owner]:  # copying a whole ViT would take as long as running it
+            self._in_place = []
+            self.inference.load(self.untrained | self.state.model_of(owner))
+            self._in_place = [owner]
+
     @contextmanager
     def choosing_among(self, classes: Sequence[Any] | None) -> Iterator[list[str]]:
         """The class names in force, which a prompt method can be given anew."""
-        trained, method = self.results["classes"], self._loaded[0].method
+        trained, method = self.results["classes"], self.inference.method
         if classes is None:
             yield trained
             return
@@ -167,15 +170,14 @@ class SavedRun:
         A row with nothing that the method reads is in none.
         """
         given = [place for place, row in enumerate(rows) if not row.is_empty]
-        subject = registry.find("dataset", self.config.data.name).subject
         data = FederatedData(self.results["classes"], [], [], [rows[place] for place in given])
-        filled = zip(
-            given, fill_gaps(self.config, data, subject, self.encoders).completion.after.test, strict=True
-        )
+        filled = zip(given, self.imputation.complete(data).completion.after.test, strict=True)
         shown = {place: row for place, row in filled if any(map(row.shows, self.modalities))}
         places = list(shown)
         for batch, logits in self._logits([*shown.values()], [owners[place] for place in shown]):
-            yield [places[number] for number in batch], self.objective.probabilities(logits)
+            own = [places[number] for number in batch]
+            logits = scaled(logits, [shown[place] for place in own], self.modalities, self.scales)
+            yield own, self.objective.probabilities(logits)
             if bar is not None:
                 bar.update(len(batch))
 
@@ -194,5 +196,5 @@ class SavedRun:
                         tuple(names[label] for label in own),
                         dict(zip(names, every, strict=True)),
                     )
-                    found[place] = Prediction(self.separator.join(chosen), chance, by_name, chosen)
+                    found[place] = Prediction(self.settings.separator.join(chosen), chance, by_name, chosen)
         return [found.get(place) for place in range(len(rows))]

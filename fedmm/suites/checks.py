@@ -4,17 +4,21 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
 
 from fedmm.completion.fill import Filler, gaps_of
 from fedmm.config.schema import Config
 from fedmm.encoders.catalog import BackboneCache, Encoders
 from fedmm.encoders.pretrained import ShapeOnlyModel
 from fedmm.reporting.tracking import Tracking
+from fedmm.runs.assembly import strategy_for
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.preparation import Loaded, load_data, method_for
 from fedmm.runs.records import Record
 from fedmm.runs.staleness import current_data, current_models
-from fedmm.suites.definition import Suite, refuse
+from fedmm.suites.definition import Suite, protocol_of, refuse
+from fedmm.suites.tuning import varied
 from fedmm.utils.console import progress
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
@@ -25,8 +29,10 @@ MODELS = ("data", "method", "encoders", "completion", "scenario")
 STACKING = ("speed", "precision", "optim", "aggregator")
 
 
-def check_suite(suite: Suite) -> list[Config]:
-    """The runs that are still to finish."""
+def check_suite(suite: Suite) -> list[list[Config]]:
+    """The runs that are still to finish. Those in one list train the same model."""
+    _check_tuning(suite)
+    trainings: dict[Path, str] = {}
     problems: dict[str, list[str]] = defaultdict(list)
     by_data: dict[str, list[Config]] = defaultdict(list)
     finished: dict[str, list[tuple[RunFolder, Record]]] = defaultdict(list)
@@ -57,9 +63,12 @@ def check_suite(suite: Suite) -> list[Config]:
                 continue
             has_gaps = any(row.gap for *_, row in loaded.data.located_rows())
             for config in configs:
+                trainings[config.output] = _training_of(config, loaded)
                 stacking = config.speed.together and _key(config, STACKING)
                 key = (_key(config, MODELS), config.federation.directions, has_gaps, stacking)
                 try:
+                    if suite.layout.hides_test and not loaded.data.validation:
+                        raise UserError("There are no validation rows to tune on. Set data.val_fraction=0.2.")
                     if key not in passed:
                         _check_models(config, loaded, backbones)
                         passed.add(key)
@@ -67,8 +76,28 @@ def check_suite(suite: Suite) -> list[Config]:
                     problems[str(error)].append(config.output.name)
                 bar.update()
     refuse(problems)
-    waiting = {config.output for configs in by_data.values() for config in configs}
-    return [cell.config for cell in suite.cells if cell.config.output in waiting]
+    together = defaultdict(list)
+    for config in (cell.config for cell in suite.cells if cell.config.output in trainings):
+        together[trainings[config.output]].append(config)
+    return list(together.values())
+
+
+def _training_of(config: Config, loaded: Loaded) -> str:
+    """A key for all that decides the weights."""
+    gaps = {"test_ratio", "test_image_share"}
+    unused: dict[str, Any] = {"output": True, "calibrate": True, "data": {"metric"}, "missing": gaps}
+    if not any(row.gap for row in loaded.data.train) and not strategy_for(config).probe:
+        unused |= {"completion": True, "missing": {*gaps, "image_share"}}
+    return digest(config.model_dump(mode="json", exclude=unused))
+
+
+def _check_tuning(suite: Suite) -> None:
+    candidates = defaultdict(list)
+    for cell in suite.cells if suite.layout.tune else ():
+        where = tuple(pair for pair in cell.labels.items() if pair[0] not in suite.layout.tune)
+        candidates[where].append(protocol_of(cell.config.as_json(), ()))
+    for settings in candidates.values():
+        varied(settings)
 
 
 def _stale(groups: list[list[tuple[RunFolder, Record]]]) -> Iterator[tuple[str, str]]:

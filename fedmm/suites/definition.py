@@ -12,6 +12,8 @@ from fedmm import registry
 from fedmm.config.files import extended, read_overrides, read_settings, resolve, validate
 from fedmm.config.options import Location, Section, as_section
 from fedmm.config.schema import PLACES, Config, flatten, overlay
+from fedmm.config.yaml_text import from_yaml
+from fedmm.data.tables.reading import TABLE_SUFFIXES
 from fedmm.suites.grid import Axes, Value, folder_name, points, read_axes, short_labels
 from fedmm.suites.layout import Layout
 from fedmm.suites.narrowing import narrowed, take_pins
@@ -36,6 +38,7 @@ class SuiteFile(Section):
     output: Location | None = None
     base: dict[str, Any] = Field(default_factory=dict)
     grid: dict[Any, Any] | list[Any]
+    tune: Any = None  # it is kept with the report's options
     report: Layout = Layout()
     published: Published | None = None
     smoke: bool = False
@@ -58,11 +61,11 @@ class Suite:
 
 def load_suite(words: Sequence[str]) -> Suite:
     name, *overrides = words
-    written = read_settings(name, registry.suites(), "packaged suite")
+    written = _read_suite(name)
     if "grid" not in written:
         raise UserError(f"{name} has no grid, so it is no suite. To run one experiment, use fedmm train.")
     changes = read_overrides(overrides)
-    own = {key: changes.pop(key) for key in ("title", "output", "report", "smoke") if key in changes}
+    own = {key: changes.pop(key) for key in ("title", "output", "report", "smoke", "tune") if key in changes}
     file: SuiteFile = validate(overlay(written, own), SuiteFile)
     output = file.output or Path(file.base.get("output") or f"runs/{Path(name).stem}").expanduser().resolve()
     output = output.with_name(f"{output.name}-smoke") if file.smoke and "output" not in own else output
@@ -72,8 +75,14 @@ def load_suite(words: Sequence[str]) -> Suite:
     whole = [read_axes(grid) for grid in (file.grid if isinstance(file.grid, list) else [file.grid])]
     grids = narrowed(whole, (read_axes(regridded) if regridded else {}) | take_pins(changes, whole))
     names = short_labels([*whole, *grids])
-    _check_layout(file.report, names)
+    layout = (
+        file.report if file.tune is None else validate(file.report.model_dump() | {"tune": file.tune}, Layout)
+    )
+    _check_layout(layout, names)
     grids = [shrink_axes(axes) for axes in grids] if file.smoke else grids
+    layout = layout.model_copy(
+        update={"tune": tuple(key for key in layout.tune if any(key in axes for axes in grids))}
+    )
     if (count := sum(prod(map(len, axes.values())) for axes in grids)) > MOST_RUNS:
         raise UserError(f"The grid has {count:,} points, and the limit is {MOST_RUNS:,}. Split it up.")
 
@@ -101,11 +110,20 @@ def load_suite(words: Sequence[str]) -> Suite:
     if not cells:
         raise UserError("The suite has no run with those values together. See them all with --plan.")
     title = (file.title or Path(name).stem) + " (smoke run)" * file.smoke
-    return Suite(title, output, file.report, list(cells.values()))
+    return Suite(title, output, layout, list(cells.values()))
+
+
+def _read_suite(name: str) -> dict[str, Any]:
+    """A table stands for the comparison of its sites."""
+    if Path(name).suffix.lower() not in TABLE_SUFFIXES:
+        return read_settings(name, registry.suites(), "packaged suite")
+    own = {"output": f"runs/{Path(name).stem}-joining", "base": {"data": {"root": name}}}
+    return overlay(from_yaml(registry.suites()["joining"], "joining"), own)
 
 
 def _check_layout(layout: Layout, names: dict[str, dict[str, str]]) -> None:
-    axes = [key for key in names if key != "seed"]
+    layout.check_tuned(list(names))
+    axes = [key for key in names if key not in ("seed", *layout.tune)]
     rows = set(names.get(layout.row_axis(axes), {}).values())
     if layout.reference and layout.reference not in rows:
         raise UserError(
@@ -164,7 +182,7 @@ def protocol_of(settings: dict[str, Any], ignored: Sequence[str] = ("seed",)) ->
     return {
         key: value
         for key, value in flatten(settings)
-        if key.partition(".")[0] not in PLACES and key not in (*ignored, "data.legacy")
+        if key.partition(".")[0] not in PLACES and key not in (*ignored, "data.legacy", "calibrate")
     }
 
 

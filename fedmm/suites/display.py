@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from fedmm.runs.results import main_metric
 from fedmm.suites.records import Record
 from fedmm.suites.table import Column, Table, describe
+from fedmm.suites.tuning import Choice
+from fedmm.utils.errors import first_few
 
 FLAG = "!"
 ROUNDS = {
@@ -29,9 +31,9 @@ def _percent(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.1f}"
 
 
-def _ranks(means: dict[str, float | None]) -> dict[str, int]:
+def _ranks(means: dict[str, float | None], sign: int) -> dict[str, int]:
     """Figures that are shown alike share a rank."""
-    shown = {row: round(100 * mean, 1) for row, mean in means.items() if mean is not None}
+    shown = {row: round(100 * sign * mean, 1) for row, mean in means.items() if mean is not None}
     top = sorted(set(shown.values()), reverse=True)[:2] if len(shown) > 1 else []
     return {row: 1 + top.index(figure) for row, figure in shown.items() if figure in top}
 
@@ -39,7 +41,7 @@ def _ranks(means: dict[str, float | None]) -> dict[str, int]:
 def _figures(table: Table, column: Column) -> list[Shown]:
     entries = {row: table.entry(row, column) for row in table.rows}
     sound = {row: entry.mean for row, entry in entries.items() if entry.is_sound}
-    ranks = _ranks(sound) if table.is_comparable(column.place) else {}
+    ranks = _ranks(sound, table.sign) if table.is_comparable(column.place) else {}
     cells = []
     for row, entry in entries.items():
         words = ["not pooled" if entry.is_mixed else _percent(entry.mean)] if entry.records else []
@@ -60,7 +62,7 @@ def scores(table: Table) -> Grid:
             row for row in table.rows if any(table.entry(row, each).is_flagged for each in table.columns)
         }
         ranked = set(table.rows) - flagged if all(map(table.is_comparable, table.places)) else set()
-        ranks = _ranks({row: means[row] for row in ranked})
+        ranks = _ranks({row: means[row] for row in ranked}, table.sign)
         cells = [
             Shown(_percent(mean) + f" {FLAG}" * (row in flagged), ranks.get(row, 0))
             for row, mean in means.items()
@@ -92,9 +94,11 @@ def differences(table: Table) -> Grid:
 def caption(table: Table) -> str:
     metric = " or ".join(dict.fromkeys(main_metric(each.results) for each in table.records if each.results))
     sentences = [
-        f"Test {table.layout.metric or metric or 'accuracy'} in percent at {ROUNDS[table.layout.round]}: "
-        "the mean ± the population deviation (number of seeds)."
+        f"{table.layout.split.capitalize()} {table.layout.metric or metric or 'accuracy'} in percent at "
+        f"{ROUNDS[table.layout.round]}: the mean ± the population deviation (number of seeds)."
     ]
+    if table.layout.tune:
+        sentences.append(f"{' and '.join(table.layout.tune)}: chosen on validation rows.")
     if any(record.results.get("synthetic_data") for record in table.records):
         sentences.append("The data is synthetic.")
     if len(table.counted) > 1 and table.reference in table.rows:
@@ -113,6 +117,29 @@ def caption(table: Table) -> str:
 
 
 DIFFERENCES = "Paired by seed: the mean difference in points ± its 95% t-interval (number of pairs)."
+
+
+def tuning(choices: Sequence[Choice]) -> tuple[Grid, str]:
+    """Every candidate's validation score, and a caption."""
+
+    def name(choice: Choice) -> str:
+        return describe([*choice.where, *[("seed", " ".join(choice.seeds))] * bool(choice.seeds)]) or "base"
+
+    candidates = list(dict.fromkeys(candidate for choice in choices for candidate in choice.scores))
+    grid = [[Shown(text) for text in ("Tuning", *map(describe, candidates))]]
+    for choice in choices:
+        scores = choice.scores
+        cells = [
+            Shown(_percent(scores[each]), each == choice.best) if each in scores else Shown("")
+            for each in candidates
+        ]
+        grid.append([Shown(name(choice)), *cells])
+    sentences = ["Validation scores in percent; the best in each line was chosen."]
+    if any(choice.seeds for choice in choices):
+        sentences.append("Seeds with other test rows, or other finished candidates, choose for themselves.")
+    if ends := [f"{axis} for {name(choice)}" for choice in choices for axis in choice.ends()]:
+        sentences.append(f"The best is at an end of the grid, so try further: {first_few(ends, 6)}.")
+    return grid, " ".join(sentences)
 
 
 def flags(table: Table) -> list[str]:

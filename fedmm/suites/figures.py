@@ -109,13 +109,17 @@ def _pooled(table: Table, row: str, column: Column) -> list[Record]:
     return [record for record in entry.records if record.results and record.rounds and entry.figures]
 
 
-def _y_label(columns: Sequence[Column]) -> str:
+def _y_label(table: Table, columns: Sequence[Column]) -> str:
     metrics = {METRICS.get(each.metric) or each.metric.replace("_", " ").capitalize() for each in columns}
-    return metrics.pop() if len(metrics) == 1 else "Score"
+    return (metrics.pop() if len(metrics) == 1 else "Score") + " (validation)" * (
+        table.layout.split == "validation"
+    )
 
 
 def _by_round(table: Table, columns: Sequence[Column]) -> Figure:
-    figure, panels = _panels([describe(column.place) for column in columns], "Round", _y_label(columns))
+    figure, panels = _panels(
+        [describe(column.place) for column in columns], "Round", _y_label(table, columns)
+    )
     for axes, column in zip(panels, columns, strict=False):
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         for row in table.rows:
@@ -144,7 +148,7 @@ def _series(columns: Sequence[Column], key: str | None) -> dict[Place, list[Colu
 
 def _along(table: Table, columns: Sequence[Column], key: str) -> Figure:
     series = _series(columns, key)
-    figure, panels = _panels([*map(describe, series)], NAMES.get(key, key), _y_label(columns))
+    figure, panels = _panels([*map(describe, series)], NAMES.get(key, key), _y_label(table, columns))
     for axes, own in zip(panels, series.values(), strict=False):
         xs = [float(dict(column.place)[key]) for column in own]
         if xs[0] > 0 and xs[-1] / xs[0] >= 8:
@@ -163,7 +167,7 @@ def _along(table: Table, columns: Sequence[Column], key: str) -> Figure:
 
 def _by_cost(table: Table, columns: Sequence[Column], key: str | None) -> Figure:
     series = _series(columns, key)
-    figure, panels = _panels([*map(describe, series)], "Values communicated", _y_label(columns))
+    figure, panels = _panels([*map(describe, series)], "Values communicated", _y_label(table, columns))
     for axes, own in zip(panels, series.values(), strict=False):
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3), numticks=6))

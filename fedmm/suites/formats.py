@@ -1,9 +1,12 @@
 """A table for the terminal, Markdown, LaTeX and spreadsheets."""
 
 import re
+from collections.abc import Container, Sequence
+from pathlib import Path
 from typing import Any
 
 from fedmm.suites.display import Grid, Shown
+from fedmm.suites.records import Record
 from fedmm.suites.table import Table
 
 LATEX = {
@@ -56,6 +59,7 @@ def latex(grid: Grid, caption: str) -> str:
 
 def cells_as_numbers(table: Table) -> list[list[Any]]:
     """A line for each cell of the table, with fractions and not percent."""
+    prefix = "validation_" * (table.layout.split == "validation")
     header = [table.row_axis, *table.axes, "metric", "domain", "mean", "deviation", "seeds", "flagged"]
     lines: list[list[Any]] = [[*header, "difference", "margin", "published"]]
     for row in table.rows:
@@ -64,7 +68,12 @@ def cells_as_numbers(table: Table) -> list[list[Any]]:
                 difference = (row != table.reference and table.difference(row, column)) or (None, None)
                 lines.append(
                     [
-                        *(row, *map(dict(column.place).get, table.axes), column.metric, column.domain),
+                        *(
+                            row,
+                            *map(dict(column.place).get, table.axes),
+                            prefix + column.metric,
+                            column.domain,
+                        ),
                         *(entry.mean, entry.deviation, len(entry.figures), entry.is_flagged, *difference[:2]),
                         (table.published(row, column) or {}).get("accuracy"),
                     ]
@@ -72,16 +81,32 @@ def cells_as_numbers(table: Table) -> list[list[Any]]:
     return lines
 
 
-def runs_as_numbers(table: Table, folders: list[str]) -> list[list[Any]]:
-    axes = list(dict.fromkeys(key for record in table.records for key in record.labels))
-    found = (name for record in table.records for name in record.results.get("metrics", ()))
+def runs_as_numbers(
+    records: Sequence[Record], folder: Path, chosen: Container[Path] | None
+) -> list[list[Any]]:
+    """With tuning, only the `chosen` runs have test scores."""
+    axes = list(dict.fromkeys(key for record in records for key in record.labels))
+    found = (name for record in records for name in record.results.get("metrics", ()))
     metrics = [name for name in dict.fromkeys(["accuracy", *found]) if not name.endswith("rows")]
-    picks = ("validation_selected", "best_on_test")
     totals = ("trained_values", "communicated_values", "seconds")
-    lines: list[list[Any]] = [[*axes, *metrics, *picks, *totals, "flag", "run"]]
-    for record, folder in zip(table.records, folders, strict=True):
-        results = record.results
-        picked = [results[pick]["metrics"][record.headline] if results.get(pick) else None for pick in picks]
-        figures = [*map(results.get("metrics", {}).get, metrics), *picked, *map(results.get, totals)]
-        lines.append([*map(record.labels.get, axes), *figures, record.flag, folder])
+    header = [*axes, *metrics, "validation_selected", "best_on_test", *totals, "flag", "run"]
+    lines: list[list[Any]] = [
+        [*header, "validation", "test_at_selected_round", *["chosen"] * (chosen is not None)]
+    ]
+    for record in records:
+        is_shown = chosen is None or record.folder in chosen
+        results = record.results if is_shown else {}
+        selected, best = (
+            results[pick]["metrics"][record.headline] if results.get(pick) else None
+            for pick in ("validation_selected", "best_on_test")
+        )
+        lines.append(
+            [
+                *map(record.labels.get, axes),
+                *map(results.get("metrics", {}).get, metrics),
+                *(record.validation_score("validation_selected"), best, *map(record.results.get, totals)),
+                *(record.flag if is_shown else record.fault, record.folder.relative_to(folder).as_posix()),
+                *(record.validation_score(), selected, *[is_shown] * (chosen is not None)),
+            ]
+        )
     return lines

@@ -1,14 +1,14 @@
 """A suite's `report` section."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedmm import registry
 from fedmm.config.options import Section
 from fedmm.evaluation import metrics
-from fedmm.reporting.wording import CASES
+from fedmm.reporting.scores import CASES
 from fedmm.utils.errors import UserError, suggestion
 
 SCENARIOS = [registry.find("scenario", name) for name in registry.PARTS["scenario"]]
@@ -23,6 +23,19 @@ class Layout(Section):
     reference: str | None = Field(None, description="The row to compare with; promptfl, or else the first.")
     round: Literal["last", "validation_selected", "best_on_test"] = "last"
     metric: str | None = Field(None, description="If unset, the scenario's headline.")
+    split: Literal["test", "validation"] = Field("test", description="The rows whose scores are shown.")
+    tune: tuple[str, ...] = Field((), description="Axes whose values are chosen on validation rows.")
+
+    @field_validator("tune", mode="before")
+    @classmethod
+    def _takes_one_name(cls, axes: Any) -> Any:
+        return [axis.strip() for axis in axes.split(",")] if isinstance(axes, str) else axes or ()
+
+    @model_validator(mode="after")
+    def _test_rows_choose_no_validation_score(self) -> Self:
+        if self.split == "validation" and self.round == "best_on_test":
+            raise ValueError("validation scores have no round=best_on_test. Set round=last.")
+        return self
 
     @field_validator("metric")
     @classmethod
@@ -30,6 +43,16 @@ class Layout(Section):
         if metric and metric not in METRICS:
             raise ValueError(f"unknown metric '{metric}'. {suggestion(metric, METRICS)}")
         return metric
+
+    def check_tuned(self, axes: Sequence[str]) -> None:
+        if "seed" in self.tune:
+            raise UserError("The seed cannot be tuned: a table is the mean over seeds. Take it out of tune.")
+        for axis in (axis for axis in self.tune if axis not in axes):
+            raise UserError(f"tune names '{axis}', which is no axis of the grid. {suggestion(axis, axes)}")
+
+    @property
+    def hides_test(self) -> bool:
+        return bool(self.tune) or self.split == "validation"
 
     def row_axis(self, axes: Sequence[str]) -> str:
         if self.rows and self.rows not in axes:

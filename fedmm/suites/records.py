@@ -1,7 +1,7 @@
 """What a report knows of each run in a folder, whether a suite made them or not."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log
 from pathlib import Path
@@ -13,7 +13,7 @@ from fedmm.config.files import validate
 from fedmm.config.schema import with_later_settings
 from fedmm.evaluation.scenarios import Scenario
 from fedmm.runs.records import read_results, rounds_of
-from fedmm.runs.results import headline_of, scenario_of
+from fedmm.runs.results import headline_of, main_metric, scenario_of
 from fedmm.suites.definition import Suite, protocol_of
 from fedmm.suites.layout import Layout
 from fedmm.utils.errors import Damaged, UserError
@@ -29,6 +29,8 @@ class Record:
     folder: Path
     labels: dict[str, str]  # by axis
     published: dict[str, Any] | None = None
+    tuned: frozenset[str] = frozenset()  # the settings that were chosen on validation
+    caveat: str | None = None  # about that choice
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -59,9 +61,13 @@ class Record:
         """Runs are pooled only if this is the same: all settings but the seed, the models and the data."""
         results = self.results
         models = {
-            key: model["revision"] for key, model in results["models"].items() if key.startswith("encoders")
+            key: model["revision"]
+            for key, model in results["models"].items()
+            if key.startswith("encoders") and key not in self.tuned
         }
-        settings = {key: value for key, value in self.settings.items() if value is not None}
+        settings = {
+            key: value for key, value in self.settings.items() if value is not None and key not in self.tuned
+        }
         return digest(settings | {"data.root": None}, models, self.dataset)
 
     @property
@@ -80,6 +86,28 @@ class Record:
     def headline(self) -> str:
         return headline_of(self.results)
 
+    def round_at(self, pick: str) -> dict[str, Any]:
+        """The record of the last round, or of another that results.json names. It may be empty."""
+        number = self.results.get("rounds") if pick == "last" else (self.results.get(pick) or {}).get("round")
+        return next((each for each in self.rounds if each["round"] == number), {})
+
+    def validation_score(self, pick: str = "last") -> float | None:
+        last = self.results.get("validation") if pick == "last" else None  # rounds.jsonl may be gone
+        scores = last or self.round_at(pick).get("validation")
+        return scores.get(main_metric(self.results)) if scores else None
+
+    def on_validation(self) -> "Record":
+        """It shows its validation scores wherever this shows test scores."""
+        record = replace(self, published=None)
+        if self.results:
+            hidden = dict.fromkeys(("by_domain", "by_site", "answers", "shifts"))
+            rounds = [each | hidden | {"metrics": each["validation"]} for each in self.rounds]
+            if not (metrics := self.round_at("last").get("validation")):
+                raise UserError(f"{self.folder} has no validation rows. Train with data.val_fraction=0.2.")
+            results = self.results | hidden | {"metrics": metrics, "headline": main_metric(self.results)}
+            vars(record).update(rounds=rounds, results=results)
+        return record
+
     def chance(self, metric: str) -> float | None:
         """Of the best constant answer; or of a uniform guess, for a run that did not store that."""
         answers = (self.rounds[-1].get("answers") if self.rounds else None) or {}
@@ -92,6 +120,14 @@ class Record:
 
     @property
     def flag(self) -> str | None:
+        if fault := self.fault or self.caveat:
+            return fault
+        score, chance = self.results["metrics"][self.headline], self.chance(self.headline)
+        return "at or below chance" if (score or 0) <= (chance or 0) + 1e-9 else None
+
+    @property
+    def fault(self) -> str | None:
+        """What is wrong with the run, whatever its scores."""
         if not self.results:
             if failure := failure_in(self.folder):
                 return f"failed: {failure['error']}"
@@ -105,10 +141,7 @@ class Record:
         losses = [each["loss"] for each in self.rounds if each["loss"] is not None]
         if losses and losses[-1] > BLOWN_UP * max(1, guess):
             return f"diverged: its last loss is {losses[-1]:.3g}"
-        is_guessing = (self.results["metrics"][self.headline] or 0) <= (
-            self.chance(self.headline) or 0
-        ) + 1e-9
-        return "at or below chance" if is_guessing else None
+        return None
 
 
 def failure_in(folder: Path) -> dict[str, Any] | None:

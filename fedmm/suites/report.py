@@ -15,14 +15,25 @@ from fedmm.reporting.terminal import show_table
 from fedmm.runs.records import contradicts
 from fedmm.suites import display, formats
 from fedmm.suites.figures import figures
+from fedmm.suites.joining import as_numbers, joinings
 from fedmm.suites.layout import Layout
 from fedmm.suites.records import read_folder
 from fedmm.suites.table import Table
+from fedmm.suites.tuning import tune
 from fedmm.utils.console import printable, say
 from fedmm.utils.errors import UserError, suggestion
 from fedmm.utils.storage import replacing, write_text
 
-WRITTEN = ("results.csv", "table.csv", "table.md", "table.tex", "report.html", "plots", "suite.json")
+WRITTEN = (
+    "results.csv",
+    "table.csv",
+    "table.md",
+    "table.tex",
+    "report.html",
+    "plots",
+    "suite.json",
+    "joining.csv",
+)
 MARK = ".fedmm-report"
 
 
@@ -41,7 +52,10 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
     title, layout, records = read_folder(folder)
     changes = read_overrides(overrides)
     changes = changes["report"] if isinstance(changes.get("report"), dict) else changes
-    table = Table(records, validate(layout.model_dump() | changes, Layout))
+    layout = validate(layout.model_dump() | changes, Layout)
+    chosen, choices = tune(records, layout) if layout.tune else (records, [])
+    shown = [record.on_validation() for record in chosen] if layout.split == "validation" else chosen
+    table, sites = Table(shown, layout), list(joinings(shown))
     if "reference" in changes and table.reference not in table.rows:
         raise UserError(
             f"reference is '{table.reference}', which is no row. {suggestion(table.reference, table.rows)}"
@@ -49,7 +63,13 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
     sections = [(display.scores(table), f"{title}. {display.caption(table)}")]
     if len(differences := display.differences(table)) > 1:
         sections.append((differences, display.DIFFERENCES))
+    sections += [display.tuning(choices)] if choices else []
+    sections += [(joining.grid(), joining.caption()) for joining in sites]
+    by_folder = {run.folder: run for run in shown}
     flags = display.flags(table)
+    flags += [
+        f"{run.folder.name}: {run.fault}" for run in records if run.folder not in by_folder and run.fault
+    ]
     edited = [
         f"Warning: {run.folder.name}: results.json is damaged or edited, as rounds.jsonl has other scores."
         for run in records
@@ -59,8 +79,14 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
 
     if not (folder / "suite.json").exists():
         claim_for_report(folder)
-    write_table(folder / "results.csv", formats.runs_as_numbers(table, list(places.values())), plain=True)
+    write_table(
+        folder / "results.csv",
+        formats.runs_as_numbers(records, folder, by_folder if layout.tune else None),
+        plain=True,
+    )
     write_table(folder / "table.csv", formats.cells_as_numbers(table), plain=True)
+    if sites:
+        write_table(folder / "joining.csv", as_numbers(sites), plain=True)
     listed = "".join(f"\n- {formats.markdown_text(flag)}" for flag in flags)
     write_text(
         folder / "table.md", printable("\n".join(formats.markdown(*each) for each in sections) + listed)
@@ -88,6 +114,8 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
                 flags=[*flags, *edited],
                 figures=drawn,
                 records=records,
+                shown=by_folder,
+                is_test=layout.split == "test",
                 links=links,
             )
         )

@@ -7,8 +7,10 @@ import gc
 import sys
 import time
 import traceback
-from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
@@ -18,14 +20,14 @@ from fedmm.config.schema import Config
 from fedmm.encoders.catalog import BackboneCache
 from fedmm.reporting.terminal import show_table
 from fedmm.reporting.wording import percent
-from fedmm.runs.results import headline_of
+from fedmm.runs.folder import RunFolder
 from fedmm.suites.checks import check_suite
 from fedmm.suites.definition import Suite, load_suite
-from fedmm.suites.records import FAILURE, failure_in, status_of, write_manifest
+from fedmm.suites.records import FAILURE, Record, failure_in, status_of, write_manifest
 from fedmm.suites.report import claim_for_report, report
 from fedmm.utils.console import is_speaker, printable, say, speaking
 from fedmm.utils.errors import UserError
-from fedmm.utils.processes import work_alone
+from fedmm.utils.processes import Processes, work_alone
 from fedmm.utils.storage import write_json
 
 
@@ -33,27 +35,33 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
     started, leads = time.time(), is_speaker()
     work_alone()
     suite = load_suite(words)
-    waiting = check_suite(suite)
-    say(f"{suite.title}: {len(suite.cells):,} runs in {suite.output}, {len(waiting):,} still to finish.")
+    trainings = check_suite(suite)
+    waiting = [config for together in trainings for config in together]
+    left = f"{len(waiting):,} still to finish"
+    left += f", from {len(trainings):,} training(s)" * (len(trainings) < len(waiting))
+    say(f"{suite.title}: {len(suite.cells):,} runs in {suite.output}, {left}.")
     if only_plan:
         return _show_plan(suite)
     claim_for_report(suite.output)
     write_manifest(suite)
 
-    backbones = BackboneCache()
+    def is_due(config: Config) -> bool:
+        failure = failure_in(config.output)
+        return status_of(config.output) != "finished" and not (failure and failure["time"] >= started)
+
+    runner = Runner(
+        {config.output: f"[{n}/{len(waiting)}] {config.output.name}" for n, config in enumerate(waiting, 1)},
+        suite.layout.hides_test,
+    )
     # Runs that were tried before go last: one that kills its process must not hold up the rest every time.
-    waiting.sort(key=lambda config: (config.output / "log.txt").exists())
+    trainings.sort(key=lambda together: (together[0].output / "log.txt").exists())
     for patient in (False, True):  # the second pass waits for the others, and takes over from any that died
-        for number, config in enumerate(waiting, 1):
-            try:
-                with FileLock(suite.output / ".locks" / config.output.name, blocking=patient):
-                    failure = failure_in(config.output)
-                    if status_of(config.output) != "finished" and not (
-                        failure and failure["time"] >= started
-                    ):
-                        _run(config, backbones, f"[{number}/{len(waiting)}] {config.output.name}")
-            except Timeout:
-                continue
+        for together in trainings:
+            with suppress(Timeout), ExitStack() as locks:
+                for name in sorted(config.output.name for config in together):
+                    locks.enter_context(FileLock(suite.output / ".locks" / name, blocking=patient))
+                for configs in _by_round(list(filter(is_due, together))):
+                    runner.run(configs)
     if leads:
         write_manifest(suite)
         report(suite.output)
@@ -63,27 +71,61 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
             )
 
 
-def _run(config: Config, backbones: BackboneCache, title: str) -> None:
-    print(f"{title}: started", flush=True)
-    config.output.mkdir(parents=True, exist_ok=True)
-    (config.output / FAILURE).unlink(missing_ok=True)
-    with (
-        (config.output / "log.txt").open("a", encoding="utf-8") as log,
-        redirect_stdout(log),
-        redirect_stderr(sys.stderr if is_speaker() else log),  # one process's bars are enough
-        speaking(),
-    ):
-        try:
-            results = experiment.train(config, backbones)
-            outcome = percent(results["metrics"][headline_of(results)])
-        except Exception as error:  # whatever it is, the other runs go on
-            traceback.print_exc(file=log)
-            cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-            write_json(config.output / FAILURE, {"error": cause, "time": time.time()})
-            outcome = f"FAILED. {cause}"
-    gc.collect()
-    torch.cuda.empty_cache()
-    print(printable(f"{title}: {outcome}"), flush=True)
+def _by_round(configs: Sequence[Config]) -> list[list[Config]]:
+    """A kill between two runs' checkpoints leaves them a round apart, and then they go on apart."""
+    groups = defaultdict(list)
+    for config in configs:
+        groups[len(configs) > 1 and RunFolder(config, Processes()).rounds_done()].append(config)
+    return list(groups.values())
+
+
+class Runner:
+    def __init__(self, titles: Mapping[Path, str], hides_test: bool) -> None:
+        self.titles, self.hides_test, self.backbones = titles, hides_test, BackboneCache()
+
+    def run(self, configs: Sequence[Config]) -> None:
+        """They train the same model. If that fails, each is tried alone, as one may have failed the rest."""
+        first, *others = configs
+        for config in configs:
+            print(f"{self.titles[config.output]}: started", flush=True)
+            config.output.mkdir(parents=True, exist_ok=True)
+            (config.output / FAILURE).unlink(missing_ok=True)
+        for other in others:
+            with (other.output / "log.txt").open("a", encoding="utf-8") as log:
+                print(f"This is trained once with {first.output.name}, whose log.txt tells more.", file=log)
+        cause = self._train(first, others)
+        gc.collect()
+        torch.cuda.empty_cache()
+        for config in configs:
+            if status_of(config.output) == "finished":
+                print(printable(f"{self.titles[config.output]}: {_outcome(config)}"), flush=True)
+            elif others:
+                self.run([config])
+            else:
+                write_json(config.output / FAILURE, {"error": cause, "time": time.time()})
+                print(printable(f"{self.titles[config.output]}: FAILED. {cause}"), flush=True)
+
+    def _train(self, config: Config, others: Sequence[Config]) -> str | None:
+        """The cause of a failure."""
+        with (
+            (config.output / "log.txt").open("a", encoding="utf-8") as log,
+            redirect_stdout(log),
+            redirect_stderr(sys.stderr if is_speaker() else log),  # one process's bars are enough
+            speaking(),
+        ):
+            try:
+                experiment.train(config, self.backbones, scored_too=others, shows_results=not self.hides_test)
+            except Exception as error:  # whatever it is, the other runs go on
+                traceback.print_exc(file=log)
+                return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        return None
+
+
+def _outcome(config: Config) -> str:
+    record = Record(config.output, {})
+    if record.results["rows"]["validation"]:
+        return f"validation {percent(record.validation_score())}"
+    return f"test {percent(record.results['metrics'][record.headline])}"
 
 
 def _show_plan(suite: Suite) -> None:

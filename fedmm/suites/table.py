@@ -84,6 +84,11 @@ class Table:
         # A run that an axis does not apply to, such as zero-shot's, stands in every column of that axis.
         self.places = [place for place in places if not any(set(place) < set(other) for other in places)]
 
+    @property
+    def sign(self) -> int:
+        """Of a better figure."""
+        return -1 if (self.layout.metric or "").endswith("error") else 1
+
     def row_of(self, record: Record) -> str:
         return record.labels.get(self.row_axis) or record.results.get("method") or "base"
 
@@ -106,7 +111,8 @@ class Table:
         finished, metric = self.finished_at(place), self.layout.metric
         if metric:
             return [Column(place, metric)]
-        if scenario := next((each.scenario for each in finished if each.scenario.headline_parts), None):
+        scenario = next((each.scenario for each in finished if each.scenario.headline_parts), None)
+        if scenario and self.layout.split == "test":
             parts = [Column(place, part, is_headline=False) for part in scenario.headline_parts]
             return [*parts, Column(place, scenario.headline)]
         domains = sorted({domain for record in finished for domain in record.results.get("by_domain") or ()})
@@ -137,10 +143,7 @@ class Table:
         return entry
 
     def _figure(self, record: Record, column: Column) -> float | None:
-        scores: Any = record.results
-        if self.layout.round != "last":
-            pick = record.results[self.layout.round]
-            scores = next((each for each in record.rounds if pick and each["round"] == pick["round"]), {})
+        scores = record.results if self.layout.round == "last" else record.round_at(self.layout.round)
         own = (scores.get("by_domain") or {}).get(column.domain) if column.domain else scores.get("metrics")
         return (own or {}).get(column.metric)
 
@@ -170,7 +173,8 @@ class Table:
             if self.is_comparable(each.place)
         ]
         return sum(
-            own.is_sound and other.is_sound and (own.mean or 0) > (other.mean or 0) for own, other in pairs
+            own.is_sound and other.is_sound and self.sign * (own.mean or 0) > self.sign * (other.mean or 0)
+            for own, other in pairs
         )
 
     def difference(self, row: str, column: Column) -> tuple[float, float | None, int] | None:

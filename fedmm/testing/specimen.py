@@ -11,7 +11,7 @@ from torch import Tensor
 from fedmm import experiment
 from fedmm.data.rows import Row
 from fedmm.encoders.catalog import BackboneCache
-from fedmm.evaluation.statistics import Statistics
+from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.messages import Update
 from fedmm.method import RoundContext, Tensors
 from fedmm.runs.saved import SavedRun
@@ -68,8 +68,8 @@ class Watched:
         if context.round == self.fatal_round:
             raise Killed
 
-    def evaluate(self, model: Tensors, context: RoundContext) -> Statistics:
-        statistics = self.simulation.evaluate(model, context)
+    def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
+        statistics = self.simulation.evaluate(model, context, request)
         inference = self.simulation.setup.evaluator.inference
         for client in self.simulation.clients:
             inference.load(client.version_of(model), context)

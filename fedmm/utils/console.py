@@ -5,12 +5,14 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from rich.console import Console, RenderableType
 
 # What a terminal would obey, a plot choke on, or an encoder refuse.
 UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_SHOWS_BARS = ContextVar("shows_bars", default=True)
 
 
 def printable(text: str) -> str:
@@ -41,6 +43,20 @@ def say(message: RenderableType = "") -> None:
         )
 
 
+@contextmanager
+def without_bars() -> Iterator[None]:
+    """In this thread alone."""
+    token = _SHOWS_BARS.set(False)
+    try:
+        yield
+    finally:
+        _SHOWS_BARS.reset(token)
+
+
+def shows_bars() -> bool:
+    return _SHOWS_BARS.get() and is_speaker()
+
+
 def progress(title: str, total: int | None, unit: str, *, keep: bool = True) -> Any:
     """A bar to `update`. In a log file it is redrawn rarely, and a passing one only if it lasts."""
     from tqdm import tqdm
@@ -54,5 +70,5 @@ def progress(title: str, total: int | None, unit: str, *, keep: bool = True) -> 
         mininterval=pause,
         maxinterval=60,
         delay=0 if keep else pause,
-        disable=not is_speaker() or total == 0,
+        disable=not shows_bars() or total == 0,
     )

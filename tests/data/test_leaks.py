@@ -134,7 +134,7 @@ def test_a_run_of_the_first_release_keeps_its_split_and_its_spellings(lab, no_pa
     words = words_for(save(lab.folder / "rows.csv", records), LINEAR)
     old = lab.train(*words, "data.legacy=true", output="old")
     assert old.results["classes"] == ["1.0", "2"] and "same picture" in capsys.readouterr().out
-    lab.interrupt([*words, "data.legacy=true"], write=2)
+    lab.interrupt([*words, "data.legacy=true", "calibrate=false"], write=2)
     stored = lab.folder / "run/config.yaml"
     stored.write_text(stored.read_text().replace("  legacy: true\n", ""))
 

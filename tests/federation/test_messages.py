@@ -7,8 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedmm.config.options import build
 from fedmm.data.federated import FederatedData
 from fedmm.encoders.catalog import Encoders
+from fedmm.evaluation.scoring import Scoring
 from fedmm.evaluation.statistics import Statistics
 from fedmm.federation.client import Client
 from fedmm.federation.messages import Broadcast, Update, from_bytes, to_bytes
@@ -56,15 +58,16 @@ class Site:
 
     def answer(self, work, request):
         broadcast = from_bytes(Broadcast, request, Processes().device)
-        return to_bytes(getattr(self.client, work)(broadcast.tensors, broadcast.context))
+        asked = [broadcast.request] if broadcast.request else []
+        return to_bytes(getattr(self.client, work)(broadcast.tensors, broadcast.context, *asked))
 
 
 class Wire:
     def __init__(self, sites):
         self.sites, self.processes, self.carried = sites, Processes(), []
 
-    def ask(self, site, work, tensors, context):
-        request = to_bytes(Broadcast(tensors, context))
+    def ask(self, site, work, *message):
+        request = to_bytes(Broadcast(*message))
         self.carried += [request, site.answer(work, request)]
         return self.carried[-1]
 
@@ -72,10 +75,10 @@ class Wire:
         for number in clients:
             yield from_bytes(Update, self.ask(self.sites[number], "fit", broadcast, context))
 
-    def evaluate(self, model, context):
+    def evaluate(self, model, context, request):
         total = Statistics()
         for site in self.sites:
-            total += from_bytes(Statistics, self.ask(site, "evaluate", model, context))
+            total += from_bytes(Statistics, self.ask(site, "evaluate", model, context, request))
         return total
 
 
@@ -91,8 +94,9 @@ def federate(config, cache_of):
         config, data.class_names, Encoders(config.encoders, cache_of("server"), Processes())
     )
     inference = assembly.inference_for(config, method, Processes().device)
+    scoring = Scoring(build("scenario", config.scenario), data.class_names, calibrates=True)
     server, wire = (
-        assembly.server_for(config, inference, assembly.strategy_for(config), len(sites)),
+        assembly.server_for(config, inference, assembly.strategy_for(config), scoring, len(sites)),
         Wire(sites),
     )
     records = list(run_rounds(server, wire))
@@ -109,6 +113,8 @@ def test_a_federation_over_bytes_gives_the_simulations_weights_and_scores(lab, c
     torch.testing.assert_close(weights, run.weights, rtol=0, atol=0)
     for key in ("clients", "losses", "communicated_values", "metrics", "validation", "by_site"):
         assert [record[key] for record in records] == run.column(key)
+    for key in ("calibration", "by_class", "interval"):
+        assert records[-1][key] == run.results[key] is not None
     assert not any(word in message for message in carried for word in (b"green", b"local_context"))
 
     # With caches of their own, the sites encode in other batches, which round differently.

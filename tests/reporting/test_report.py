@@ -21,7 +21,7 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(lab, monkeypatch):
     )
     page = (run.folder / "report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;alert(1)" in page
-    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert all(source.startswith(("data:", "#")) for source in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert page.count("data:image/svg+xml") == 4
     assert f"{run.results['metrics']['text_only_accuracy']:.1%}" in page
     assert "Filled images" in page and "Filled texts" in page

@@ -154,9 +154,9 @@ def test_a_failure_stops_no_other_run_and_only_unfinished_runs_run_again(lab, mo
     lab.interrupt(["seed=2"], write=2, output="suite/seed=2")
     logged = (lab.folder / "suite/seed=2/rounds.jsonl").read_text().splitlines()[0]
 
-    def train(config, backbones):
+    def train(config, backbones, **rest):
         trained.append(config.seed)
-        return 1 / 0 if trained == [0] else plain(config, backbones)
+        return 1 / 0 if trained == [0] else plain(config, backbones, **rest)
 
     monkeypatch.setattr(experiment, "train", train)
     first = CliRunner().invoke(app, ["compare", file])

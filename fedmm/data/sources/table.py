@@ -25,6 +25,7 @@ class Table(OwnData):
         )
 
     options: Options
+    deals_rows_out = True
 
     def load(self) -> datasets.Dataset:
         return self.contents(by_site=False).table
@@ -58,7 +59,7 @@ class Table(OwnData):
                 if by_site and not sites[number]:
                     findings.error(place, "No site", "Fill it in, or choose another partition.")
         findings.settle()
-        tell_of_unused_sites(options.root.name, () if by_site else sites)
+        tell_of_unused_sites(options.root.name, sites if self.deals_rows_out and not by_site else ())
 
         class_names = sorted(
             {name for n in used for name in labels[n] or ()}, key=lambda name: (caseless(name), name)
@@ -86,11 +87,15 @@ class Table(OwnData):
     def _open(self) -> PairsTable:
         return PairsTable(self.options.root, self.options, ("label",), ("image", "text"), self.options.legacy)
 
+    def _needs(self, role: str, column: str) -> bool:
+        return column != role or role == "group"
+
     def _check_columns(self, table: PairsTable, lines: Sequence[Line], by_site: bool) -> None:
         header, places = table.sheet.header, {role: table.place_of(role) for role in Columns.model_fields}
         for role, name in self.options.columns:
-            is_needed = name and (name != role or role == "group")
-            if places[role] is None and (is_needed or (role == "client" and by_site)):
+            if places[role] is None and (
+                (name and self._needs(role, name)) or (role == "client" and by_site)
+            ):
                 raise UserError(
                     f"{table.path} has no column '{name or role}'. Set data.columns.{role}. "
                     f"{suggestion(name or role, filter(None, header))}"

@@ -27,7 +27,9 @@ class ClipFeatures(FromPixels):
 
     pixels: ClipPixels
 
-    def __init__(self, pixels: ClipPixels, cache_dir: Path, processes: Processes, patches: bool) -> None:
+    def __init__(
+        self, pixels: ClipPixels, cache_dir: Path | None, processes: Processes, patches: bool
+    ) -> None:
         super().__init__(pixels.source, cache_dir, processes)
         self.pixels, self.patches, self.width = pixels, patches, pixels.backbone.joint_width
 

@@ -22,7 +22,9 @@ from fedmm.utils.processes import Processes
 class _Paired(FrozenEncoder[Item]):
     batch_size = 16
 
-    def __init__(self, source: Pretrained, cache_dir: Path, processes: Processes, grid: int = 0) -> None:
+    def __init__(
+        self, source: Pretrained, cache_dir: Path | None, processes: Processes, grid: int = 0
+    ) -> None:
         """With a `grid`, they give tokens too."""
         super().__init__(source, cache_dir, processes)
         self.grid, self.width = grid, joint_width_of(source)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fedmm.data.rows import Row
 from fedmm.evaluation.evaluator import Answer
 from fedmm.evaluation.scenarios import HeldOut
-from fedmm.evaluation.statistics import Statistics
+from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.client import Client, ClientSetup
 from fedmm.federation.messages import Update
 from fedmm.federation.state import State
@@ -37,29 +37,35 @@ class Simulation:
                 yield update
         self._synchronise(mine)
 
-    def evaluate(self, model: Tensors, context: RoundContext) -> Statistics:
+    def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
         evaluator = self.setup.evaluator
         if not self.owners and not evaluator.scenario.personalised:
-            return evaluator.count(self.common, self._predict([self.common], model, context), None)
+            answers = self._predict([self.common], model, context, request)
+            return evaluator.count(self.common, answers, None, request)
 
         with_own = [each for each in self.clients if each.number in self.owners or self.setup.adapts]
         mine, scored = self.processes.share_of(with_own), []
         with progress("Scoring", len(mine), "client", keep=False) as bar:
             for client in mine:
-                scored.append((client.number, client.evaluate(model, context)))
+                scored.append((client.number, client.evaluate(model, context, request)))
                 bar.update()
-        if self.setup.adapts:
+        if self.setup.adapts and request.adapts:
             self._synchronise(mine)
         by_client = dict(self.processes.gather(scored))
 
         # The others all have the aggregate, so a row that several of them are scored on is predicted once.
         others = [client.held_out for client in self.clients if client.number not in by_client]
-        predictions, total = self._predict(others, model, context), Statistics()
+        predictions, total = self._predict(others, model, context, request), Statistics()
         for client in self.clients:
             total += by_client.get(client.number) or evaluator.count(
-                client.held_out, predictions, client.number
+                client.held_out, predictions, client.number, request
             )
         return total
+
+    def scored_on(self, held_out: Sequence[HeldOut], common: HeldOut) -> "Simulation":
+        """The same federation, which goes on sharing its clients' tensors with this one."""
+        clients = [replace(client, held_out=own) for client, own in zip(self.clients, held_out, strict=True)]
+        return replace(self, clients=clients, common=common)
 
     def checkpoint(self, server: State) -> State:
         """The server's state, with the clients' own tensors beside it."""
@@ -81,16 +87,16 @@ class Simulation:
         return replace(checkpoint, private={}, personal={})
 
     def _predict(
-        self, held_outs: Iterable[HeldOut], model: Tensors, context: RoundContext
+        self, held_outs: Iterable[HeldOut], model: Tensors, context: RoundContext, request: Request
     ) -> dict[Row, Answer]:
         """By the aggregate. Whole batches are dealt to the processes, so none is padded with repeats."""
         evaluator = self.setup.evaluator
-        batches, predicted = evaluator.batches(held_outs), []
+        batches, predicted = evaluator.batches(held_outs, request), []
         evaluator.inference.load(self.setup.untrained | model, context)
         mine = self.processes.share_of(range(len(batches)))
         with progress("Scoring", len(mine), "batch", keep=False) as bar:
             for number in mine:
-                predicted.append((number, evaluator.predict(batches[number])))
+                predicted.append((number, evaluator.predict(batches[number], request)))
                 bar.update()
         gathered = self.processes.gather(predicted)
         return {row: each for n, answers in gathered for row, each in zip(batches[n], answers, strict=True)}

@@ -1,0 +1,127 @@
+"""95% intervals over the choice of test rows, by the delete-a-group jackknife.
+
+A row's fold goes by its name or its group, so it is the same for every client and run. Folds' counts thus
+add up, one patient's rows count as one draw, and two runs on the same rows can be compared in pairs.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import sqrt
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from fedmm.data.rows import Row
+from fedmm.evaluation.metrics import as_arrays, outcomes_of, placements, ranked_labels, share
+from fedmm.evaluation.statistics import Counts
+from fedmm.utils.hashing import derive_seed
+
+FOLDS = 256
+NORMAL = NormalDist().inv_cdf(0.975)
+
+
+def fold_of(row: Row) -> int:
+    return derive_seed("fold", row.group or row.id) % FOLDS
+
+
+@dataclass(frozen=True)
+class Estimate:
+    score: float
+    rows: float
+    shifts: Mapping[int, float]  # by fold: how the score moves when that is left out
+
+    @classmethod
+    def of(cls, score: float, counts: Counts, folds: Mapping[int, Counts], metric: str) -> "Estimate":
+        order = sorted(folds)
+        own = [folds[number] for number in order]
+        shifts = _auroc_shifts(counts, own) if metric == "auroc" else _decision_shifts(own, metric)
+        return cls(score, counts.rows, dict(zip(order, shifts.round(9).tolist(), strict=True)))
+
+    @classmethod
+    def combined(cls, score: float, rows: float, terms: Iterable[tuple[float, "Estimate"]]) -> "Estimate":
+        """For a function of other scores, given its slope in each."""
+        shifts: dict[int, float] = defaultdict(float)
+        for slope, term in terms:
+            for fold, shift in term.shifts.items():
+                shifts[fold] += slope * shift
+        return cls(score, rows, shifts)
+
+    @property
+    def _is_clustered(self) -> bool:
+        return 2 * len(self.shifts) < min(self.rows, FOLDS)
+
+    def _margin(self, more_variance: float = 0) -> float:
+        from scipy.special import stdtrit
+
+        freedom = len(self.shifts) - 1
+        return float(stdtrit(freedom, 0.975)) * sqrt(self._variance + more_variance)
+
+    @property
+    def _variance(self) -> float:
+        return float(np.var(list(self.shifts.values()))) * (len(self.shifts) - 1)
+
+    def interval(self) -> list[float]:
+        """Wilson's, for as many independent rows as would give this variance."""
+        spread, folds = self.score * (1 - self.score), len(self.shifts)
+        if self._variance * spread < 1e-15:  # all right or all wrong
+            slack = NORMAL**2 / (folds if self._is_clustered else self.rows)
+        elif self._is_clustered:
+            slack = self._margin() ** 2 / spread
+        else:
+            slack = NORMAL**2 * self._variance * (1 - 1 / folds) / spread
+        half = sqrt(slack * max(spread, 0) + slack**2 / 4)
+        return [round(abs(self.score + slack / 2 + side * half) / (1 + slack), 6) for side in (-1, 1)]
+
+    def margin_over(self, other: "Estimate") -> float | None:
+        """Of the difference. It allows for one more row on which they differ, as there may be none."""
+        difference = Estimate.combined(0, self.rows, [(1, self), (-1, other)])
+        return difference._margin(1 / self.rows**2) if len(difference.shifts) > 1 else None
+
+
+def _decision_shifts(folds: list[Counts], metric: str) -> Any:
+    by_fold = [outcomes_of(fold) for fold in folds]
+    place = {label: number for number, label in enumerate({label for own in by_fold for label in own})}
+    outcomes = np.zeros((1 + len(folds), len(place), 3))  # the first line leaves nothing out
+    for line, own in zip(outcomes[1:], by_fold, strict=True):
+        line[[place[label] for label in own]] = list(own.values())
+    totals = np.array([(0, 0), *map(_right_and_all, folds)])
+    hits, said, held = np.moveaxis((outcomes.sum(0) - outcomes).round(9), 2, 0)
+    right, total = (totals.sum(0) - totals).round(9).T
+    is_multi_label = folds[0].is_multi_label
+    if metric == "accuracy":
+        scores = share(right, total)
+    elif metric == "micro_f1":
+        scores = share(2 * hits.sum(1), (said + held).sum(1))
+    elif metric == "macro_f1":
+        scores = _mean(share(2 * hits, said + held), (said + held > 0) | is_multi_label)
+    elif is_multi_label:
+        others = total[:, None] - held
+        recalls = (share(hits, held) + 1 - share(said - hits, others)) / 2
+        scores = _mean(recalls, (held > 0) & (others > 0))
+    else:
+        scores = _mean(share(hits, held), held > 0)
+    return scores[1:] - scores[0]
+
+
+def _right_and_all(counts: Counts) -> tuple[float, float]:
+    cells = counts.cells()
+    return sum(weight for label, said, weight in cells if label == said), sum(cell[2] for cell in cells)
+
+
+def _mean(values: Any, counted: Any) -> Any:
+    return share((values * counted).sum(1), counted.sum(1))
+
+
+def _auroc_shifts(counts: Counts, folds: list[Counts]) -> Any:
+    """To first order, which is DeLong's method."""
+    labels, shifts = ranked_labels(counts), np.zeros(len(folds))
+    for label in labels:
+        sides = [as_arrays(tally) for tally in counts.ranks[label]]
+        for truth, (chances, weights) in enumerate(sides):
+            beaten = placements(chances, *sides[not truth])
+            pulls = (beaten - np.average(beaten, weights=weights)) / weights.sum() * (-1 if truth else 1)
+            pull_at = dict(zip(chances.tolist(), pulls.tolist(), strict=True))
+            shifts += [sum(pull_at[c] * w for c, w in fold.ranks[label][truth].items()) for fold in folds]
+    return shifts / len(labels)

@@ -1,0 +1,67 @@
+"""What a run writes while it trains, and when it has finished."""
+
+from dataclasses import asdict, dataclass, field
+
+from fedmm.data.federated import fingerprints
+from fedmm.encoders.catalog import Encoders
+from fedmm.federation.client import ClientSetup
+from fedmm.federation.state import State
+from fedmm.method import count_values
+from fedmm.runs.folder import RunFolder
+from fedmm.runs.preparation import Completed, Loaded, digest_probe
+from fedmm.runs.records import Record
+from fedmm.runs.results import summarise
+from fedmm.utils.hashing import digest
+
+
+@dataclass
+class Recording:
+    folder: RunFolder
+    loaded: Loaded
+    completed: Completed
+    encoders: Encoders
+    history: list[Record] = field(default_factory=list)
+
+    def begin(self) -> State | None:
+        """The checkpoint to resume from, if there is one. The encoders must have been chosen."""
+        loaded, completed = self.loaded, self.completed
+        filled = [row.fingerprint for *_, row in completed.completion.after.located_rows() if row.gap]
+        self._prints = fingerprints(loaded.splits, loaded.data)
+        self._prints |= {"fills": digest(filled), "probe": digest_probe(completed.probe)}
+        self._models = self.encoders.models() | completed.models
+        self._origin = self._prints | {setting: model["revision"] for setting, model in self._models.items()}
+        checkpoint, self.history = self.folder.resume(self._origin)
+        self.folder.write_setup(completed.completion.summary())
+        return checkpoint
+
+    def add(self, record: Record, state: State) -> None:
+        self.history.append(record)
+        self.folder.save_round(record, state, self._origin)
+
+    def results(self, setup: ClientSetup, data_notes: list[str]) -> Record:
+        loaded, method = self.loaded, setup.training.method
+        return summarise(
+            self.folder.config,
+            self.completed.completion,
+            self.history,
+            loaded.headline,
+            loaded.data_headline,
+            objective=loaded.objective.name,
+            data_notes=data_notes,
+            synthetic_data=loaded.source.synthetic,
+            trained_values=count_values(method.trained()),
+            modalities=list(method.modalities),
+            personal_model=setup.personal_model,
+            templates=loaded.source.templates,
+            subject=loaded.source.subject and asdict(loaded.source.subject),
+            features=self.encoders.counts(),
+            cut_texts=self.encoders.cut_texts(),
+            probe=self.completed.describe_probe(),
+            fingerprints=self._prints | {"dataset": loaded.splits.dataset},
+            held_out={
+                split: digest(sorted(row.id for row in getattr(loaded.splits, split)))
+                for split in ("validation", "test")
+            },
+            models=self._models,
+            machine=self.folder.processes.describe(),
+        )

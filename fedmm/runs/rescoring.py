@@ -1,0 +1,204 @@
+"""`fedmm evaluate`: a finished run scored again, on its own test rows or on a table. Nothing is trained."""
+
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from fedmm.completion.outcomes import Completion
+from fedmm.config.files import validate
+from fedmm.config.schema import Config
+from fedmm.data.federated import FederatedData, fingerprints
+from fedmm.data.gaps import count_gaps, open_test_gaps
+from fedmm.data.leaks import overlaps
+from fedmm.data.rows import Row
+from fedmm.data.sources.scored_table import ScoredTable
+from fedmm.evaluation.evaluator import Evaluator
+from fedmm.evaluation.scenarios import Global, HeldOut, Query, scored_rows
+from fedmm.evaluation.scoring import Ask, Scoring
+from fedmm.evaluation.statistics import Request, Statistics
+from fedmm.federation.server import round_context
+from fedmm.federation.strategies import Strategy
+from fedmm.method import RoundContext
+from fedmm.reporting import terminal
+from fedmm.reporting.page import render_evaluation
+from fedmm.runs.assembly import client_setup, held_out_rows, simulation_of
+from fedmm.runs.folder import PARTS
+from fedmm.runs.preparation import Loaded, check_metric, load_data
+from fedmm.runs.records import Record
+from fedmm.runs.results import main_metric, scores_of, versions
+from fedmm.runs.saved import SavedRun
+from fedmm.utils.errors import UserError
+from fedmm.utils.storage import read_json, write_json, write_text
+
+GAPS = ("test_ratio", "test_image_share", "image_share")
+CHANGEABLE = (*(f"missing.{key}" for key in GAPS), "data.root", "data.metric", "data.label_separator")
+INHERITED = ("method", "method_options", "classes", "sites", "rounds", "calibration", "synthetic_data")
+
+
+def evaluate(
+    folder: Path, table: Path | None, out: Path, overrides: Sequence[str] = (), client: str | None = None
+) -> Record:
+    run = SavedRun(folder, overrides, CHANGEABLE)
+    _require_free(out, folder)
+    if client is not None and not table:
+        raise UserError(
+            "--client is for a TABLE. The run's own test rows are scored as they were in training."
+        )
+    scored = _OnTable(run, table, client) if table else _OnOwnRows(run)
+    config, before = scored.config, scored.data
+    metric = getattr(config.data, "metric", None) or main_metric(run.results)
+    check_metric(metric, run.objective)
+
+    completed = run.imputation.complete(replace(before, clients=[], validation=[]))
+    terminal.show_completion(completed)
+    completion = replace(completed.completion, before=replace(before, validation=[]))
+    run.inference.feed.prepare(fixed=scored_rows(completion.after, run.modalities))
+    rounds = run.results["rounds"]
+    ask = scored.scorer(completion, round_context(rounds, rounds, config.optim, config.seed))
+    record = Scoring(scored.scenario, before.class_names, metric).in_detail(ask, run.scales, adapts=False)
+
+    results = {
+        "evaluation": {
+            "run": str(folder.resolve()),
+            "table": table and str(table.resolve()),
+            "overrides": list(overrides),
+        },
+        **{key: run.results.get(key) for key in INHERITED},
+        "objective": run.objective.name,
+        "headline": scored.scenario.headline if scored.scenario.headline_parts else metric,
+        "personal_model": None if table else run.results.get("personal_model"),
+        **scores_of(record),
+        "data_notes": scored.notes,
+        "rows": {"test": len(before.test)},
+        "missing_test": count_gaps(before.test),
+        "completion": completed.completion.summary(),
+        "models": run.encoders.models() | completed.models,
+        "versions": versions(),
+        "config": config.as_json() | {"aggregator": run.settings.whole["aggregator"]},
+    }
+    results["synthetic_data"] &= not table
+    if run.processes.is_main:
+        write_json(out / "results.json", results)
+        write_text(out / "report.html", render_evaluation(results, completion.after.test))
+    terminal.show_results(results, out)
+    return results
+
+
+def _require_free(out: Path, folder: Path) -> None:
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise UserError(f"--out is in the run's own folder, which is left as it is. Try {folder}-evaluated.")
+    if out.is_file():
+        raise UserError(f"--out is {out}, which is a file. Choose a folder.")
+    with suppress(OSError, UserError):
+        read_json(out / "results.json", "evaluation")
+        return
+    if taken := [name for name in ("results.json", "report.html", "config.yaml") if (out / name).exists()]:
+        raise UserError(f"{out} has a {taken[0]} that fedmm evaluate did not write. Choose another --out.")
+
+
+def _with_test_gaps(config: Config, run: SavedRun) -> Config:
+    """Only the test rows get gaps here, so a new `image_share` is theirs."""
+    typed = run.settings.changes.get("missing", {})
+    if "image_share" not in typed or "test_image_share" in typed:
+        return config
+    trained = run.results["config"]["missing"]["image_share"]
+    shares = {"image_share": trained, "test_image_share": config.missing.image_share}
+    return config.model_copy(update={"missing": config.missing.model_copy(update=shares)})
+
+
+def _own_data(run: SavedRun) -> tuple[Config, Loaded]:
+    config = _with_test_gaps(run.settings.config(run.settings.whole["data"]), run)
+    root = Path(getattr(config.data, "root", None) or "")
+    if root.is_absolute() and not root.exists():
+        raise UserError(f"The run's data is no longer at {root}. Set data.root, or give a TABLE to score.")
+    return config, load_data(config)
+
+
+class _OnOwnRows:
+    """As its last round scored them."""
+
+    def __init__(self, run: SavedRun) -> None:
+        self.run, (self.config, self.loaded) = run, _own_data(run)
+        self.data, self.scenario = self.loaded.data, self.loaded.scenario
+        self.notes: list[str] = run.results.get("data_notes", [])
+        now, then = fingerprints(self.loaded.splits, self.data), run.results["fingerprints"]
+        for part in (part for part in ("split", "partition") if now[part] != then[part]):
+            raise UserError(
+                f"The run's data has changed since it trained: {PARTS[part]}. Its test rows may now include "
+                "rows that it trained on. Restore the data, or give the rows to score as a TABLE."
+            )
+
+    def scorer(self, completion: Completion, context: RoundContext) -> Ask:
+        run, config = self.run, self.config
+        if self.loaded.taught_names != self.data.class_names:
+            run.inference.method.use_classes(self.loaded.taught_names)
+        setup = client_setup(config, run.inference, Strategy(), self.data.class_names, quotes_rows=True)
+        setup = replace(setup, untrained=run.untrained)
+        simulation = simulation_of(
+            config, self.data, *held_out_rows(config, completion), setup, run.processes
+        )
+        return partial(simulation.evaluate, simulation.restore(run.state).model_of(None), context)
+
+
+class _OnTable:
+    """Each row by the model that `fedmm predict` would use, among all the run's classes."""
+
+    def __init__(self, run: SavedRun, table: Path, client: str | None) -> None:
+        settings, names = run.settings, run.results["classes"]
+        data = settings.whole["data"]
+        renamed = data["class_names"] if isinstance(data.get("class_names"), dict) else {}
+        kept = {key: data[key] for key in ("metric", "exact_names", "legacy") if key in data}
+        options = kept | settings.reading.model_dump() | {"name": "table", "root": str(table)}
+        options["class_names"] = {name: name for name in names} | renamed
+        options["label_separator"] = settings.separator if run.objective.is_multi_label else None
+        # The run's own simulated gaps do not befall a user's table unasked.
+        missing = settings.changes.get("missing", {})
+        self.config = validate(
+            settings.config(options).as_json() | {"missing": missing, "scenario": "global"}
+        )
+        source = ScoredTable(self.config.data, settings.renamed_columns)
+        rows = source.test_rows(names, run.objective.is_multi_label, "text" in run.modalities)
+        rows = open_test_gaps(rows, self.config.missing, self.config.seed)
+        self.run, self.data, self.scenario = (
+            run,
+            FederatedData(names, [], [], rows),
+            Global(self.config.scenario),
+        )
+        self.owners = [
+            run.client_named(client or (row.site if client is None and run.is_personal else None))
+            for row in rows
+        ]
+        self.notes = self._overlaps(rows)
+        if unread := [each for each in run.modalities if not any(row.owns(each) for row in rows)]:
+            self.notes.append(f"No row has its own {unread[0]} (data.columns.{unread[0]}).")
+
+    def _overlaps(self, rows: Sequence[Row]) -> list[str]:
+        """The run's own rows are looked at only if they are on this machine."""
+        trained = self.run.results["config"]["data"]
+        if not Path(trained.get("root") or "").is_absolute() or not Path(trained["root"]).exists():
+            return []
+        try:
+            with redirect_stdout(io.StringIO()):
+                own = load_data(self.run.settings.config(self.run.settings.stored_data)).splits.train
+        except UserError:
+            return ["The run's training rows could not be read, so the table was not checked against them."]
+        return list(overlaps(own, {"test": rows}))
+
+    def scorer(self, completion: Completion, context: RoundContext) -> Ask:
+        run, by_owner = self.run, defaultdict(list)
+        evaluator = Evaluator(run.inference, self.scenario, self.data.class_names, quotes_rows=True)
+        for owner, row in zip(self.owners, completion.after.test, strict=True):
+            by_owner[owner].append(Query(row))
+
+        def ask(request: Request) -> Statistics:
+            total = Statistics()
+            for owner, queries in by_owner.items():
+                run.inference.load(run.untrained | run.state.model_of(owner), context)
+                total += evaluator.evaluate(HeldOut(queries), None, request)
+            return total
+
+        return ask
