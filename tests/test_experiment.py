@@ -6,6 +6,7 @@ from toys import Linear
 
 from fedmm.data.splits import load_splits
 from fedmm.encoders.feed import Feed
+from fedmm.evaluation.scoring import Scoring
 from fedmm.federation.optim import Stepper
 from fedmm.federation.training import LocalTraining
 from fedmm.method import Task
@@ -89,7 +90,7 @@ def test_validation_selects_without_looking_at_the_test_rows(lab, monkeypatch):
 
     plain = Scoring._scores
     monkeypatch.setattr(Scoring, "_scores", score)
-    results = lab.train("federation.rounds=4").results
+    results = lab.train("federation.rounds=4", "data.val_fraction=0.2").results
     assert (
         results["validation_selected"]["round"],
         results["validation_selected"]["metrics"]["accuracy"],

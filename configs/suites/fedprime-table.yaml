@@ -12,5 +12,11 @@ grid:
     no texts: {missing: {image_share: 0}}
     no images: {missing: {image_share: 1}}
     both: {missing: {image_share: 0.5}}
+  tested:
+    as trained: {}
+    both: {missing: {test_image_share: 0.5}}
+    complete: {missing: {test_ratio: 0}}
+    text only: {missing: {test_ratio: 1, test_image_share: 1}}
+    image only: {missing: {test_ratio: 1, test_image_share: 0}}
   seed: [0, 1, 2]
 report: {reference: missing_prompts}

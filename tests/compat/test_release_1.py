@@ -75,8 +75,10 @@ def assert_same_run(ours, released):
     for now, then in zip(rounds_of(ours), rounds_of(released), strict=True):
         assert now.keys() >= then.keys()
         assert now["losses"] == pytest.approx(then["losses"], rel=1e-3)
-        for key in ("clients", "communicated_values", "metrics", "validation", "by_site", "by_client"):
+        for key in ("clients", "communicated_values", "metrics", "validation", "by_client"):
             assert_holds(now[key], then[key])
+        if released.name != "local":  # there, the release gave a site the mean of all the sites' models
+            assert_holds(now["by_site"], then["by_site"])
 
 
 def assert_holds(now, then):
@@ -99,10 +101,19 @@ def test_a_finished_run_opens_and_predicts_what_it_did(stored, name):
 
 
 @pytest.mark.parametrize("name", RUNS)
+def test_a_finished_run_is_scored_again_as_it_was(stored, name):
+    command("evaluate", folder := stored / "runs" / name, "--out", stored / "again")
+    again, then = (json.loads((each / "results.json").read_text()) for each in (stored / "again", folder))
+    assert_holds(again["metrics"], then["metrics"])
+    assert again["by_class"] and again["calibration"] is None
+
+
+@pytest.mark.parametrize("name", RUNS)
 def test_a_stored_config_repeats_its_run_from_the_stored_fills_and_features(stored, name):
     released, cached = stored / "runs" / name, set(stored.rglob("cache/**/*.safetensors"))
     run = fedmm.run(released / "config.yaml", f"output={stored / 'again'}")
     assert_same_run(run.folder, released)
+    assert run.results["calibration"] is None
     assert run.results["fingerprints"] == fedmm.load(released).results["fingerprints"]
     assert json.loads((run.folder / "completion.json").read_text())["generated"] == {"image": 0, "text": 0}
     assert set(stored.rglob("cache/**/*.safetensors")) == cached
@@ -120,9 +131,11 @@ def test_an_unfinished_run_resumes_to_the_releases_end(stored, name, kinds):
 
 def test_a_suite_folder_is_reported_alike_and_pools_a_new_seed(stored, no_figures):
     tables = [stored / "suite" / name for name in ("table.md", "table.tex", "table.csv", "results.csv")]
-    released = [table.read_text() for table in tables]
+    released, runs = [table.read_text() for table in tables[:3]], pandas.read_csv(tables[3])
     assert "0 still to finish" in command("compare", stored / "suite.yaml")
-    assert [table.read_text() for table in tables] == released
+    assert [table.read_text() for table in tables[:3]] == released
+    runs = runs.rename(columns={"validation_selected": "test_at_selected_round"})
+    pandas.testing.assert_frame_equal(pandas.read_csv(tables[3])[runs.columns], runs)
     assert "2 still to finish" in command("compare", stored / "suite.yaml", "grid.seed=[0,1,2]")
     assert set(pandas.read_csv(tables[2]).seeds) == {3}
 

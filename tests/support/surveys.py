@@ -28,6 +28,29 @@ def survey(folder, count=18):
     ]
 
 
+def noisy_survey(folder, count=90):
+    """At three sites, with a split of its own. A fifth of the labels are wrong."""
+    rng, names = np.random.default_rng(0), list(COLOURS)
+    return [
+        record
+        | {
+            "label": names[(n + (rng.random() < 0.2)) % 3],
+            "text": f"{record['label']} " * (1 + n % 7) + "a " * (n // 7),
+            "client": ("Alta", "Bergen", "Oslo")[n // 3 % 3],
+            "split": ("train", "validation", "test")[3 * n // count],
+        }
+        for n, record in enumerate(survey(folder, count))
+    ]
+
+
+def with_test_labels_permuted(records):
+    names = list(COLOURS)
+    return [
+        each | {"label": names[names.index(each["label"]) - 1]} if each["split"] == "test" else each
+        for each in records
+    ]
+
+
 def save(path, records):
     """By each format's own library, and none of fedmm's code."""
     header = list(records[0])

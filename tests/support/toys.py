@@ -134,6 +134,13 @@ class Streaming(fedmm.FedAvg):
         return super().aggregate(state, updates, server)
 
 
+class Boastful(NearestMean):
+    """Far too sure, and more so of a text alone."""
+
+    def forward(self, batch):
+        return super().forward(batch) * torch.where(batch.has_image, 30, 900)[:, None]
+
+
 class Blind(Linear):
     def forward(self, batch):
         return super().forward(batch.masking("image"))
