@@ -54,7 +54,7 @@ def train(
         return results
     tracking = Tracking(config)
 
-    terminal.show_machine(processes, config.precision)
+    terminal.show_machine(processes, config)
     loaded = load_data(config)
     terminal.show_data(config, loaded)
     encoders = Encoders(config.encoders, config.cache_dir, processes, backbones=backbones)

@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -106,9 +107,9 @@ class Diffusion(Generator):
         if self.options.cpu_offload and not on_cuda:
             raise UserError(f"cpu_offload needs a CUDA GPU. Set {self.context.setting}.cpu_offload=false.")
         dtype = DTYPES.get(self.options.dtype, torch.float16 if on_cuda else torch.float32)
-        pipeline = self.source.load(
-            AutoPipelineForText2Image, dtype=dtype, variant=self.options.variant, **self.source.weights_policy
-        )
+        files = {"dtype": dtype, "variant": self.options.variant}
+        given = self.text_encoders(**files) if self.source.is_folder else {}
+        pipeline = self.source.load(AutoPipelineForText2Image, **given, **files, **self.source.weights_policy)
         if unknown := self.arguments(1).keys() - inspect.signature(pipeline).parameters.keys():
             raise self.source.refusal(f"its pipeline takes no {', '.join(sorted(unknown))}")
         pipeline.set_progress_bar_config(disable=True)
@@ -118,6 +119,18 @@ class Diffusion(Generator):
             pipeline.enable_model_cpu_offload(device=self.device)
             return pipeline
         return pipeline.to(self.device)
+
+    def text_encoders(self, dtype: torch.dtype, variant: str | None) -> dict[str, Any]:
+        """The pipeline would leave a layer random if its weights were absent."""
+        import transformers
+
+        found = {}
+        for name, part in self.source.json(self.source.index_file).items():
+            if name.startswith("text_encoder") and part[0] == "transformers":
+                own = variant if any(Path(self.source.name, name).glob(f"*.{variant}*")) else None
+                kind, cpu = getattr(transformers, part[1]), torch.device("cpu")
+                found[name], _ = self.source.load_frozen(kind, cpu, subfolder=name, dtype=dtype, variant=own)
+        return found
 
     def arguments(self, pictures: int) -> dict[str, Any]:
         options = self.options

@@ -40,6 +40,7 @@ class Retrieval(Generator):
             "row": gap.row.fingerprint,
             "donors": donors_digest,
             "encoder": self.encoder.source.revision,
+            **({} if self.encoder.precision == "fp32" else {"precision": self.encoder.precision}),
         }
 
     def pool(self, gap: Gap) -> tuple[list[Row], str]:

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 
+import open_clip
 import pytest
 import timm
 import torch
@@ -179,6 +180,34 @@ def test_zero_shot_logits_equal_transformers_on_real_pictures(sample_data, tmp_p
     results, data = experiment.train(config), load_data(config).data
     texts = [f"a photo of a {name}." for name in data.class_names]
     expected = PlainClip(model).logits([row.picture.decode() for row in data.test], texts)
+    torch.testing.assert_close(SavedRun(config.output).logits(data.test), expected, rtol=1e-4, atol=1e-3)
+    assert results["metrics"]["accuracy"] > 0.6
+
+
+def test_openais_rn50_gives_open_clips_own_logits(sample_data, tmp_path):
+    model = need("timm/resnet50_clip.openai", "open_clip_config.json")
+    words = [
+        f"data={{name: caltech101, root: {sample_data}, classes: 3, shots: 1, val_shots: 0}}",
+        "method=zeroshot",
+    ]
+    config = load_config(
+        [
+            "flip",
+            *words,
+            "partition=iid",
+            "federation.clients=1",
+            f"cache_dir={tmp_path}",
+            f"output={tmp_path / 'run'}",
+        ]
+    )
+    results, data = experiment.train(config), load_data(config).data
+    weights = Pretrained(model, "", "open_clip_config.json").file("open_clip_model.safetensors")
+    plain, _, preprocess = open_clip.create_model_and_transforms("RN50-quickgelu", str(weights))
+    pixels = torch.stack([preprocess(row.picture.decode()) for row in data.test])
+    with torch.no_grad():
+        expected, _ = plain.eval().get_logits(
+            pixels, open_clip.tokenize([f"a photo of a {name}." for name in data.class_names])
+        )
     torch.testing.assert_close(SavedRun(config.output).logits(data.test), expected, rtol=1e-4, atol=1e-3)
     assert results["metrics"]["accuracy"] > 0.6
 

@@ -8,7 +8,7 @@ from uuid import uuid4
 import datasets
 import pyarrow
 
-from fedmm.data.images.archives import read_stored
+from fedmm.data.images.archives import IN_ARCHIVE, read_stored
 from fedmm.data.rows import NO_LABEL, Picture, Row
 from fedmm.utils import limits
 from fedmm.utils.errors import UserError
@@ -105,6 +105,7 @@ def rows_of(
     ]
     rows = []
     for number, id_, label, domain, site, group, texts, path, is_held in zip(numbers, *cells, strict=True):
-        picture = Picture(path or id_, partial(read, number)) if path or is_held else None
+        is_file = bool(path) and not is_held and not path.startswith(IN_ARCHIVE)
+        picture = Picture(path or id_, partial(read, number), is_file) if path or is_held else None
         rows.append(Row.of(id_, picture, texts, has_text, label=label, domain=domain, site=site, group=group))
     return rows

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from PIL import Image
 
 from fedmm.data.images.decoding import BadPicture, decode
+from fedmm.data.images.digests import file_digest
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest, digest_bytes
 
@@ -22,12 +23,13 @@ NO_LABEL = -1
 class Picture:
     """An image file's content, read and decoded only when asked for."""
 
-    def __init__(self, name: str, read: Callable[[], bytes]) -> None:
-        self.name, self._read = name, read
+    def __init__(self, name: str, read: Callable[[], bytes], is_file: bool = False) -> None:
+        """`is_file` says that `name` is the path that `read` reads."""
+        self.name, self._read, self.is_file = name, read, is_file
 
     @classmethod
     def from_file(cls, path: Path) -> "Picture":
-        return cls(str(path), path.read_bytes)
+        return cls(str(path), path.read_bytes, is_file=True)
 
     @classmethod
     def from_image(cls, name: str, image: Image.Image) -> "Picture":
@@ -44,7 +46,7 @@ class Picture:
 
     @cached_property
     def digest(self) -> str:
-        return digest_bytes(self._read())
+        return file_digest(self.name, self._read) if self.is_file else digest_bytes(self._read())
 
     def decode(self) -> Image.Image:
         try:

@@ -85,6 +85,8 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
         train = _keep_shots(train, options.shots, class_names, seed, source.keeps_short_classes)
     if options.shots_per_client:
         train = _keep_shots_per_client(train, options.shots_per_client, clients, class_names, seed)
+    if options.val_shots is not None:
+        validation, _ = _draw_from_classes(_by_domain(validation), options.val_shots, class_names, seed)
     rows.read([*train, *validation, *test])  # together, so that all bad pictures are listed at once
     train, validation, test = map(rows.read, (train, validation, test))
     dataset = digest(class_names, ids, labels, texts_of(table).to_pylist(), *["grouped"] * rows.are_grouped)

@@ -43,6 +43,9 @@ class EncoderSettings(Section):
     )
     augmentation: Augmentation = Field("fedmvp", description="What every view but the first is.")
     grid: int = Field(4, ge=1, le=32, description="An image's tokens are pooled to this many a side.")
+    precision: Literal["fp32", "bf16"] = Field(
+        "fp32", description="Of frozen encoders; each has its own cache."
+    )
 
     @field_validator("views", mode="wrap")
     @classmethod
@@ -138,6 +141,8 @@ class Encoders:
 
     def _use(self, name: str, encoder: FrozenEncoder[Any]) -> FrozenEncoder[Any]:
         self.used[name] = encoder
+        for each in filter(None, (encoder, encoder.fuller)):
+            each.precision = self.settings.precision
         self._tokens += [encoder.tokens] if isinstance(encoder, TextFeatures) else []
         return encoder
 
@@ -165,7 +170,8 @@ class Encoders:
         return "clip" in self._sources and "clip_tokens" not in vars(self)
 
     def clip_features(self, patches: bool = False) -> ClipFeatures:
-        self.used["clip"] = features = ClipFeatures(self.clip_pixels, self.cache_dir, self.processes, patches)
+        features = ClipFeatures(self.clip_pixels, self.cache_dir, self.processes, patches)
+        self._use("clip", features)
         return features
 
     def image_model(self) -> ImageModel:

@@ -19,7 +19,7 @@ from fedmm.encoders.pretrained import Pretrained, unload
 from fedmm.encoders.resident import Resident
 from fedmm.utils.batching import chunks
 from fedmm.utils.console import progress
-from fedmm.utils.devices import is_accelerator, memory_budget, send
+from fedmm.utils.devices import Precision, autocast, is_accelerator, memory_budget, send, tensor_cores
 from fedmm.utils.hashing import recurring_digest
 from fedmm.utils.processes import Processes
 
@@ -32,7 +32,9 @@ class FrozenEncoder(Input[Item, Features]):
 
     width: int
     batch_size: ClassVar[int]
+    precision: Precision = "fp32"
     BATCHES_PER_SHARD = 4
+    LIVE_BATCH_ON_GPU = 128
 
     def __init__(self, source: Pretrained, cache_dir: Path | None, processes: Processes) -> None:
         self.source, self.cache_dir, self.processes = source, cache_dir, processes
@@ -70,7 +72,8 @@ class FrozenEncoder(Input[Item, Features]):
     @cached_property
     def cache(self) -> FeatureCache:
         assert self.cache_dir
-        return FeatureCache(self.cache_dir, {"revision": self.source.revision, **self.recipe()})
+        rounding = {} if self.precision == "fp32" else {"precision": self.precision}
+        return FeatureCache(self.cache_dir, {"revision": self.source.revision, **self.recipe(), **rounding})
 
     def prepare(self, items: Iterable[Item]) -> None:
         by_key = {_key(item): item for item in items if _recurs(item)}
@@ -129,8 +132,9 @@ class FrozenEncoder(Input[Item, Features]):
             padded, mask = self._resident.padded(keys)
             return Features(padded[:, 0], padded[:, 1:], mask[:, 1:])
         device = self.processes.device
-        encoded = (values for chunk in chunks(live, self.batch_size) for values in self._encode(chunk))
-        fresh = dict(zip(live, encoded, strict=True))
+        batches = chunks(live, self.LIVE_BATCH_ON_GPU if is_accelerator(device) else self.batch_size)
+        with tensor_cores(device):  # an augmented view is noise enough, and is never stored
+            fresh = dict(zip(live, (each for batch in batches for each in self._encode(batch)), strict=True))
         found = [self.lookup(item) if _recurs(item) else fresh[item] for item in items]
         if live:  # otherwise they are joined first, to make one transfer
             found = [send(values, device) for values in found]
@@ -173,7 +177,8 @@ class FrozenEncoder(Input[Item, Features]):
 
     @torch.no_grad()
     def _encode(self, items: Sequence[Item]) -> list[Tensor]:
-        return self.encode(items)
+        with autocast(self.precision, self.processes.device):
+            return [values.float() for values in self.encode(items)]
 
 
 def _key(item: object) -> str:

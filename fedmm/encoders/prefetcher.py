@@ -1,6 +1,5 @@
 """From views to pixels without holding up a step: ahead of need beside a GPU, and once if they recur."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from fedmm.data.images.transforms import View
 from fedmm.utils.devices import is_accelerator, memory_budget, send
+from fedmm.utils.processes import own_cores
 
 CPU_BUDGET = 2**30
 MOST_THREADS = 16
@@ -19,8 +19,7 @@ MOST_THREADS = 16
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    return ThreadPoolExecutor(min(max(1, cores), MOST_THREADS), "decoder")
+    return ThreadPoolExecutor(min(own_cores(), MOST_THREADS), "decoder")
 
 
 class ImagePrefetcher:

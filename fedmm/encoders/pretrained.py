@@ -4,8 +4,9 @@ import gc
 import hashlib
 import json
 import os
+import shlex
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +20,7 @@ from fedmm.utils.errors import UnsuitableModel, UserError, first_few
 from fedmm.utils.hashing import digest
 
 Pooling = Literal["own", "pooler"]
+LOADING = {"USE_HUB_KERNELS": "0", "DISABLE_SAFETENSORS_CONVERSION": "1"}
 
 
 class Pretrained:
@@ -81,7 +83,7 @@ class Pretrained:
         pinned = {} if self.is_folder else {"revision": revision}
         try:
             # Loading happens on demand, and must not shift anyone's draws.
-            with torch.random.fork_rng([]), _bars_as_ours():
+            with torch.random.fork_rng([]), _loading():
                 return loader.from_pretrained(self.location, **pinned, **arguments)
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             raise self.refusal(str(error).strip().splitlines()[0].rstrip(".")) from error
@@ -115,23 +117,37 @@ class Pretrained:
         return {"use_safetensors": True} if self.is_folder else {}
 
     def load_frozen(
-        self, loader: Any, device: torch.device, optional: Collection[str] = ()
+        self, loader: Any, device: torch.device, optional: Collection[str] = (), **arguments: Any
     ) -> tuple[Any, set[str]]:
         """A frozen transformers model, and which of its `optional` submodules came without weights."""
         from transformers import logging
 
-        verbosity = logging.get_verbosity()
+        self._refuse_pickles()
+        verbosity, arguments = logging.get_verbosity(), {"dtype": torch.float32, **arguments}
         logging.set_verbosity_error()  # what its load report would say is checked below
         try:
-            model, report = self.load(
-                loader, dtype=torch.float32, output_loading_info=True, **self.weights_policy
-            )
+            model, report = self.load(loader, output_loading_info=True, **arguments, **self.weights_policy)
         finally:
             logging.set_verbosity(verbosity)
         absent = sorted(report["missing_keys"])
         if random := [key for key in absent if key.split(".")[0] not in optional]:
             raise self.refusal(f"it has no weights for {first_few(random)}, which would be random")
         return model.requires_grad_(False).eval().to(device), {key.split(".")[0] for key in absent}
+
+    def _refuse_pickles(self) -> None:
+        folder = Path(self.name)
+        if (
+            self.is_folder
+            and any(folder.glob("pytorch_model*.bin"))
+            and not any(folder.glob("*.safetensors"))
+        ):
+            kind = next(filter(str.isidentifier, self.config.architectures or ()), "AutoModel")
+            convert = f"import sys, transformers; transformers.{kind}.from_pretrained(sys.argv[1])"
+            raise UnsuitableModel(
+                f"Cannot use the model '{self.name}' ({self.setting}): its weights are a pickle, which fedmm "
+                "never opens. If you trust it, add a safetensors copy to the folder with:\n"
+                f"  python -c '{convert}.save_pretrained(sys.argv[1])' {shlex.quote(self.name)}"
+            )
 
     @contextmanager
     def trying(self, cause: str) -> Iterator[None]:
@@ -153,17 +169,18 @@ class Pretrained:
 
 
 @contextmanager
-def _bars_as_ours() -> Iterator[None]:
+def _loading() -> Iterator[None]:
+    """Left alone, transformers asks the hub for kernels on a GPU, and for a converted copy of a .bin file."""
     from transformers import logging
 
-    hides = not shows_bars() and logging.is_progress_bar_enabled()
-    if hides:
-        logging.disable_progress_bar()
-    try:
+    with ExitStack() as undo:
+        for name in LOADING.keys() - os.environ.keys():
+            os.environ[name] = LOADING[name]
+            undo.callback(os.environ.pop, name, None)
+        if not shows_bars() and logging.is_progress_bar_enabled():
+            logging.disable_progress_bar()
+            undo.callback(logging.enable_progress_bar)
         yield
-    finally:
-        if hides:
-            logging.enable_progress_bar()
 
 
 def folder_digest(folder: Path) -> str:
@@ -191,7 +208,7 @@ class ShapeOnlyModel(Pretrained):
     """A model's shapes, from its config alone. Its tensors are left unset, which costs little."""
 
     def load_frozen(
-        self, loader: Any, device: torch.device, optional: Collection[str] = ()
+        self, loader: Any, device: torch.device, optional: Collection[str] = (), **arguments: Any
     ) -> tuple[Any, set[str]]:
         from transformers.initialization import no_init_weights
 

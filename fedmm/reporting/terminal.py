@@ -14,14 +14,21 @@ from fedmm.reporting import scores, wording
 from fedmm.runs.preparation import Completed, Loaded
 from fedmm.runs.results import headline_of
 from fedmm.utils.console import printable, say
+from fedmm.utils.devices import has_fast_bf16
 from fedmm.utils.processes import Processes
 
 MAX_CLIENT_LINES = 50
 
 
-def show_machine(processes: Processes, precision: str) -> None:
+def show_machine(processes: Processes, config: Config) -> None:
     machine = "{device}, {processes} process(es), {threads} thread(s) each".format(**processes.describe())
-    say(f"Machine: {machine}, {precision}.")
+    say(f"Machine: {machine}, {config.precision}.")
+    chosen = {"precision": config.precision, "encoders.precision": config.encoders.precision}
+    if not has_fast_bf16(processes.device):
+        if slow := [f"{key}=bf16" for key, own in chosen.items() if own == "bf16"]:
+            say(f"No bf16 instructions were found, so it may be faster without {' '.join(slow)}.")
+    elif unused := [f"{key}=bf16" for key, own in chosen.items() if own == "fp32"]:
+        say(f"This device has bf16 instructions, so {' '.join(unused)} should be faster.")
 
 
 def show_data(config: Config, loaded: Loaded) -> None:

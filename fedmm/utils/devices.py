@@ -1,5 +1,7 @@
 """What differs between the CPU and an accelerator, whose queue of work must never be left to run dry."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -12,6 +14,27 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:
     dtype = None if precision == "fp32" else DTYPES[precision]
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+@contextmanager
+def tensor_cores(device: torch.device) -> Iterator[None]:
+    """Let a CUDA device round the inputs of float32 products to TF32."""
+    if device.type != "cuda":
+        yield
+        return
+    products = torch.backends.cuda.matmul
+    before, products.fp32_precision = products.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """As far as is known. Emulated, it is several times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def is_accelerator(device: torch.device) -> bool:

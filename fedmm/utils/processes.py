@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # One process may download or encode for hours while the rest wait. The launcher, not this, notices a death.
 PATIENCE = timedelta(days=7)
+SHARERS = "FEDMM_LOCAL_PROCESSES"  # it outlasts the group
 
 
 class Processes:
@@ -27,6 +28,8 @@ class Processes:
         self.is_main = self.rank == 0
         device: torch.device = self._state.device
         self.device = torch.device("cpu") if device.type == "cpu" else device  # Accelerate's is "cpu:0"
+        if device.type == "cuda" and device.index is None:  # which diffusers would take for the first GPU
+            self.device = torch.device("cuda", torch.cuda.current_device())
         launched = int(os.environ.get("WORLD_SIZE", "1"))
         if launched != self.count:
             raise UserError(
@@ -78,6 +81,18 @@ class Processes:
             )
 
 
+def own_cores() -> int:
+    """This process's share of those that its affinity, its cgroup and SLURM allow."""
+    from joblib import cpu_count
+
+    cores = min(cpu_count(), int(os.environ.get("SLURM_CPUS_PER_TASK") or cpu_count()))
+    return max(1, cores // _sharers())
+
+
+def _sharers() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get(SHARERS) or 1)
+
+
 def disband() -> None:
     """End a launch that went well. Left standing, the group's threads can abort the interpreter's exit."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -89,5 +104,6 @@ def work_alone() -> None:
     """Take this process out of its launch's group before that forms. It keeps its own GPU."""
     if torch.cuda.is_available() and "LOCAL_RANK" in os.environ:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    os.environ[SHARERS] = str(_sharers())
     for variable in ("WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"):
         os.environ.pop(variable, None)

@@ -123,7 +123,7 @@ def test_models_load_only_for_missing_fills_and_are_freed(lab, monkeypatch):
     kept = []
     monkeypatch.setattr("fedmm.completion.fill.build", lambda *each: kept.append(build(*each)) or kept[-1])
     lab.complete("missing.ratio=0.25", *lab.diffusion(), *lab.blip())
-    assert len(loaded) == 5 and all(reference() is None for reference in loaded)
+    assert len(loaded) == 6 and all(reference() is None for reference in loaded)
     lab.complete("missing.ratio=0.25", *lab.diffusion(), *lab.blip())
     assert len(loaded) == 5
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedmm.data.images.decoding import BadPicture, decode
+from fedmm.data.images.digests import noted_in
 from fedmm.data.rows import Picture
 from fedmm.utils.batching import chunks
 from fedmm.utils.console import progress
@@ -69,13 +70,15 @@ def forget_looks() -> None:
 
 @contextmanager
 def remembered_in(file: Path) -> Iterator[None]:
-    """What is checked inside the block is not decoded again by a later command."""
+    """What is checked inside the block is neither hashed nor decoded again by a later command."""
     stored = {}
     with suppress(OSError, UserError):
-        stored = read_json(file, "looks")["looks"]
-    _LOOKS.update(stored)
-    known = len(_LOOKS)
-    yield
-    if len(_LOOKS) - known >= WORTH_STORING:
+        stored = read_json(file, "looks")
+    _LOOKS.update(looks := stored.get("looks", {}))
+    digests = stored.get("digests", {})
+    known, hashed = len(_LOOKS), len(digests)
+    with noted_in(digests):
+        yield
+    if max(len(_LOOKS) - known, len(digests) - hashed) >= WORTH_STORING:
         with suppress(OSError):  # the cache may be read-only
-            write_json(file, {"looks": stored | dict([*_LOOKS.items()][known:])})
+            write_json(file, {"looks": looks | dict([*_LOOKS.items()][known:]), "digests": digests})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import datasets
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from fedmm.config.options import Choice, Part
 from fedmm.utils.errors import UserError, suggestion
@@ -60,6 +60,7 @@ class Source(Part, ABC):
         )
         shots: PositiveInt | None = Field(None, description="Training rows a class, over all clients.")
         shots_per_client: PositiveInt | None = Field(None, description="Training rows a class, on each.")
+        val_shots: NonNegativeInt | None = Field(None, description="The most validation rows a class.")
         metric: Headline | None = Field(
             None, description="The score to select and report by; or the dataset's."
         )

@@ -4,18 +4,23 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fedmm.config.options import Location
+from pydantic import model_validator
+
 from fedmm.data.sources.base import Subject
 from fedmm.data.sources.benchmarks import Downloadable
 from fedmm.data.sources.captions import Entry, captioned_columns, reading_index
 from fedmm.data.sources.layouts import Benchmark, read_coop_split
 
 NAMES = "cat_to_name.json"
+FIRST_ROOT = Path("data/flowers102")
 
 
 class Flowers102(Downloadable):
     class Options(Downloadable.Options):
-        root: Location = Path("data/flowers102")
+        @model_validator(mode="before")
+        @classmethod
+        def _keep_the_first_releases_root(cls, given: Any) -> Any:
+            return {"root": FIRST_ROOT, **given} if FIRST_ROOT.is_dir() else given
 
     subject = Subject("flower", ("petals", "pistil"))
 
