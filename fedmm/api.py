@@ -62,7 +62,10 @@ class Run:
         """`predict` for each row, in batches. A row with nothing that the method reads gets None."""
         given = {name: own for name, own in (("images", images), ("texts", texts)) if own is not None}
         if not given or not all(
-            is_list_like(own, allow_sets=False) and not isinstance(own, Mapping) for own in given.values()
+            is_list_like(own, allow_sets=False)
+            and not hasattr(own, "columns")
+            and not isinstance(own, Mapping)
+            for own in given.values()
         ):
             raise UserError(
                 "Give images, texts or both as lists, with None for a gap. For one row, use predict."
@@ -101,7 +104,8 @@ def _value(cell: Any, role: str) -> str:
     try:
         texts_in(value := value_in(cell, role))
     except BadCell as flaw:
-        raise UserError(f"{flaw.args[0]}. {flaw.args[1]} For many rows, use predict_many.") from None
+        advice = " For many rows, use predict_many." * (role == "text")
+        raise UserError(f"{flaw.args[0]}. {flaw.args[1]}{advice}") from None
     return value
 
 

@@ -77,8 +77,8 @@ def test_one_many_and_the_command_agree(trained, tmp_path):
         tmp_path / "new.jsonl",
         [{"image": image and str(image), "text": text} for image, text in [*asked, (None, None)]],
     )
-    for _ in range(2):  # its own file may be replaced
-        words = ["predict", trained, table, "--out", tmp_path / "out.jsonl", "--client", "Oslo", "--top", "5"]
+    for top in ("1", "5"):  # its own file may be replaced
+        words = ["predict", trained, table, "--out", tmp_path / "out.jsonl", "--client", "Oslo", "--top", top]
         assert CliRunner().invoke(app, [*map(str, words)]).exit_code == 0
     *lines, blank = reopen(tmp_path / "out.jsonl")
     assert set(blank.values()) == {None} and "top_4" not in blank
@@ -95,6 +95,7 @@ def test_many_takes_lists_of_one_length(trained):
         ({}, "as lists"),
         ({"texts": "red"}, "as lists"),
         ({"texts": {"red", "blue"}}, "as lists"),
+        ({"texts": pandas.DataFrame({"text": ["red"]})}, "as lists"),
         ({"images": [None], "texts": ["red", "blue"]}, "1 images and 2 texts"),
         ({"images": [None, "absent.png"]}, "At index 1: absent.png is not a file"),
     ):

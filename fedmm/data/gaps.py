@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from fedmm.config.options import Section, Share
-from fedmm.data.rows import Modality, Row
+from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import derive_seed, rng_for
 
@@ -77,6 +77,10 @@ def open_gaps(rows: Sequence[Row], ratio: float, image_share: float, seed: int) 
         for place, row_id in enumerate(line[: floor(Fraction(str(ratio)) * len(line))])
     }
     return [row.without(losses[row.id]) if row.id in losses else row for row in rows]
+
+
+def count_fills(rows: Sequence[Row]) -> dict[str, int]:
+    return {each: sum(row.gap == each and not row.masked for row in rows) for each in MODALITIES}
 
 
 def count_gaps(rows: Iterable[Row]) -> dict[str, int]:

@@ -13,7 +13,9 @@ from fedmm.utils.errors import first_few
 WORD = re.compile(r"[^\W_]+")
 
 
-def overlaps(train: Sequence[Row], held_out: Mapping[str, Sequence[Row]]) -> Iterator[str]:
+def overlaps(
+    train: Sequence[Row], held_out: Mapping[str, Sequence[Row]], seen_in: str = "training"
+) -> Iterator[str]:
     shared: dict[str, Callable[[Row], Iterable[str]]] = {
         "picture": lambda row: [look_of(row.image)] if row.image else [],
         "group": lambda row: [row.group] if row.group else [],
@@ -25,7 +27,7 @@ def overlaps(train: Sequence[Row], held_out: Mapping[str, Sequence[Row]]) -> Ite
             # One plain caption in common, of a row's ten, gives nothing away.
             if ids := [row.id for row in rows if (own := set(keys(row))) and own <= trained]:
                 yield (
-                    f"Warning: {len(ids):,} {split} row(s) have the same {what} as a training row: "
+                    f"Warning: {len(ids):,} {split} row(s) have the same {what} as a {seen_in} row: "
                     f"{first_few(ids)}."
                 )
 

@@ -134,7 +134,15 @@ def _describe_evaluation(results: Results) -> list[str]:
 def _describe_calibration(results: Results) -> list[str]:
     if fitted := results.get("calibration"):
         rows = max(own["rows"] for own in fitted.values())
-        return [f"Probabilities are calibrated for each pattern of gaps, on up to {rows:,} validation rows."]
+        filled = [
+            each
+            for each, counts in results.get("filled_test", {}).items()
+            if counts and f"filled_{each}" not in fitted
+        ]
+        but = f" None had a filled {' or '.join(filled)}, so such rows are scaled as complete ones." * bool(
+            filled
+        )
+        return [f"Probabilities are calibrated by pattern of gaps, on up to {rows:,} validation rows.{but}"]
     bins = pattern_of(results, "").get("reliability", ())
     sure, right = (sum(each[key] * each["share"] for each in bins) for key in ("confidence", "accuracy"))
     if abs(sure - right) < MISCALIBRATED or results["objective"] == "multi_label":

@@ -1,6 +1,7 @@
 """The file that `fedmm predict` writes, which may replace only predictions that nobody has worked on."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from fedmm.utils.hashing import digest
 from fedmm.utils.storage import FORMAT, read_json, write_json
 
 ADDED = ("prediction", "probability")
+RANKED = re.compile(r"top_\d+(_probability)?")
 
 
 class Destination:
@@ -50,8 +52,16 @@ class Destination:
         out, width = self.path, len(self.header)
         ours = {"", *(key_of(name).lstrip("'") for name in (*self.header, *column_names(self.header)))}
         try:
-            sheet = read_sheet(out, lambda keys: set(ADDED) <= {key.lstrip("'") for key in keys} <= ours)
-            findings = Findings(out)
+            sheet = read_sheet(
+                out,
+                lambda keys: (
+                    set(ADDED) <= {key.lstrip("'") for key in keys if not RANKED.fullmatch(key)} <= ours
+                ),
+            )
+            findings, width = (
+                Findings(out),
+                width + sum(bool(RANKED.fullmatch(name)) for name in sheet.header),
+            )
             is_wider = any(not Line(0, line.cells[width:]).is_blank for line in sheet.lines(findings))
             findings.settle()
         except (NoHeader, UserError):

@@ -67,7 +67,7 @@ def predict_table(
     top = min(top, len(classes or run.results["classes"]))
     added = [*ADDED, *(f"top_{rank}{end}" for rank in range(1, top + 1) for end in ("", "_probability"))]
     _check_columns(run, table, added)
-    destination = Destination(out, [*table.sheet.header, *added], run.config.cache_dir)
+    destination = Destination(out, [*table.sheet.header, *ADDED], run.config.cache_dir)
     destination.require_free(source)
     check_kind(out, count := _check_rows(run, table, client))
 

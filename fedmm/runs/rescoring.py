@@ -12,7 +12,7 @@ from fedmm.completion.outcomes import Completion
 from fedmm.config.files import validate
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData, fingerprints
-from fedmm.data.gaps import count_gaps, open_test_gaps
+from fedmm.data.gaps import count_fills, count_gaps, open_test_gaps
 from fedmm.data.leaks import overlaps
 from fedmm.data.rows import Row
 from fedmm.data.sources.scored_table import ScoredTable
@@ -31,7 +31,7 @@ from fedmm.runs.preparation import Loaded, check_metric, load_data
 from fedmm.runs.records import Record
 from fedmm.runs.results import main_metric, scores_of, versions
 from fedmm.runs.saved import SavedRun
-from fedmm.utils.errors import UserError
+from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.storage import read_json, write_json, write_text
 
 GAPS = ("test_ratio", "test_image_share", "image_share")
@@ -75,6 +75,7 @@ def evaluate(
         "data_notes": scored.notes,
         "rows": {"test": len(before.test)},
         "missing_test": count_gaps(before.test),
+        "filled_test": count_fills(completion.after.test),
         "completion": completed.completion.summary(),
         "models": run.encoders.models() | completed.models,
         "versions": versions(),
@@ -156,25 +157,42 @@ class _OnTable:
         options["class_names"] = {name: name for name in names} | renamed
         options["label_separator"] = settings.separator if run.objective.is_multi_label else None
         # The run's own simulated gaps do not befall a user's table unasked.
-        missing = settings.changes.get("missing", {})
-        self.config = validate(
-            settings.config(options).as_json() | {"missing": missing, "scenario": "global"}
+        config, typed = _with_test_gaps(settings.config(options), run), settings.changes.get("missing", {})
+        missing = config.missing.model_dump(include={*GAPS}) | (
+            {} if "test_ratio" in typed else {"test_ratio": 0}
         )
+        self.config = validate(config.as_json() | {"missing": missing, "scenario": "global"})
         source = ScoredTable(self.config.data, settings.renamed_columns)
         rows = source.test_rows(names, run.objective.is_multi_label, "text" in run.modalities)
+        if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):
+            raise UserError(f"No row of {table} has a modality to spare. Leave missing.test_ratio out.")
         rows = open_test_gaps(rows, self.config.missing, self.config.seed)
         self.run, self.data, self.scenario = (
             run,
             FederatedData(names, [], [], rows),
             Global(self.config.scenario),
         )
-        self.owners = [
-            run.client_named(client or (row.site if client is None and run.is_personal else None))
-            for row in rows
-        ]
-        self.notes = self._overlaps(rows)
+        self.owners, self.notes = self._owners(rows, client), self._overlaps(rows)
         if unread := [each for each in run.modalities if not any(row.owns(each) for row in rows)]:
             self.notes.append(f"No row has its own {unread[0]} (data.columns.{unread[0]}).")
+        held = {label for row in rows for label in row.all_labels}
+        if run.objective.is_multi_label and (
+            absent := [name for n, name in enumerate(names) if n not in held]
+        ):
+            self.notes.append(f"Warning: no row has {first_few(absent)}, and each counts as 0 in macro-F1.")
+
+    def _owners(self, rows: Sequence[Row], client: str | None) -> list[int | None]:
+        if client is not None or not self.run.is_personal:
+            return [self.run.client_named(client or None)] * len(rows)
+        owners = {}
+        for site in dict.fromkeys(row.site for row in rows):
+            try:
+                owners[site] = self.run.client_named(site)
+            except UserError as error:
+                raise UserError(
+                    f"{error} See {first_few(row.id for row in rows if row.site == site)}."
+                ) from None
+        return [owners[row.site] for row in rows]
 
     def _overlaps(self, rows: Sequence[Row]) -> list[str]:
         """The run's own rows are looked at only if they are on this machine."""
@@ -183,10 +201,10 @@ class _OnTable:
             return []
         try:
             with redirect_stdout(io.StringIO()):
-                own = load_data(self.run.settings.config(self.run.settings.stored_data)).splits.train
+                own = load_data(self.run.settings.as_trained()).splits
         except UserError:
             return ["The run's training rows could not be read, so the table was not checked against them."]
-        return list(overlaps(own, {"test": rows}))
+        return [*overlaps(own.train, {"test": rows}), *overlaps(own.validation, {"test": rows}, "validation")]
 
     def scorer(self, completion: Completion, context: RoundContext) -> Ask:
         run, by_owner = self.run, defaultdict(list)

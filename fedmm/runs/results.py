@@ -9,7 +9,7 @@ from typing import Any
 from fedmm import __version__, registry
 from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
-from fedmm.data.gaps import count_gaps
+from fedmm.data.gaps import count_fills, count_gaps
 from fedmm.evaluation.scenarios import Scenario
 from fedmm.runs.diagnosis import diagnose
 
@@ -62,6 +62,7 @@ def summarise(
         },
         "missing": count_gaps(data.train),
         "missing_test": count_gaps(data.test),
+        "filled_test": count_fills(completion.after.test),
         "labels_by_client": data.label_counts(),
         "classes": data.class_names,
         **facts,

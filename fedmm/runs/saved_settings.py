@@ -25,7 +25,7 @@ class SavedSettings:
         for key in (key for key, _ in flatten(self.changes) if not key.startswith(allowed)):
             raise UserError(f"{key} cannot change once a run is trained. These can: {', '.join(allowed)}.")
         self.whole: dict[str, Any] = overlay(stored, self.changes)
-        self.stored_data = data = stored["data"]
+        self._stored, data = stored, stored["data"]
         changed = self.changes.get("data", {})
         as_trained = {"columns": data["columns"]} if "columns" in data else {}
         read = {key: value for key, value in changed.items() if key in Reading.model_fields}
@@ -37,6 +37,10 @@ class SavedSettings:
     def config(self, data: Any = "demo") -> Config:
         """With no aggregator, and no dataset unless one is given, since their plug-ins may be absent."""
         return validate(self.whole | {"data": data, "aggregator": "fedavg"})
+
+    def as_trained(self) -> Config:
+        places = {key: self.whole[key] for key in ("cache_dir",) if key in self.whole}
+        return validate(self._stored | places | {"aggregator": "fedavg"})
 
     def subject(self) -> Subject | None:
         """What generators are told that the pictures show."""

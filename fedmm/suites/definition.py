@@ -61,10 +61,10 @@ class Suite:
 
 def load_suite(words: Sequence[str]) -> Suite:
     name, *overrides = words
-    written = _read_suite(name)
+    changes = read_overrides(overrides)
+    written = _read_suite(name, changes)
     if "grid" not in written:
         raise UserError(f"{name} has no grid, so it is no suite. To run one experiment, use fedmm train.")
-    changes = read_overrides(overrides)
     own = {key: changes.pop(key) for key in ("title", "output", "report", "smoke", "tune") if key in changes}
     file: SuiteFile = validate(overlay(written, own), SuiteFile)
     output = file.output or Path(file.base.get("output") or f"runs/{Path(name).stem}").expanduser().resolve()
@@ -113,11 +113,13 @@ def load_suite(words: Sequence[str]) -> Suite:
     return Suite(title, output, layout, list(cells.values()))
 
 
-def _read_suite(name: str) -> dict[str, Any]:
-    """A table stands for the comparison of its sites."""
+def _read_suite(name: str, changes: dict[str, Any]) -> dict[str, Any]:
+    """A table stands for the comparison of its sites, whose federated run takes any `aggregator` given."""
     if Path(name).suffix.lower() not in TABLE_SUFFIXES:
         return read_settings(name, registry.suites(), "packaged suite")
-    own = {"output": f"runs/{Path(name).stem}-joining", "base": {"data": {"root": name}}}
+    own: dict[str, Any] = {"output": f"runs/{Path(name).stem}-joining", "base": {"data": {"root": name}}}
+    if "aggregator" in changes:
+        own["grid"] = {"training": {"federated": {"aggregator": changes.pop("aggregator")}}}
     return overlay(from_yaml(registry.suites()["joining"], "joining"), own)
 
 

@@ -71,7 +71,9 @@ class Joining:
         ]
         sentences += [f"joining.csv has all {len(self.sites):,} sites."] * (len(self.sites) > MOST_LINES)
         return " ".join(
-            sentences + [f"No score for {first_few(self.unscored)}: too few test rows."] * bool(self.unscored)
+            sentences
+            + [f"No score for {first_few(self.unscored)}, for want of training or test rows."]
+            * bool(self.unscored)
         )
 
 
@@ -147,7 +149,9 @@ def _compare(where: Place, ways: dict[str, dict[int, Record]]) -> Joining | None
             sites.append(
                 Site(name, {way: _mean([own[n][name] for n in shared]) for way, own in estimates.items()})
             )
-    unscored = sorted({*(results["sites"] or ())} - {site.name for site in sites})
+    unscored = sorted(
+        {*(results["sites"] or ()), *(results["by_site"] or ())} - {site.name for site in sites}
+    )
     sites.sort(key=lambda site: (site.verdict != "loses", site.gain))
     return Joining(where, main_metric(results), len(seeds), sites, unscored) if sites else None
 

@@ -13,6 +13,7 @@ from fedmm.utils.errors import UserError, first_few
 Labels = tuple[tuple[str, str], ...]
 # Candidates are compared on the same validation rows, and by the same score.
 SCORING = ("seed", "data.", "scenario", "missing.test_", "missing.image_share")
+DEALING = ("partition", "federation.clients")  # these weigh the held-out rows of a personalised score
 TRAINING_DATA = ("data.shots", "data.shots_per_client", "data.template")
 
 
@@ -42,7 +43,8 @@ class Choice:
 def varied(settings: Sequence[Mapping[str, Any]]) -> set[str]:
     """The keys in which the candidates for one place differ. Some are refused."""
     keys = {key for own in settings for key in own if any(each.get(key) != own[key] for each in settings)}
-    if odd := sorted(key for key in keys if f"{key}.".startswith(SCORING) and key not in TRAINING_DATA):
+    scoring = SCORING + DEALING * any(own["scenario.name"] == "personalised" for own in settings)
+    if odd := sorted(key for key in keys if f"{key}.".startswith(scoring) and key not in TRAINING_DATA):
         raise UserError(
             f"{first_few(odd)} cannot be tuned, as that changes the validation rows or how they are scored. "
             "Take its axis out of tune."
@@ -74,6 +76,9 @@ def tune(records: Sequence[Record], layout: Layout) -> tuple[list[Record], list[
             for own in map(by_seed.__getitem__, seeds):
                 record = own[choice.best] if scores else next(iter(own.values()))
                 labels = {axis: label for axis, label in record.labels.items() if axis not in layout.tune}
+                labels = labels or {
+                    "seed": str(record.seed if record.results else seeds[0])
+                }  # or it has no place
                 waiting = sum(status_of(each.folder) not in ("finished", "failed") for each in own.values())
                 caveat = (
                     f"chosen while {waiting} candidate(s) had not finished" if scores and waiting else None

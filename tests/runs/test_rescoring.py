@@ -76,7 +76,11 @@ def test_other_gaps_and_completion_score_as_a_run_with_those_would(lab):
 def trained(tiny, tmp_path_factory):
     lab = Lab(tiny, tmp_path_factory.mktemp("trained"))
     records = noisy_survey(lab.folder)
-    words = [*words_for(save(lab.folder / "rows.csv", records)), "method=gaussian", "missing.test_ratio=0.5"]
+    words = [
+        *words_for(save(lab.folder / "rows.csv", records)),
+        "method=gaussian",
+        "missing={test_ratio: 0.5, image_share: 1}",
+    ]
     with without_pages():
         return lab.train(*words).folder, records
 
@@ -105,6 +109,7 @@ def test_a_table_gives_only_its_test_rows_and_training_rows_draw_a_warning(train
     assert evaluate(run, table, "missing.test_ratio=0.5")["metrics"] == fedmm.load(run).results["metrics"]
     whole = evaluate(run, table, "data.columns.split=null")
     assert whole["metrics"]["rows"] == 90 and "30 test row(s) have the same picture" in whole["data_notes"][0]
+    assert any("as a validation row" in note for note in whole["data_notes"])
 
 
 def test_one_class_and_one_modality_are_enough(trained):
@@ -131,6 +136,16 @@ def test_mistakes_are_named_and_nothing_is_overwritten(trained, tmp_path):
         ([run, f"data.root={changed}", "--out", out], "has changed since it trained"),
         ([run, f"data.root={tmp_path / 'gone.csv'}", "--out", out], "no longer at"),
         ([run, strange, "--out", out], "labels that the run does not know: 'mauve'"),
+        (
+            [
+                run,
+                save(tmp_path / "texts.csv", [{"text": "a", "label": "red"}]),
+                "missing.test_ratio=1",
+                "--out",
+                out,
+            ],
+            "to spare",
+        ),
         ([run, several, "--out", out], "several labels"),
         ([run, strange, "data.columns.image=photo", "--out", out], "no column 'photo'"),
     ):

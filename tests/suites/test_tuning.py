@@ -72,12 +72,21 @@ def test_seeds_with_other_test_rows_choose_for_themselves(lab):
     assert list(pandas.read_csv(lab.folder / "suite/table.csv").seeds) == [2]
 
 
+def test_every_axis_may_be_tuned(lab):
+    compare([lab.suite({"optim.lr": [0.1, 1]}), "method=linear", "data.val_fraction=0.3", "tune=optim.lr"])
+    assert list(pandas.read_csv(lab.folder / "suite/table.csv").method) == ["linear"]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["tune=optim.lr"], "no validation rows"),
         (["report.split=validation"], "no validation rows"),
         (["tune=optim.rl"], "Did you mean 'optim.lr'"),
+        (
+            ["grid.federation.clients=[2,3]", "tune=federation.clients", "scenario=personalised"],
+            "changes the validation",
+        ),
         (["tune=seed"], "seed cannot be tuned"),
         (["tune=missing.test_ratio"], "changes the validation rows"),
     ],
@@ -168,6 +177,7 @@ def test_one_command_tells_each_site_whether_it_gains_by_joining(lab, tiny, monk
             "rows.csv",
             f"encoders={{image: {tiny['vit']}, text: {tiny['bert']}}}",
             "cache_dir=cache",
+            "aggregator={name: fedavg, weights: equal}",
             "trackers=[]",
         ]
     )

@@ -16,7 +16,7 @@ from fedmm.utils.errors import UserError, first_few
 class ScoredTable(Table):
     """Its `class_names` say what each label is called in the run."""
 
-    deals_rows_out = False
+    deals_rows_out, ignoring_splits = False, "data.columns.split=null"
 
     def __init__(self, options: Any, renamed: Sequence[str]) -> None:
         """Of the columns that the run's own table had, only those `renamed` for this one must be here."""

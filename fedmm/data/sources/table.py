@@ -25,7 +25,7 @@ class Table(OwnData):
         )
 
     options: Options
-    deals_rows_out = True
+    deals_rows_out, ignoring_splits = True, "data.split=random"
 
     def load(self) -> datasets.Dataset:
         return self.contents(by_site=False).table
@@ -54,7 +54,7 @@ class Table(OwnData):
             else:
                 used.append(number)
                 if splits[number].lower() not in ROLES:
-                    remedy = "Write train, validation or test, or set data.split=random."
+                    remedy = f"Write train, validation or test, or set {self.ignoring_splits}."
                     findings.error(place, "An unknown split", remedy, splits[number] or "blank")
                 if by_site and not sites[number]:
                     findings.error(place, "No site", "Fill it in, or choose another partition.")
