@@ -220,6 +220,96 @@ def predict(
         )
 
 
+Plan = Annotated[
+    str, typer.Argument(metavar="PLAN", help="A config with data.class_names, and no data.root.")
+]
+OwnTable = Annotated[Path, typer.Argument(metavar="TABLE", help="This site's own rows.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]", show_default=False)]
+
+
+@app.command()
+def contribute(
+    plan: Plan,
+    table: OwnTable,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to send.")],
+    overrides: Overrides = None,
+) -> None:
+    """As a site: make the one file that gaussian needs of your table."""
+    with _one_message():
+        from fedmm.sites import files
+
+        files.contribute(plan, table.expanduser(), out.expanduser(), overrides or ())
+
+
+@app.command()
+def combine(
+    plan: Plan,
+    words: Annotated[
+        list[str], typer.Argument(metavar="FILE... [key=value ...]", help="One from each site.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make.")],
+) -> None:
+    """Fit one model from the sites' files."""
+    with _one_message():
+        from fedmm.config.files import file_and_overrides
+        from fedmm.sites import files
+
+        paths = [word for word in words if file_and_overrides([word])[0]]
+        overrides = [word for word in words if word not in paths]
+        files.combine(plan, [Path(path).expanduser() for path in paths], out.expanduser(), overrides)
+
+
+@app.command()
+def invite(
+    plan: Plan,
+    sites: Annotated[list[str], typer.Argument(metavar="SITE...", help="A name for each.")],
+    address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where the sites will reach this machine.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For your keys, and an invitation a site.")],
+) -> None:
+    """As the coordinator: make the keys of a federation over a network."""
+    with _one_message():
+        from fedmm.sites import invitations
+
+        invitations.invite(plan, sites, address, out.expanduser())
+
+
+@app.command()
+def coordinate(
+    plan: Plan,
+    keys: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that invite wrote.")],
+    overrides: Overrides = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, help="How long to wait for a site's reply.")
+    ] = 3600,
+) -> None:
+    """As the coordinator: run the federation, or resume it."""
+    with _one_message():
+        from fedmm.sites import coordinator
+
+        coordinator.coordinate(plan, keys.expanduser(), overrides or (), timeout)
+
+
+@app.command()
+def join(
+    invitation: Annotated[Path, typer.Argument(metavar="INVITATION", help="From the coordinator.")],
+    table: OwnTable,
+    overrides: Overrides = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Agree to the plan without being asked.")] = False,
+) -> None:
+    """As a site: take part in a federation, or resume."""
+    with _one_message():
+        from fedmm.sites import member
+
+        member.join(
+            invitation.expanduser(),
+            table.expanduser(),
+            overrides or (),
+            lambda: yes or typer.confirm("Join?"),
+        )
+
+
 @app.command("list")
 def list_parts() -> None:
     """List methods, datasets, generators, presets and suites."""

@@ -11,6 +11,7 @@ import torch
 from fedmm.completion.export import check_destination, export
 from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
+from fedmm.data.federated import fingerprints
 from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import BackboneCache, Encoders
 from fedmm.evaluation.scoring import Scoring
@@ -29,6 +30,7 @@ from fedmm.runs.records import Record
 from fedmm.runs.staleness import current_data, current_models
 from fedmm.runtimes.simulation.runtime import Simulation
 from fedmm.utils.console import progress, say
+from fedmm.utils.hashing import digest
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import write_text
 
@@ -69,8 +71,16 @@ def train(
             runs.append(Recording(folder, own, complete_data(each, own, encoders), encoders))
         completion, *others = (run.completed.completion for run in runs)
         terminal.show_completion(runs[0].completed)
+        noise_key = runs[0].folder.noise_key(digest(fingerprints(loaded.splits, loaded.data)))
         server, simulation = simulate(
-            config, method, completion, runs[0].completed.probe, processes, loaded.data_headline, others
+            config,
+            method,
+            completion,
+            runs[0].completed.probe,
+            processes,
+            loaded.data_headline,
+            others,
+            noise_key,
         )
         terminal.show_features(encoders.counts(), encoders.cut_texts())
         _resume(runs, server, simulation)

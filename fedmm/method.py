@@ -20,6 +20,8 @@ from fedmm.utils.errors import UserError
 
 Tensors = dict[str, Tensor]
 Losses = dict[str, Tensor]
+Shapes = dict[str, tuple[int, ...]]
+NOISE_VARIANCE = "noise_variance"  # among the sums under row privacy: that of each of their values
 TrainedBy = Mapping[Modality, Sequence[str]]
 
 
@@ -33,6 +35,7 @@ class Task:
     personalised: bool = False  # whether each client's own model will be scored
     modalities: tuple[Modality, ...] = MODALITIES  # those of the method's that the training rows have
     objective: Objective = field(default_factory=Objective)
+    row_privacy: bool = False  # whether its sums will get noise, so that it must bound each row's part
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ class Method(ReleasedHooks, nn.Module, ABC):
     optim_defaults: ClassVar[dict[str, Any]] = {}  # the paper's values for the `optim` section
     inputs: Sequence[Input[Any, Any]] = ()  # what batches hold
     exchanges = 1  # how often in a round the clients reply and the server steps
+    bounds_rows = False  # whether one row moves all that `client_update` sends by a length of at most 1
+    in_one_exchange: ClassVar[dict[str, Any]] = {}  # options with which it needs no second one
     adapts = False  # whether `adapt` does anything
     vectorises = False  # whether several clients can train in one pass: see `max_vectorised`
 
@@ -128,6 +133,10 @@ class Method(ReleasedHooks, nn.Module, ABC):
 
     def server_update(self, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:
         """New values for any of the aggregated `model`'s tensors. It must not read the method's own."""
+        return {}
+
+    def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
+        """What a real site may send besides parameters. Those named `a/...` come all or none."""
         return {}
 
     def plan_rounds(self, wanted: int) -> int:

@@ -44,7 +44,7 @@ class Blip(Generator):
             return self
 
     options: Options
-    fills = ("text",)
+    fills, reads_peers = ("text",), False
 
     def __init__(self, options: Options, context: GeneratorContext) -> None:
         super().__init__(options, context)

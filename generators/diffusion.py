@@ -71,7 +71,7 @@ class Diffusion(Generator):
             return self
 
     options: Options
-    fills = ("image",)
+    fills, reads_peers = ("image",), False
 
     def __init__(self, options: Options, context: GeneratorContext) -> None:
         super().__init__(options, context)

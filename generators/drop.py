@@ -4,7 +4,7 @@ from fedmm.completion.generator import Gap, Generator, Outcome
 
 
 class Drop(Generator):
-    drops = True
+    drops, reads_peers = True, False
 
     def plan(self, gap: Gap) -> Outcome:
         # Dropping test rows would score each completion choice on a different test set.

@@ -4,5 +4,7 @@ from fedmm.completion.generator import Gap, Generator, Outcome
 
 
 class Placeholder(Generator):
+    reads_peers = False
+
     def plan(self, gap: Gap) -> Outcome:
         return Outcome("placeholder")

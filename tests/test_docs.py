@@ -5,9 +5,12 @@ import shlex
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
+import pandas
 import pytest
 import settings_reference
+import typer
 from lab import REPOSITORY
 from PIL import Image
 from typer.testing import CliRunner
@@ -20,6 +23,7 @@ from fedmm.config.schema import overlay
 from fedmm.data.sources.base import Source
 from fedmm.data.sources.demo import Demo
 from fedmm.runs import preparation
+from fedmm.sites import coordinator, member
 from fedmm.suites import runner
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -74,6 +78,10 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
         lines.append(f"{picture},{'a bird' * (number % 3 > 0)},{'ab'[number % 2]},site {number // 20}")
     for table in ("birds.csv", "new.csv"):
         (folder / table).write_text("\n".join(lines))
+    named = [line.replace(",a,", ",cardinal,").replace(",b,", ",wren,") for line in lines]
+    for site, own in (("bergen", named[1:21]), ("oslo", named[21:])):
+        (folder / f"{site}.csv").write_text("\n".join([lines[0], *own]).replace(str(folder), "."))
+    (folder / "plan.yaml").write_text(blocks(REPOSITORY / "docs/sites.md", "yaml")[0])
     (folder / "birds.yaml").write_text(lab.file.read_text() + "output: runs/from-python")
     Image.open(picture).save(folder / "photo.jpg")
 
@@ -118,8 +126,15 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
     monkeypatch.setattr(config_files, "validate", shrunk)
     monkeypatch.setattr(preparation, "load_splits", stand_in)
     monkeypatch.setattr(runner, "load_suite", few_runs)
+    # These wait for each other, so here they only read what they are given. test_nvflare.py runs them.
+    monkeypatch.setattr(coordinator, "listening", stopped)
+    monkeypatch.setattr(member, "dialling", stopped)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.chdir(folder)
+
+
+def stopped(*_):
+    raise typer.Exit
 
 
 def fedmm_words(words):
@@ -131,6 +146,13 @@ def fedmm_words(words):
     launch = launch_command_parser().parse_args(words[words.index("launch") + 1 :])
     assert (bool(launch.module), launch.training_script) in ((True, "fedmm"), (False, "fedmm/train.py"))
     return [*([] if launch.module else ["train"]), *launch.training_script_args]
+
+
+@pytest.mark.soak
+def test_the_suite_in_the_recipe_for_tuning_runs(workplace):
+    Path("tuning.yaml").write_text(blocks(REPOSITORY / "docs/evaluation.md", "yaml")[0])
+    assert CliRunner().invoke(app, ["compare", "tuning.yaml"], catch_exceptions=False).exit_code == 0
+    assert pandas.read_csv("runs/tuning/results.csv").chosen.sum() == 2
 
 
 @pytest.mark.soak
@@ -146,7 +168,7 @@ def test_a_pages_commands_run_in_order(page, workplace):
                 [re.sub(r"\$[A-Z_]+", "0" if "$NODE" in word else "data", word) for word in words]
             )
             local = [word.replace("/shared/", "shared/") for word in typed]
-            result = CliRunner().invoke(app, local, catch_exceptions=False)
+            result = CliRunner().invoke(app, local, input="y\n", catch_exceptions=False)
             assert result.exit_code == 0, (words, result.output)
     for code in blocks(page, "python"):
         exec(code, {})

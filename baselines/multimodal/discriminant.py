@@ -30,8 +30,13 @@ class Moments:
         )
 
     @staticmethod
-    def count_values(classes: int, width: int) -> int:
-        return classes + classes * width + width * (width + 1) // 2 + 2
+    def shapes(classes: int, width: int) -> dict[str, tuple[int, ...]]:
+        return {
+            "counts": (classes,),
+            "sums": (classes, width),
+            "products": (width * (width + 1) // 2,),
+            "spread": (2,),
+        }
 
 
 class Discriminant(NamedTuple):

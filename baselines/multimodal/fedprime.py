@@ -11,7 +11,7 @@ from fedmm.baselines.multimodal.prompt_matching import match_prompts
 from fedmm.baselines.multimodal.prompted import PromptedOptions, prompted_backbone, wide_head
 from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
-from fedmm.method import LocalWork, Losses, Method, RoundContext, Task, Tensors
+from fedmm.method import LocalWork, Losses, Method, RoundContext, Shapes, Task, Tensors
 from fedmm.utils.hashing import torch_seeded
 
 POOLS = ("intra", "inter")
@@ -81,6 +81,10 @@ class FedPrime(Method):
         sent: Tensors = dict(self.trained())
         pool = sent.pop("pools.inter")
         return sent | {f"inter/{work.context.client:09}": pool[pool.any(1)], "used": self.used.float()}
+
+    def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
+        pool = model["pools.inter"]
+        return {f"inter/{context.client:09}": tuple(pool[pool.any(1)].shape), "used": tuple(self.used.shape)}
 
     def values_returned(self, received: int) -> int:
         return received + self.options.max_pool

@@ -5,7 +5,8 @@ Each modality has its own, from the rows that have it. Compare Fed3R (ICML 2024)
 
 from collections import defaultdict
 from dataclasses import fields
-from typing import Any, Literal
+from math import prod
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -15,9 +16,10 @@ from torch.nn.functional import normalize
 from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
 from fedmm.baselines.multimodal.discriminant import ENOUGH, Discriminant, Gaussians, Moments
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
+from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
-from fedmm.method import LocalWork, Method, RoundContext, Task, Tensors
+from fedmm.method import LocalWork, Method, RoundContext, Shapes, Task, Tensors
 
 OVERLAP = 0.8  # what a modality's evidence is worth beside the other's, until paired rows say more
 
@@ -63,9 +65,12 @@ class Gaussian(Method):
     options: Options
     follows_objective = True
     needs_all_modalities = takes_steps = False
+    in_one_exchange: ClassVar[dict[str, Any]] = {"calibration": "sums"}
 
     @classmethod
     def for_task(cls, task: Task) -> type[Method]:
+        if task.row_privacy:
+            return PrivateGaussian
         return MultiLabelGaussian if task.objective.is_multi_label else cls
 
     def __init__(self, options: Options, task: Task) -> None:
@@ -137,8 +142,22 @@ class Gaussian(Method):
             found["both"] = torch.stack([losses(own + evidence["text"], paired) for own in evidence["image"]])
         return found
 
+    def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
+        if context.exchange:
+            both = {"both": (len(OCTAVES),) * 2} if len(self.heads) > 1 else {}
+            return dict.fromkeys(self.heads, (len(OCTAVES),)) | both
+        return {"rows": (len(self.prior),)} | {
+            f"{modality}/{name}": shape
+            for modality, head in self.heads.items()
+            for name, shape in Moments.shapes(*head.discriminant.weight.shape).items()
+        }
+
     def values_returned(self, received: int) -> int:
-        sums = sum(Moments.count_values(*head.discriminant.weight.shape) for head in self.heads.values())
+        sums = sum(
+            prod(shape)
+            for head in self.heads.values()
+            for shape in Moments.shapes(*head.discriminant.weight.shape).values()
+        )
         losses = (1 + len(OCTAVES)) ** len(self.heads) - 1
         return len(self.prior) + sums + (self.exchanges - 1) * losses
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from fedmm.baselines.multimodal.discriminant import Moments
 from fedmm.encoders.inputs import Batch
-from fedmm.method import LocalWork, Method, RoundContext, Task, Tensors
+from fedmm.method import LocalWork, Method, RoundContext, Shapes, Task, Tensors
 from fedmm.utils.errors import UserError
 
 STRENGTH = 4  # of the shrinkage, as imaginary rows for each dimension
@@ -20,8 +21,8 @@ class MultiLabelGaussian(Method):
 
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__(options, task)
-        if options.zero_shot or options.calibration == "sums":
-            raise UserError("method.zero_shot and method.calibration need one label a row. Leave them out.")
+        if options.zero_shot:
+            raise UserError("method.zero_shot needs one label a row. Leave it out.")
         self.inputs = encoders = [task.encoders.summaries(modality) for modality in task.modalities]
         self.heads = nn.ModuleDict(
             {each.modality: nn.Linear(each.width, len(task.class_names)) for each in encoders}
@@ -59,6 +60,14 @@ class MultiLabelGaussian(Method):
                 sent[f"{source.modality}/products"] += ((shares * vectors).T @ vectors)[*upper]
         counts = torch.bincount(torch.tensor(work.labels, dtype=torch.long), minlength=len(self.prior))
         return {**sent, "rows": torch.cat([counts, torch.tensor([work.rows])])}
+
+    def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
+        return {"rows": (len(self.prior) + 1,)} | {
+            f"{each.modality}/{name}": shape
+            for each in self.inputs
+            for name, shape in Moments.shapes(len(self.prior) + 1, each.width).items()
+            if name != "spread"
+        }
 
     def values_returned(self, received: int) -> int:
         labels, widths = len(self.prior) + 1, self.widths

@@ -12,7 +12,7 @@ from fedmm.baselines.multimodal.prompted import wide_head
 from fedmm.config.options import Size
 from fedmm.data.rows import MODALITIES, OTHER
 from fedmm.encoders.inputs import Batch
-from fedmm.method import LocalWork, Losses, Method, RoundContext, Task, Tensors, TrainedBy
+from fedmm.method import LocalWork, Losses, Method, RoundContext, Shapes, Task, Tensors, TrainedBy
 
 KINDS = (*MODALITIES, "fused")
 NEVER = -1e9
@@ -98,6 +98,14 @@ class PmcmFL(Method):
                     sums[f"{kind}/sums"] += members.T @ vectors
                     sums[f"{kind}/counts"] += members.sum(0)
         return {name: value for name, value in self.trained().items() if "prototypes." not in name} | sums
+
+    def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
+        shapes = {kind: tuple(self.prototypes[kind].shape) for kind in KINDS}
+        return {
+            f"{kind}/{name}": own[:size]
+            for kind, own in shapes.items()
+            for name, size in (("sums", 2), ("counts", 1))
+        }
 
     def values_returned(self, received: int) -> int:
         return received + len(KINDS) * len(self.prototypes["fused"])

@@ -78,6 +78,7 @@ class Generator(Part, ABC):
 
     fills: ClassVar[tuple[Modality, ...]] = MODALITIES
     drops: ClassVar[bool] = False  # it leaves rows out, even for a gap that the method does not read
+    reads_peers: ClassVar[bool] = True  # it may look at other rows than the gap's, which row privacy forbids
     batch_size = 1
     retries = 0  # further attempts after a flawed fill
     models: Sequence[Pretrained] = ()

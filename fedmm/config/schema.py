@@ -14,6 +14,7 @@ from fedmm.data.gaps import Missing
 from fedmm.data.rows import Modality
 from fedmm.encoders.catalog import EncoderSettings
 from fedmm.federation.optim import Optim
+from fedmm.federation.privacy.settings import Privacy
 from fedmm.federation.server import FederationSettings
 from fedmm.utils.devices import Precision
 
@@ -48,6 +49,7 @@ class Config(Section):
     scenario: Annotated[Chosen, one_of("scenario", "global")] = Choice(name="global")
     method: Annotated[Chosen, one_of("method", DEFAULT_METHOD)] = Choice(name=DEFAULT_METHOD)
     optim: Optim = Optim()
+    privacy: Privacy = Privacy()
     calibrate: bool = Field(
         True, description="Fit the probabilities to the validation rows, if there are any."
     )
@@ -89,10 +91,10 @@ def with_later_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     for key, kind in (("method", "method"), ("data", "dataset")):
         if stored[key]["name"] in registry.PARTS[kind]:
             sections[key] = registry.find(kind, stored[key]["name"]).Options
-    filled = dict(stored)
+    filled = {"privacy": {}, **stored}
     for key, section in sections.items():
         for name, field in getattr(section, "model_fields", {}).items():
-            if key in stored and name not in stored[key] and not field.is_required():
+            if key in filled and name not in filled[key] and not field.is_required():
                 filled[key] = {**filled[key], name: to_jsonable_python(field.default)}
     return filled
 

@@ -17,6 +17,7 @@ from fedmm.data.rows import Modality, Row
 
 OCTAVES = np.linspace(-10, 8, 37)  # the multiples that are tried are 2 to these powers
 PRIOR_OCTAVES = 1.5  # the deviation of the belief that a model is right as it is; few rows move it little
+PATTERNS = ("complete", "masked_image", "masked_text", "filled_image", "filled_text")
 Scales = Mapping[str, float]  # by pattern
 
 

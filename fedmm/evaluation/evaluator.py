@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from heapq import nsmallest
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
@@ -20,6 +20,7 @@ from fedmm.utils.errors import UserError
 
 MOST_RANKED = 32  # classes of a single-label task; AUROC takes a count for every row and class
 LONGEST_QUOTE = 500  # characters
+LOG_ODDS_STEP = 0.01
 
 
 class Answer(NamedTuple):
@@ -29,6 +30,8 @@ class Answer(NamedTuple):
     losses: Sequence[float]  # at every scale, if those are wanted
 
 
+# Others get no mistakes and no folds, and only rounded probabilities.
+Audience = Literal["owner", "others"]
 Answers = Mapping[Row, Answer]
 Groups = dict[tuple[Grouping, str], Sequence[Query]]
 
@@ -37,11 +40,14 @@ class Evaluator:
     """It scores the model that `inference` has loaded."""
 
     def __init__(
-        self, inference: Inference, scenario: Scenario, class_names: Sequence[str], quotes_rows: bool = False
+        self,
+        inference: Inference,
+        scenario: Scenario,
+        class_names: Sequence[str],
+        audience: Audience = "owner",
     ) -> None:
-        """With `quotes_rows`, its details hold the most confident mistakes."""
         self.inference, self.scenario, self.class_names = inference, scenario, class_names
-        self.objective, self.quotes_rows = inference.feed.objective, quotes_rows
+        self.objective, self.is_guarded = inference.feed.objective, audience == "others"
         self._groups = lru_cache(maxsize=4)(self._group)  # a common test set comes back in every round
 
     def evaluate(self, held_out: HeldOut, client: int | None, request: Request) -> Statistics:
@@ -73,6 +79,8 @@ class Evaluator:
             self._logits(rows, candidates), rows, self.inference.method.modalities, request.scales
         )
         labels, sure = objective.decide(chances := objective.probabilities(logits).cpu())
+        if self.is_guarded:
+            chances, sure = _coarse(chances), _coarse(sure)
         labels = [tuple(candidates[choice] for choice in own) for own in labels]
         is_ranked = objective.is_multi_label or len(candidates) == classes <= MOST_RANKED
         ranked = chances.tolist() if is_ranked else nothing
@@ -98,7 +106,7 @@ class Evaluator:
         statistics, groups = Statistics(), dict(self._groups(held_out, request.wanted))
         if request.wanted == "losses":
             return Statistics(losses=self._losses(groups, held_out, answers))
-        if client is not None and held_out.test:
+        if client is not None and held_out.test and held_out.size:
             groups["client", str(client)], statistics.sizes[str(client)] = held_out.test, held_out.size
         is_ranked = self.objective.is_multi_label or not held_out.is_crowded or len(self.class_names) == 2
         detailed = ("case", "site", *["client"] * self.scenario.personalised) * (request.wanted == "details")
@@ -110,7 +118,8 @@ class Evaluator:
             self._add(counts, queries, answers, is_ranked)
             counts.rows = sum(row.id not in repeats for row, _ in queries)
             if grouping in detailed and queries:
-                details = Details(self._folds(queries, answers, is_ranked and request.metric == "auroc"))
+                is_by_rank = is_ranked and request.metric == "auroc"
+                details = Details({} if self.is_guarded else self._folds(queries, answers, is_by_rank))
                 if grouping == "case":
                     self._describe(details, queries, answers, repeats)
                 statistics.details.setdefault(grouping, {})[name] = details
@@ -148,7 +157,7 @@ class Evaluator:
             for missed in truth - said:
                 line = details.swaps.setdefault(missed, {})
                 line |= {label: line.get(label, 0) + weight for label in said - truth}
-        if self.quotes_rows:
+        if not self.is_guarded:
             rows = (row for row, _ in wrong)
             surest = nsmallest(MOST_MISTAKES, rows, key=lambda row: (-answers[row].confidence, row.id))
             details.keep([self._quote(row, answers[row]) for row in surest])
@@ -181,6 +190,12 @@ class Evaluator:
             )
             groups |= {("validation", prefix): case for prefix, case in cases.items()}
         return groups
+
+
+def _coarse(chances: Tensor) -> Tensor:
+    """Each stays on its side of one half."""
+    steps = (chances.double().logit(1e-7) / LOG_ODDS_STEP).ceil()
+    return ((steps - 0.5) * LOG_ODDS_STEP).sigmoid()
 
 
 def _by_place(held_out: HeldOut) -> Groups:

@@ -34,6 +34,8 @@ class Estimate:
 
     @classmethod
     def of(cls, score: float, counts: Counts, folds: Mapping[int, Counts], metric: str) -> "Estimate":
+        if not folds:  # enough for an accuracy, if the rows are taken as independent
+            return cls(score, counts.rows, {})
         order = sorted(folds)
         own = [folds[number] for number in order]
         shifts = _auroc_shifts(counts, own) if metric == "auroc" else _decision_shifts(own, metric)
@@ -50,7 +52,7 @@ class Estimate:
 
     @property
     def _is_clustered(self) -> bool:
-        return 2 * len(self.shifts) < min(self.rows, FOLDS)
+        return 0 < 2 * len(self.shifts) < min(self.rows, FOLDS)
 
     def _margin(self, more_variance: float = 0) -> float:
         from scipy.special import stdtrit
@@ -65,7 +67,7 @@ class Estimate:
     def interval(self) -> list[float]:
         """Wilson's, for as many independent rows as would give this variance."""
         spread, folds = self.score * (1 - self.score), len(self.shifts)
-        if self._variance * spread < 1e-15:  # all right or all wrong
+        if not folds or self._variance * spread < 1e-15:  # as when all are right
             slack = NORMAL**2 / (folds if self._is_clustered else self.rows)
         elif self._is_clustered:
             slack = self._margin() ** 2 / spread

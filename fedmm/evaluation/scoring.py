@@ -43,7 +43,7 @@ class Scoring:
         by, estimates = _figures(statistics), defaultdict[Grouping, dict[str, Estimate]](dict)
         for kind, details in statistics.details.items():
             for name, own in details.items():
-                if (score := by[kind][name][metric]) is not None:
+                if (score := by[kind][name][metric]) is not None and (own.folds or metric == "accuracy"):
                     estimates[kind][name] = Estimate.of(
                         score, statistics.groups[kind][name], own.folds, metric
                     )
@@ -56,13 +56,13 @@ class Scoring:
                 "interval": cases[prefix].interval() if prefix in cases else None,
                 **break_down(statistics.groups["case"][prefix], own, self.class_names),
             }
-            for prefix, own in statistics.details["case"].items()
+            for prefix, own in statistics.details.get("case", {}).items()
         }
         headline = self.scenario.headline_estimate(cases)
         return self._scores(statistics, by) | {
             "interval": headline and headline.interval(),
-            "by_class": patterns["all"]["by_class"],
-            "by_pattern": patterns,
+            "by_class": patterns.get("all", {}).get("by_class"),
+            "by_pattern": patterns or None,
             "shifts": {
                 kind: {name: [*map(list, each.shifts.items())] for name, each in places.items()}
                 for kind, places in estimates.items()
@@ -95,6 +95,7 @@ def scales_in(calibration: dict[str, Any] | None) -> Scales:
 
 
 def _figures(statistics: Statistics) -> Figures:
+    statistics.group("case", "")  # even if nobody was scored
     groups = {(kind, name): each for kind, own in statistics.groups.items() for name, each in own.items()}
     by: Figures = defaultdict(dict)
     for (kind, name), figures in zip(groups, measure([*groups.values()]), strict=True):

@@ -82,7 +82,7 @@ class Details:
     folds: dict[int, Counts] = field(default_factory=dict)  # the rows in random parts, for an interval
     rows_by_label: dict[int, int] = field(default_factory=dict)
     swaps: Confusion = field(default_factory=dict)  # a label that was missed, and one given wrongly
-    mistakes: list[Mistake] = field(default_factory=list)  # they name rows, so only a simulation has any
+    mistakes: list[Mistake] = field(default_factory=list)  # they name rows, so a real site sends none
 
     def keep(self, mistakes: Sequence[Mistake]) -> None:
         """The most confident, each row once."""

@@ -51,7 +51,8 @@ def render_page(
     return printable(page)
 
 
-def render_evaluation(results: dict[str, Any], test: Sequence[Row]) -> str:
+def render_scores(results: dict[str, Any], test: Sequence[Row]) -> str:
+    """For an evaluation or a real federation, where the training rows are not at hand."""
     page = templates().get_template("evaluation.html.jinja")
     settings = to_yaml(results["config"])
     return printable(

@@ -7,6 +7,7 @@ from fedmm.data.rows import MODALITIES, OTHER
 from fedmm.evaluation.metrics import METRICS
 from fedmm.reporting.wording import Table, describe_cuts, percent
 from fedmm.runs.results import headline_of, main_metric, scenario_of
+from fedmm.utils.errors import first_few
 
 Results = dict[str, Any]  # a run's, or an evaluation's
 CASES = {
@@ -26,6 +27,7 @@ SHOWN = {  # besides the headline
 }
 MOST_SITE_LINES = 30
 MISCALIBRATED = 0.1
+UNSCORED = "No rows were scored here. A site can score the model on its own table with fedmm evaluate."
 
 
 def title(results: Results) -> str:
@@ -33,7 +35,13 @@ def title(results: Results) -> str:
     options = [(name, value) for name, value in results["method_options"].items() if name not in unused]
     variant = ", ".join(f"{name}: {value}" for name, value in options if isinstance(value, str))
     data, aggregator = results["config"]["data"], results["config"]["aggregator"]["name"]
-    name = PurePath(data["root"]).name if data["name"] == "table" else data["name"]
+    name = PurePath(data["root"]).name if data["name"] == "table" and data["root"] else data["name"]
+    if federation := results.get("federation"):
+        name = (
+            f"the site {federation['site']}"
+            if "site" in federation
+            else f"{len(federation['sites']):,} site(s)"
+        )
     rule = "" if aggregator == "fedavg" else f", {aggregator}"
     name += " (synthetic)" * results["synthetic_data"]
     return f"{results['method']}{f' ({variant})' if variant else ''} on {name}{rule}"
@@ -57,7 +65,10 @@ def headline_context(results: Results) -> str:
 
 def shown_cases(metrics: dict[str, Any]) -> dict[str, str]:
     """A case that is just all the rows again is not shown twice."""
-    copies = ["complete_", *(f"{one}_only_" for one in MODALITIES if not metrics[f"{OTHER[one]}_only_rows"])]
+    copies = [
+        "complete_",
+        *(f"{one}_only_" for one in MODALITIES if not metrics.get(f"{OTHER[one]}_only_rows")),
+    ]
     figures = ("rows", "accuracy")
     repeated = [p for p in copies if all(metrics.get(p + name) == metrics[name] for name in figures)]
     return {p: case for p, case in CASES.items() if p not in repeated and metrics.get(f"{p}rows")}
@@ -116,6 +127,8 @@ def score_notes(results: Results) -> list[str]:
     findings = [note for note in results.get("data_notes", ()) if not note.startswith("Warning")]
     return [
         *_describe_evaluation(results),
+        *_describe_sites(results),
+        *_describe_privacy(results),
         *_describe_clients(results),
         *_describe_calibration(results),
         *findings,
@@ -128,6 +141,31 @@ def _describe_evaluation(results: Results) -> list[str]:
     changes = f", with {' '.join(evaluation['overrides'])}" if evaluation["overrides"] else ""
     return [
         f"This is the run {evaluation['run']}, scored on {evaluation['table'] or 'its test rows'}{changes}."
+    ]
+
+
+def _describe_sites(results: Results) -> list[str]:
+    if not (federation := results.get("federation")):
+        return []
+    lines = [f"The sites: {first_few(federation['sites'], 20)}."]
+    lines += ["These scores are of this site's own test rows, and have not left it."] * ("site" in federation)
+    return lines + [
+        f"{site} missed {count:,} round(s), wholly or in part."
+        for site, count in federation.get("absent", {}).items()
+    ]
+
+
+def _describe_privacy(results: Results) -> list[str]:
+    if not (spent := results.get("privacy")):
+        return []
+    who = (
+        "each client adds its own noise"
+        if spent["noise"] == "clients"
+        else "the server is trusted to add the noise"
+    )
+    return [
+        f"The shared model is ({spent['epsilon']:.3g}, {spent['delta']:g})-differentially private for each "
+        f"{spent['unit']}; {who}. What a folder tells of its own rows, such as scores, is not covered."
     ]
 
 
@@ -145,7 +183,7 @@ def _describe_calibration(results: Results) -> list[str]:
         return [f"Probabilities are calibrated by pattern of gaps, on up to {rows:,} validation rows.{but}"]
     bins = pattern_of(results, "").get("reliability", ())
     sure, right = (sum(each[key] * each["share"] for each in bins) for key in ("confidence", "accuracy"))
-    if abs(sure - right) < MISCALIBRATED or results["objective"] == "multi_label":
+    if abs(sure - right) < MISCALIBRATED or results["objective"] == "multi_label" or results.get("privacy"):
         return []
     remedy = (
         "data.val_fraction=0.1"
@@ -158,7 +196,7 @@ def _describe_calibration(results: Results) -> list[str]:
 
 
 def training_notes(results: Results) -> list[str]:
-    if "evaluation" in results:
+    if "evaluation" in results or "site" in results.get("federation", ()):
         return []
     picks = {
         "validation_selected": "Test score of the round selected on validation",
@@ -175,7 +213,7 @@ def training_notes(results: Results) -> list[str]:
         f"{results['trained_values']:,} values trained and {results['communicated_values']:,} communicated; "
         f"the rounds took {results['seconds']:,.0f} s."
     )
-    if rows["trained_on"] < rows["train"]:
+    if rows["trained_on"] != rows["train"]:
         notes.append(
             f"It trained on {rows['trained_on']:,} of {rows['train']:,} rows; the others were dropped, "
             "or lack all that the method reads."

@@ -74,7 +74,7 @@ def show_features(counts: dict[str, dict[str, int]], cut_texts: int) -> None:
 
 def round_status(record: dict[str, Any], metric: str) -> str:
     figures = [] if record["loss"] is None else [f"loss {record['loss']:.3f}"]
-    if record["metrics"]:
+    if record["metrics"] and record["metrics"]["rows"]:
         split, own = (
             ("validation", record["validation"]) if record["validation"] else ("test", record["metrics"])
         )
@@ -84,6 +84,8 @@ def round_status(record: dict[str, Any], metric: str) -> str:
 
 def show_results(results: dict[str, Any], folder: Path) -> None:
     say(f"\n{scores.title(results)}")
+    if not results["metrics"]["rows"]:
+        return say("\n".join([*scores.score_notes(results), scores.UNSCORED, f"Run: {folder}"]))
     show_table(scores.score_table(results))
     figure = f"{scores.headline_name(results)}: {wording.percent(results['metrics'][headline_of(results)])}."
     notes = [*scores.score_notes(results), *scores.training_notes(results), *scores.warnings_of(results)]

@@ -26,6 +26,7 @@ from fedmm.federation.state import State
 from fedmm.federation.strategies import Strategy
 from fedmm.federation.training import LocalTraining
 from fedmm.method import Method, read_from
+from fedmm.runs.protection import guarantee_for, protected
 from fedmm.runtimes.simulation.runtime import Simulation
 from fedmm.runtimes.simulation.trainer import Trainer
 from fedmm.utils.errors import UserError
@@ -72,7 +73,6 @@ def client_setup(
     inference: Inference,
     strategy: Strategy,
     class_names: Sequence[str],
-    quotes_rows: bool = False,
 ) -> ClientSetup:
     """Like the server, it takes its tensors from a method that has not trained yet."""
     method, epochs = inference.method, config.federation.local_epochs
@@ -92,7 +92,7 @@ def client_setup(
         dropout=dropout,
         by_modality=dropout > 0 if by_modality is None else by_modality,
     )
-    evaluator = Evaluator(inference, scenario, class_names, quotes_rows)
+    evaluator = Evaluator(inference, scenario, class_names)
     return ClientSetup(
         training, evaluator, strategy.stages, untrained, personal_model, strategy.mode == "local"
     )
@@ -132,6 +132,7 @@ def simulate(
     processes: Processes,
     metric: str = "accuracy",
     also_scored: Sequence[Completion] = (),
+    noise_key: bytes | None = None,
 ) -> tuple[Server, Simulation]:
     """Encode what the rounds will read, and put their parts together."""
     data, strategy = completion.after, strategy_for(config)
@@ -140,6 +141,9 @@ def simulate(
             f"Every training row was dropped, or lacks what {config.method.name} reads. "
             "Open fewer gaps under `missing`, or fill them under `completion`."
         )
+    if config.privacy.is_on and not all(data.clients):
+        raise UserError("A client has no row to train on, which its silence would tell. Use fewer clients.")
+    strategy = protected(strategy, guarantee_for(config, method, len(data.clients)), noise_key)
     held_out, common = held_out_rows(config, completion)
     objective = objective_for(len(data.class_names), data.test[0].labels is not None)
     objective = weighted(config, objective, data.train, processes.device)
@@ -149,7 +153,7 @@ def simulate(
     inference.feed.prepare(training, [*scored, *probe])
     method.to(processes.device)
 
-    setup = client_setup(config, inference, strategy, data.class_names, quotes_rows=True)
+    setup = client_setup(config, inference, strategy, data.class_names)
     simulation = simulation_of(config, data, held_out, common, setup, processes)
     if strategy.mode == "centralised":
         simulation.trainers = [replace(simulation.clients[0], rows=data.train)]
@@ -159,7 +163,7 @@ def simulate(
 
 
 def scoring_for(config: Config, data: FederatedData, metric: str) -> Scoring:
-    calibrates = config.calibrate and bool(data.validation)
+    calibrates = config.calibrate and bool(data.validation) and not config.privacy.is_on
     return Scoring(build("scenario", config.scenario), data.class_names, metric, calibrates)
 
 

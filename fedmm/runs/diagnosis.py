@@ -12,9 +12,9 @@ MOST_UNPREDICTED = 1 / 3
 
 
 def diagnose(
-    config: Config, record: Mapping[str, Any], gaps: Mapping[str, int], metric: str = "accuracy"
+    config: Config, record: Mapping[str, Any], gaps: Mapping[str, int] | None, metric: str = "accuracy"
 ) -> list[str]:
-    """From the last round's record, and the training rows' gaps."""
+    """From the last round's record, and the training rows' gaps if those are known."""
     metrics, answers, warnings = record["metrics"], record.get("answers"), []
     if not answers:  # an earlier release scored that round
         return []
@@ -51,7 +51,7 @@ def diagnose(
             and is_guessing(prefix)
         ):
             advice = f"Try another encoders.{modality}; the {modality}s may say little about the class."
-            if gaps[f"no_{modality}"] == sum(gaps.values()):
+            if gaps and gaps[f"no_{modality}"] == sum(gaps.values()):
                 advice = "No training row has one."
             elif method.takes_steps:
                 advice = f"Try {'' if config.missing.dropout else 'missing.dropout=0.5 or '}method=gaussian."

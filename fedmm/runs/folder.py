@@ -4,14 +4,16 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from fedmm.compat.configs import as_stored
 from fedmm.config.files import validate
-from fedmm.config.schema import Config
+from fedmm.config.schema import PLACES, Config
 from fedmm.config.yaml_text import to_yaml
+from fedmm.federation.privacy.noise import KEY_BYTES
 from fedmm.federation.state import State, from_tensors, to_tensors
 from fedmm.method import Tensors
 from fedmm.runs.records import (
@@ -24,11 +26,14 @@ from fedmm.runs.records import (
     rounds_of,
 )
 from fedmm.utils.errors import Damaged, UserError
+from fedmm.utils.hashing import digest
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import (
+    read_json,
     read_tensors,
     to_json,
     write_json,
+    write_secret,
     write_tensors,
     write_text,
 )
@@ -46,8 +51,8 @@ PARTS = {
 class RunFolder:
     """Every process makes the same calls; only the main one writes."""
 
-    def __init__(self, config: Config, processes: Processes) -> None:
-        self.config, self.processes, self.path = config, processes, config.output
+    def __init__(self, config: Config, processes: Processes, path: Path | None = None) -> None:
+        self.config, self.processes, self.path = config, processes, path or config.output
         self.settings = self.path / "config.yaml"
         self.completion = self.path / "completion.json"
         self.rounds = self.path / "rounds.jsonl"
@@ -55,6 +60,7 @@ class RunFolder:
         self.model = self.path / "model.safetensors"
         self.page = self.path / "report.html"
         self.results = self.path / "results.json"  # written last: it marks the run finished
+        self.secret = self.path / ".noise-key"  # only until the run finishes
         self._logged = 0  # the checksum of the rounds so far
         self._lock = FileLock(self.path / ".lock")
 
@@ -106,29 +112,41 @@ class RunFolder:
             )
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, even_if_finished: bool = False) -> Iterator[None]:
         try:
-            self.processes.on_main(self._claim)
+            self.processes.on_main(lambda: self._claim(even_if_finished))
             yield
         finally:
             self._lock.release()
 
-    def _claim(self) -> None:
+    def _claim(self, even_if_finished: bool) -> None:
         try:
             self._lock.acquire(blocking=False)
         except Timeout:
             raise UserError(
                 f"Another run is writing to {self.path}. Wait, or choose another output."
             ) from None
-        if self._examine() is not None:
+        if self._examine() is not None and not even_if_finished:
             raise UserError(f"Another run has just finished in {self.path}. Run this again for its summary.")
         for draft in self.path.glob(".*.part"):  # left by a kill
             draft.unlink()
 
-    def write_setup(self, completion: Record) -> None:
+    def write_setup(self, completion: Record | None) -> None:
         if self.processes.is_main:
             write_text(self.settings, f"{HEADING}\n{to_yaml(self.config.as_json())}")
-            write_json(self.completion, completion)
+            if completion:  # a coordinator fills no gaps
+                write_json(self.completion, completion)
+
+    def noise_key(self, about: str) -> bytes | None:
+        """The same until the run finishes, unless what it is `about` has changed."""
+        return self.processes.on_main(lambda: self._keep_secret(about)) if self.config.privacy.is_on else None
+
+    def _keep_secret(self, about: str) -> bytes:
+        about = digest(about, self.config.model_dump(mode="json", exclude=PLACES))
+        stored = read_json(self.secret, "about", "key") if self.secret.exists() else {}
+        if stored.get("about") != about:
+            write_secret(self.secret, stored := {"about": about, "key": os.urandom(KEY_BYTES).hex()})
+        return bytes.fromhex(stored["key"])
 
     def write_page(self, html: str) -> None:
         write_text(self.page, html)
@@ -188,11 +206,12 @@ class RunFolder:
             write_tensors(self.checkpoint, to_tensors(state), about | {"rounds_checksum": self._logged})
 
     def finish(self, state: State, results: Record) -> None:
-        digest = digest_tensors(tensors := state.trained_tensors())
+        checksum = digest_tensors(tensors := state.trained_tensors())
         write_tensors(
             self.model,
             tensors,
-            {"method": results["method"], "classes": results["classes"], "digest": digest},
+            {"method": results["method"], "classes": results["classes"], "digest": checksum},
         )
-        write_json(self.results, results | {"checksums": {"model": digest, "rounds": self._logged}})
-        self.checkpoint.unlink()
+        self.secret.unlink(missing_ok=True)  # with it, the noise could be taken off again
+        write_json(self.results, results | {"checksums": {"model": checksum, "rounds": self._logged}})
+        self.checkpoint.unlink(missing_ok=True)

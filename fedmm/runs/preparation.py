@@ -22,6 +22,7 @@ from fedmm.encoders.catalog import Encoders
 from fedmm.evaluation.scenarios import Scenario
 from fedmm.method import Method, Task
 from fedmm.runs.assembly import strategy_for, weighted
+from fedmm.runs.protection import check_privacy
 from fedmm.runtimes.simulation.trainer import obstacle_to_vectorising
 from fedmm.utils.devices import is_out_of_memory
 from fedmm.utils.errors import UnsuitableModel, UserError, first_few
@@ -168,6 +169,7 @@ def build_method(
         personalised,
         read,
         objective or Objective(len(class_names)),
+        config.privacy.is_by_row,
     )
     try:
         with torch_seeded(config.seed, "model"):
@@ -200,7 +202,8 @@ def _is_trained_on(modality: Modality, config: Config, loaded: Loaded) -> bool:
     if modality == "text" and not loaded.splits.has_text:
         return False
     is_generated = getattr(config.completion, modality) != getattr(CompletionSettings(), modality)
-    return is_generated or any(row.owns(modality) for row in loaded.data.train)
+    is_secret = config.privacy.is_on  # whether any row has it
+    return is_generated or is_secret or any(row.owns(modality) for row in loaded.data.train)
 
 
 def warnings_about_inputs(loaded: Loaded, encoders: Encoders) -> list[str]:
@@ -250,6 +253,7 @@ def method_for(config: Config, loaded: Loaded, encoders: Encoders) -> Method:
     names, modalities = loaded.data.class_names, modalities_read(config, loaded)
     objective = weighted(config, loaded.objective, loaded.data.train, encoders.processes.device)
     method = build_method(config, names, encoders, loaded.source.templates, modalities, objective)
+    check_privacy(config, method)
     if loaded.taught_names != loaded.data.class_names:
         method.use_classes(loaded.taught_names)
     if config.federation.directions and method.trained() and not method.prompt_tokens(dict(method.trained())):

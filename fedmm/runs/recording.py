@@ -9,6 +9,7 @@ from fedmm.federation.state import State
 from fedmm.method import count_values
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.preparation import Completed, Loaded, digest_probe
+from fedmm.runs.protection import guarantee_for
 from fedmm.runs.records import Record
 from fedmm.runs.results import summarise
 from fedmm.utils.hashing import digest
@@ -40,12 +41,14 @@ class Recording:
 
     def results(self, setup: ClientSetup, data_notes: list[str]) -> Record:
         loaded, method = self.loaded, setup.training.method
+        guarantee = guarantee_for(self.folder.config, method, len(loaded.data.clients))
         return summarise(
             self.folder.config,
             self.completed.completion,
             self.history,
             loaded.headline,
             loaded.data_headline,
+            privacy=guarantee and guarantee.describe(),
             objective=loaded.objective.name,
             data_notes=data_notes,
             synthetic_data=loaded.source.synthetic,

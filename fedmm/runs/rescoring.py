@@ -15,7 +15,7 @@ from fedmm.data.federated import FederatedData, fingerprints
 from fedmm.data.gaps import count_fills, count_gaps, open_test_gaps
 from fedmm.data.leaks import overlaps
 from fedmm.data.rows import Row
-from fedmm.data.sources.scored_table import ScoredTable
+from fedmm.data.sources.declared_table import DeclaredTable, drawn_singly
 from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.scenarios import Global, HeldOut, Query, scored_rows
 from fedmm.evaluation.scoring import Ask, Scoring
@@ -24,7 +24,7 @@ from fedmm.federation.server import round_context
 from fedmm.federation.strategies import Strategy
 from fedmm.method import RoundContext
 from fedmm.reporting import terminal
-from fedmm.reporting.page import render_evaluation
+from fedmm.reporting.page import render_scores
 from fedmm.runs.assembly import client_setup, held_out_rows, simulation_of
 from fedmm.runs.folder import PARTS
 from fedmm.runs.preparation import Loaded, check_metric, load_data
@@ -36,7 +36,16 @@ from fedmm.utils.storage import read_json, write_json, write_text
 
 GAPS = ("test_ratio", "test_image_share", "image_share")
 CHANGEABLE = (*(f"missing.{key}" for key in GAPS), "data.root", "data.metric", "data.label_separator")
-INHERITED = ("method", "method_options", "classes", "sites", "rounds", "calibration", "synthetic_data")
+INHERITED = (
+    "method",
+    "method_options",
+    "classes",
+    "sites",
+    "rounds",
+    "calibration",
+    "privacy",
+    "synthetic_data",
+)
 
 
 def evaluate(
@@ -76,7 +85,7 @@ def evaluate(
         "rows": {"test": len(before.test)},
         "missing_test": count_gaps(before.test),
         "filled_test": count_fills(completion.after.test),
-        "completion": completed.completion.summary(),
+        "completion": completed.completion.summary() if completed.completion.outcomes else None,
         "models": run.encoders.models() | completed.models,
         "versions": versions(),
         "config": config.as_json() | {"aggregator": run.settings.whole["aggregator"]},
@@ -84,7 +93,7 @@ def evaluate(
     results["synthetic_data"] &= not table
     if run.processes.is_main:
         write_json(out / "results.json", results)
-        write_text(out / "report.html", render_evaluation(results, completion.after.test))
+        write_text(out / "report.html", render_scores(results, completion.after.test))
     terminal.show_results(results, out)
     return results
 
@@ -114,6 +123,8 @@ def _with_test_gaps(config: Config, run: SavedRun) -> Config:
 def _own_data(run: SavedRun) -> tuple[Config, Loaded]:
     config = _with_test_gaps(run.settings.config(run.settings.whole["data"]), run)
     root = Path(getattr(config.data, "root", None) or "")
+    if run.results.get("federation"):
+        raise UserError("The run's rows are at its sites. Give a TABLE to score.")
     if root.is_absolute() and not root.exists():
         raise UserError(f"The run's data is no longer at {root}. Set data.root, or give a TABLE to score.")
     return config, load_data(config)
@@ -137,12 +148,34 @@ class _OnOwnRows:
         run, config = self.run, self.config
         if self.loaded.taught_names != self.data.class_names:
             run.inference.method.use_classes(self.loaded.taught_names)
-        setup = client_setup(config, run.inference, Strategy(), self.data.class_names, quotes_rows=True)
+        setup = client_setup(config, run.inference, Strategy(), self.data.class_names)
         setup = replace(setup, untrained=run.untrained)
         simulation = simulation_of(
             config, self.data, *held_out_rows(config, completion), setup, run.processes
         )
         return partial(simulation.evaluate, simulation.restore(run.state).model_of(None), context)
+
+
+def _rows_to_score(splits: dict[str, list[Row]], run: SavedRun) -> tuple[list[Row], list[str]]:
+    """With notes on how they were chosen."""
+    if "test" in splits:
+        note = "Only the rows marked test are scored. Set data.columns.split=null to score all."
+        return splits["test"], [note] * (len(splits) > 1)
+    rows = [row for own in splits.values() for row in own]
+    if not run.results.get("federation"):
+        return rows, []
+    share = run.settings.whole["data"]["test_fraction"]
+    if not share:
+        return rows, [
+            "Warning: no row is marked test. If these rows were contributed, the scores are optimistic."
+        ]
+    if not (rows := drawn_singly(splits.get("train", rows), share, run.config.seed, "test")[1]):
+        raise UserError(
+            "The plan holds none of these rows out. Mark those to score as test, in a split column."
+        )
+    return rows, [
+        "Only the rows that the plan holds out are scored. To score a new table whole, mark it all test."
+    ]
 
 
 class _OnTable:
@@ -162,8 +195,9 @@ class _OnTable:
             {} if "test_ratio" in typed else {"test_ratio": 0}
         )
         self.config = validate(config.as_json() | {"missing": missing, "scenario": "global"})
-        source = ScoredTable(self.config.data, settings.renamed_columns)
-        rows = source.test_rows(names, run.objective.is_multi_label, "text" in run.modalities)
+        source = DeclaredTable(self.config.data, settings.renamed_columns)
+        splits = source.rows_by_split(names, run.objective.is_multi_label, "text" in run.modalities)
+        rows, self.notes = _rows_to_score(splits, run)
         if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):
             raise UserError(f"No row of {table} has a modality to spare. Leave missing.test_ratio out.")
         rows = open_test_gaps(rows, self.config.missing, self.config.seed)
@@ -172,7 +206,8 @@ class _OnTable:
             FederatedData(names, [], [], rows),
             Global(self.config.scenario),
         )
-        self.owners, self.notes = self._owners(rows, client), self._overlaps(rows)
+        self.owners = self._owners(rows, client)
+        self.notes += self._overlaps(rows)
         if unread := [each for each in run.modalities if not any(row.owns(each) for row in rows)]:
             self.notes.append(f"No row has its own {unread[0]} (data.columns.{unread[0]}).")
         held = {label for row in rows for label in row.all_labels}
@@ -208,7 +243,7 @@ class _OnTable:
 
     def scorer(self, completion: Completion, context: RoundContext) -> Ask:
         run, by_owner = self.run, defaultdict(list)
-        evaluator = Evaluator(run.inference, self.scenario, self.data.class_names, quotes_rows=True)
+        evaluator = Evaluator(run.inference, self.scenario, self.data.class_names)
         for owner, row in zip(self.owners, completion.after.test, strict=True):
             by_owner[owner].append(Query(row))
 

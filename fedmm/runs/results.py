@@ -35,25 +35,10 @@ def summarise(
     data_headline: str,
     **facts: Any,
 ) -> dict[str, Any]:
-    scored = [record for record in history if record["metrics"]]
-    validated = [record for record in scored if record["validation"]]
     data = completion.before
-    return {
-        "method": config.method.name,
-        "method_options": config.method.model_dump(mode="json", exclude={"name"}),
-        "views": config.encoders.views,
-        "headline": headline,
-        **scores_of(history[-1]),
-        "validation": history[-1]["validation"],
-        "calibration": history[-1].get("calibration"),
+    return about_rounds(config, history, headline, data_headline) | {
         "sites": data.sites,
-        "validation_selected": _best(validated, "validation", data_headline),
-        "best_on_test": _best(scored, "metrics", headline),
-        "warnings": diagnose(config, history[-1], count_gaps(completion.before.train), data_headline),
-        "rounds": len(history),
-        "seconds": sum(record["seconds"] for record in history),
-        "communicated_values": sum(record["communicated_values"] for record in history),
-        "diverged_updates": sum(len(record["diverged"]) for record in history),
+        "warnings": diagnose(config, history[-1], count_gaps(data.train), data_headline),
         "rows": {
             "train": len(data.train),
             "trained_on": len(completion.after.train),
@@ -63,9 +48,32 @@ def summarise(
         "missing": count_gaps(data.train),
         "missing_test": count_gaps(data.test),
         "filled_test": count_fills(completion.after.test),
-        "labels_by_client": data.label_counts(),
+        "labels_by_client": None if config.privacy.is_on else data.label_counts(),
         "classes": data.class_names,
         **facts,
+    }
+
+
+def about_rounds(
+    config: Config, history: Sequence[dict[str, Any]], headline: str, data_headline: str
+) -> dict[str, Any]:
+    """All that takes no look at the data."""
+    scored = [record for record in history if record["metrics"] and record["metrics"]["rows"]]
+    validated = [record for record in scored if record["validation"]]
+    return {
+        "method": config.method.name,
+        "method_options": config.method.model_dump(mode="json", exclude={"name"}),
+        "views": config.encoders.views,
+        "headline": headline,
+        **scores_of(history[-1]),
+        "validation": history[-1]["validation"],
+        "calibration": history[-1].get("calibration"),
+        "validation_selected": _best(validated, "validation", data_headline),
+        "best_on_test": _best(scored, "metrics", headline),
+        "rounds": len(history),
+        "seconds": sum(record["seconds"] for record in history),
+        "communicated_values": sum(record["communicated_values"] for record in history),
+        "diverged_updates": sum(len(record["diverged"]) for record in history),
         "versions": versions(),
         "config": config.as_json(),
     }

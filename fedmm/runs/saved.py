@@ -82,6 +82,10 @@ class SavedRun:
     @cached_property
     def inference(self) -> Inference:
         config, results, device = self.config, self.results, self.processes.device
+        if (results.get("federation") or {}).get("lacks_private_tensors"):
+            raise UserError(
+                f"Part of this {config.method.name} model stayed at each site. Use a site's own run folder."
+            )
         names, templates = results["classes"], results.get("templates")
         method = build_method(config, names, self.encoders, templates, self.modalities, self.objective).to(
             device

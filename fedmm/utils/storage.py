@@ -21,12 +21,12 @@ FORMAT = 1
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
     """Yield a draft path, which takes `path`'s place once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
     try:
-        draft.touch()
+        draft.touch(mode)
         mode = draft.stat().st_mode
         yield draft
         if draft.stat().st_mode != mode:  # safetensors makes its files private
@@ -65,6 +65,12 @@ def from_json(text: str | bytes, origin: Path | str, *keys: str) -> dict[str, An
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
     write_text(path, to_json(record, indent=2))
+
+
+def write_secret(path: Path, record: Mapping[str, Any]) -> None:
+    """Only its owner can read it."""
+    with replacing(path, 0o600) as draft:
+        draft.write_text(to_json(record, indent=2), encoding="utf-8")
 
 
 def read_json(path: Path, *keys: str) -> dict[str, Any]:

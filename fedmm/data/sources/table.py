@@ -19,7 +19,7 @@ from fedmm.utils.errors import UserError, suggestion
 
 class Table(OwnData):
     class Options(OwnData.Options, Reading):
-        root: Location = Field(description="The table's file.")
+        root: Location | None = Field(None, description="The table's file. A [plan](sites.md) has none.")
         label_separator: str | None = Field(
             None, min_length=1, description="Splits a cell into several labels."
         )
@@ -59,7 +59,7 @@ class Table(OwnData):
                 if by_site and not sites[number]:
                     findings.error(place, "No site", "Fill it in, or choose another partition.")
         findings.settle()
-        tell_of_unused_sites(options.root.name, sites if self.deals_rows_out and not by_site else ())
+        tell_of_unused_sites(table.path.name, sites if self.deals_rows_out and not by_site else ())
 
         class_names = sorted(
             {name for n in used for name in labels[n] or ()}, key=lambda name: (caseless(name), name)
@@ -85,6 +85,10 @@ class Table(OwnData):
         )
 
     def _open(self) -> PairsTable:
+        if not self.options.root:
+            raise UserError(
+                "data.root is not set. Give the table's file; only a plan for real sites has none."
+            )
         return PairsTable(self.options.root, self.options, ("label",), ("image", "text"), self.options.legacy)
 
     def _needs(self, role: str, column: str) -> bool:

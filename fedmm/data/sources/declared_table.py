@@ -1,0 +1,73 @@
+"""A labelled table whose classes are settled elsewhere: by a finished run, or by a federation's plan."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fedmm.data.classes import names_as_declared
+from fedmm.data.dataset_table import class_names_of, rows_of
+from fedmm.data.images.checking import look_of
+from fedmm.data.rows import Row
+from fedmm.data.sources.own_data import ROLES
+from fedmm.data.sources.table import Table
+from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.hashing import derive_seed
+
+
+class DeclaredTable(Table):
+    """Its `class_names` say what each label is called. It may lack any class, and either modality."""
+
+    deals_rows_out, ignoring_splits = False, "data.columns.split=null"
+
+    def __init__(self, options: Any, renamed: Sequence[str]) -> None:
+        """Of the columns that its options name, only those `renamed` for this very table must be here."""
+        super().__init__(options)
+        self.renamed = renamed
+
+    def _needs(self, role: str, column: str) -> bool:
+        return role in self.renamed
+
+    def settle_splits(self, names: Iterable[str], where: object) -> dict[str, str | None]:
+        return {name: ROLES[name] for name in names}
+
+    def rows_by_split(
+        self, class_names: Sequence[str], is_multi_label: bool, reads_text: bool
+    ) -> dict[str, list[Row]]:
+        """As the table marks them. Without a split column, all are `train`."""
+        table, has_text, _ = self.contents(by_site=False)
+        splits, sets = (table.data.column(name).to_pylist() for name in ("split", "labels"))
+        if not is_multi_label and any(own is not None and len(own) != 1 for own in sets):
+            raise UserError(
+                f"{self.options.root} has rows with several labels, and the model gives a row one."
+            )
+        label_of, found = self._labels(class_names_of(table), class_names), defaultdict(list)
+        for row, own, split in zip(rows_of(table, None, has_text or reads_text), sets, splits, strict=True):
+            labels = tuple(sorted({label_of[each] for each in ([row.label] if own is None else own)}))
+            found[split].append(
+                replace(row, label=min(labels, default=0), labels=labels if is_multi_label else None)
+            )
+        return dict(found)
+
+    def _labels(self, names: list[str], class_names: Sequence[str]) -> dict[int, int]:
+        declared = self.options.class_names
+        renamed = {name: name for name in class_names} | (declared if isinstance(declared, dict) else {})
+        known = names_as_declared(dict(enumerate(names)), renamed)
+        if others := [f"'{names[label]}'" for label, name in known.items() if name not in class_names]:
+            raise UserError(
+                f"{self.options.root} has labels that the model does not know: {first_few(others, 10)}. Its "
+                f"classes are {first_few(class_names, 10)}. Take those rows out, or rename their labels."
+            )
+        numbers = {name: label for label, name in reversed(list(enumerate(class_names)))}
+        return {label: numbers[str(name)] for label, name in known.items()}
+
+
+def drawn_singly(
+    rows: Sequence[Row], share: float | None, seed: int, purpose: str
+) -> tuple[list[Row], list[Row]]:
+    """Those that are kept, and about that share held out. No row's side depends on another's being there."""
+    sides: tuple[list[Row], list[Row]] = [], []
+    for row in rows:
+        unit = row.group or (look_of(row.image) if row.image else row.texts)
+        sides[derive_seed(seed, purpose, unit) % 10_000 < 10_000 * (share or 0)].append(row)
+    return sides

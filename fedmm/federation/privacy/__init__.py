@@ -1,0 +1,1 @@
+"""Differential privacy: its settings, its accountant, its noise, and the stages that apply it."""

@@ -1,0 +1,248 @@
+"""`fedmm join`: a site in a federation over a network. An error ends it here, and is told to nobody else."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from fedmm import __version__
+from fedmm.config.files import read_overrides, validate
+from fedmm.config.schema import flatten, overlay
+from fedmm.encoders.catalog import Encoders
+from fedmm.encoders.pretrained import folder_digest
+from fedmm.evaluation.evaluator import Evaluator
+from fedmm.evaluation.statistics import Statistics
+from fedmm.federation.messages import Broadcast, to_bytes
+from fedmm.federation.privacy.accounting import Guarantee
+from fedmm.federation.state import State
+from fedmm.method import Method
+from fedmm.reporting import terminal
+from fedmm.runs.folder import RunFolder
+from fedmm.runs.protection import guarantee_for
+from fedmm.runtimes.nvflare.credentials import require_nvflare
+from fedmm.runtimes.nvflare.ends import Dialler, dialling
+from fedmm.sites import consent
+from fedmm.sites.envelopes import DONE, Envelope
+from fedmm.sites.invitations import Invitation, refuse_plug_ins
+from fedmm.sites.ledger import Ledger
+from fedmm.sites.outcome import finish, results_of, scoring_of
+from fedmm.sites.plan import MODELS, OWN, Plan, differences, is_under, model_folders
+from fedmm.sites.site import Site, guard_small_classes, read_rows
+from fedmm.sites.vetting import sendable, shapes_of
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError
+from fedmm.utils.hashing import digest
+from fedmm.utils.processes import Processes
+
+POLL_SECONDS, FAREWELL_SECONDS = 0.02, 2
+
+
+def join(file: Path, table: Path, overrides: Sequence[str], agrees: Callable[[], bool]) -> None:
+    require_nvflare()
+    invitation, changes = Invitation.read(file), read_overrides(overrides)
+    plan = plan_in(invitation, changes)
+    config, processes, name = plan.config, Processes(), invitation.sites[invitation.site]
+    folder = RunFolder(config, processes)
+    if results := folder.finished_results():
+        if (results.get("federation") or {}).get("id") != invitation.credentials.federation:
+            raise UserError(f"{folder.path} holds another run. Choose another output.")
+        return terminal.show_results(results, folder.path)
+
+    own = {key for key, _ in flatten(changes)}
+    folders = {setting: path for setting, path in model_folders(config).items() if setting not in own}
+    for setting in folders.keys() - invitation.folders.keys():
+        raise UserError(
+            f"The plan names a folder of this machine under {setting}. fedmm reads none on its word."
+        )
+    say(consent.describe(invitation, plan, folders))
+    data = read_rows(plan, table, name, list(changes.get("data", {}).get("columns") or ()))
+    guard_small_classes(plan, data, consent.sends_sums(plan))
+    if not agrees():
+        raise UserError("You did not agree, and nothing was sent.")
+    for setting in (
+        setting for setting, path in folders.items() if folder_digest(path) != invitation.folders[setting]
+    ):
+        raise UserError(
+            f"{folders[setting]} is not the coordinator's model. Set {setting} to a copy of that."
+        )
+
+    encoders = Encoders(config.encoders, config.cache_dir, processes)
+    method = plan.method(encoders)
+    if other := differences(plan.terms(encoders), invitation.terms):
+        raise UserError(
+            f"The coordinator has other models or settings: {other}. A hub model takes id@revision."
+        )
+    guarantee = guarantee_for(config, method, len(invitation.sites))
+    with folder.claimed(), torch.enable_grad():
+        site = Site.of(plan, data, invitation.site, method, encoders, guarantee)
+        folder.write_setup(site.completed.completion.summary())
+        about = digest(
+            invitation.credentials.federation, invitation.site, [row.fingerprint for row in data.train]
+        )
+        member = Member(
+            invitation, plan, site, encoders, guarantee, folder, Ledger(folder.path, site.client, about)
+        )
+        with dialling(invitation.credentials, invitation.site, folder.path / "network.log") as dialler:
+            _serve(member, dialler)
+
+
+def plan_in(invitation: Invitation, changes: dict[str, object]) -> Plan:
+    """Where things are on this machine is never the invitation's to say."""
+    if invitation.version != __version__ or invitation.site >= len(invitation.sites):
+        raise UserError(
+            f"The invitation is from fedmm {invitation.version}, and this is {__version__}. Use the same."
+        )
+    for key in (key for key, _ in flatten(changes) if not is_under(key, (*OWN, *MODELS))):
+        raise UserError(f"{key} is the plan's to set. A site can set: {', '.join((*OWN[:-1], *MODELS))}.")
+    refuse_plug_ins(settings := {key: value for key, value in invitation.plan.items() if key not in OWN})
+    settings["aggregator"] = {key: value for key, value in settings["aggregator"].items() if key != "probe"}
+    own = {"output": f"runs/{Path(invitation.sites[invitation.site]).name.strip('.')}-joined", "trackers": []}
+    return Plan.of(validate(overlay(overlay(settings, own | {"data": {"root": None}}), changes)).as_json())
+
+
+def _serve(member: "Member", dialler: Dialler) -> None:
+    box, was_reached = dialler.mailbox, None
+    while not member.folder.results.exists():
+        if (is_reached := dialler.keep_up()) != was_reached:
+            say(
+                f"{'Connected to' if is_reached else 'Waiting for'} the coordinator at {dialler.own.address}."
+            )
+            was_reached = is_reached
+        if box.tag("request") == box.tag("reply"):
+            time.sleep(POLL_SECONDS)
+            continue
+        tag, request = box.get("request")
+        box.put("reply", tag, member.answer(Envelope.from_bytes(request, member.encoders.processes.device)))
+    until = time.monotonic() + 10 * FAREWELL_SECONDS
+    while box.tag("taken") != box.tag("reply") and time.monotonic() < until:
+        time.sleep(POLL_SECONDS)
+    time.sleep(FAREWELL_SECONDS)  # for the last word to arrive
+
+
+@dataclass(frozen=True)
+class Member:
+    invitation: Invitation
+    plan: Plan
+    site: Site
+    encoders: Encoders
+    guarantee: Guarantee | None
+    folder: RunFolder
+    ledger: Ledger
+
+    @property
+    def method(self) -> Method:
+        return self.site.client.setup.training.method
+
+    def answer(self, envelope: Envelope) -> bytes:
+        heading, asked = envelope.heading, envelope.broadcast
+        if reason := self._objection(envelope):
+            raise UserError(f"The coordinator {reason}. It was not answered.")
+        asked = replace(
+            asked, context=replace(asked.context, seed=self.plan.config.seed, client=None, labels=())
+        )
+        if heading.work == "finish":
+            self._finish(asked, heading.scales)
+            return DONE
+        reply, contents = self._fit(asked, heading.run) if heading.work == "fit" else self._evaluate(asked)
+        self.ledger.note(heading.work, asked.context, reply, contents)
+        what = "an update" if heading.work == "fit" else "counts"
+        say(
+            f"Round {asked.context.round} of {asked.context.rounds}: sent {what}, {len(reply) / 1e3:,.0f} kB."
+        )
+        return reply
+
+    def _objection(self, envelope: Envelope) -> str | None:
+        work, context, ledger = envelope.heading.work, envelope.broadcast.context, self.ledger
+        shared = {
+            name: value
+            for name, value in self.method.trained().items()
+            if name not in self.site.client.setup.untrained
+        }
+        rounds, step = (
+            self.method.plan_rounds(self.plan.config.federation.rounds),
+            [context.round, context.exchange],
+        )
+        if ledger.run not in ("", envelope.heading.run):
+            return f"has begun another run than that in {self.folder.path}. To join it, give another output"
+        if not (
+            0 < context.round <= context.rounds <= rounds and 0 <= context.exchange < self.method.exchanges
+        ):
+            return "asked for a round that the plan does not have"
+        if shapes_of(envelope.broadcast.tensors) != shapes_of(dict(shared)):
+            return "sent other tensors than the plan's model has"
+        if work == "evaluate" and (self.guarantee or not envelope.broadcast.request):
+            return "asked for scores that the plan withholds"
+        if work == "fit" and step < ledger.step:
+            return "asked again for a round that is past"
+        if (
+            work == "fit"
+            and step > ledger.step
+            and self.guarantee
+            and ledger.updates >= self.guarantee.releases
+        ):
+            return "asked for more updates than the privacy budget allows"
+        return None
+
+    def _fit(self, asked: Broadcast, run: str) -> tuple[bytes, list[str]]:
+        if [asked.context.round, asked.context.exchange] == self.ledger.step:
+            return self.ledger.update, ["the last update again"]
+        update = sendable(self.site.client.fit(asked.tensors, asked.context))
+        self.ledger.keep_update(run, asked.context, to_bytes(update))
+        figures = [f"rows: {update.rows}", *(f"loss {name}" for name in update.losses)]
+        return self.ledger.update, [
+            *(f"{name} {list(shape)}" for name, shape in shapes_of(update.tensors | update.sums).items()),
+            *figures,
+        ]
+
+    def _evaluate(self, asked: Broadcast) -> tuple[bytes, list[str]]:
+        assert asked.request
+        statistics: Statistics = self.site.client.evaluate(
+            asked.tensors, asked.context, replace(asked.request, adapts=True)
+        )
+        return to_bytes(statistics), [
+            *(f"counts by {kind}" for kind in statistics.groups),
+            *(f"losses of {each}" for each in statistics.losses),
+        ]
+
+    def _finish(self, asked: Broadcast, scales: dict[str, tuple[float, int]]) -> None:
+        """The site's own version of the model, scored here on its own test rows."""
+        client, setup, context = self.site.client, self.site.client.setup, asked.context
+        evaluator = Evaluator(
+            setup.evaluator.inference, setup.evaluator.scenario, self.plan.class_names, "owner"
+        )
+        own = replace(
+            client, setup=replace(setup, evaluator=evaluator), held_out=replace(client.held_out, size=0)
+        )
+        multiples = {pattern: scale for pattern, (scale, _) in scales.items()}
+        record = scoring_of(self.plan).in_detail(
+            partial(own.evaluate, asked.tensors, context), multiples, adapts=True
+        )
+        calibration = {pattern: {"scale": scale, "rows": rows} for pattern, (scale, rows) in scales.items()}
+        record |= {
+            "round": context.round,
+            "clients": [client.number],
+            "diverged": [],
+            "loss": None,
+            "losses": {},
+        }
+        record |= {"seconds": 0, "communicated_values": 0, "calibration": calibration or None}
+        name, sites = self.invitation.sites[client.number], self.invitation.sites
+        federation = {
+            "by": "network",
+            "id": self.invitation.credentials.federation,
+            "sites": sites,
+            "site": name,
+        }
+        results = results_of(
+            self.plan, self.method, self.encoders, [record], self.guarantee, federation, len(client.rows)
+        )
+        results |= {"rounds": context.round, "validation_selected": None, "best_on_test": None}
+        finish(
+            self.folder,
+            State(client.version_of(asked.tensors)),
+            results,
+            self.site.completed.completion.after.test,
+        )

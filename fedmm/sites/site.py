@@ -1,0 +1,114 @@
+"""A site: its own table, read by the plan, behind the same `Client` that a simulation has."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedmm.data.federated import FederatedData
+from fedmm.data.gaps import count_gaps
+from fedmm.data.images.checking import remembered_in
+from fedmm.data.objectives import stratified
+from fedmm.data.sources.declared_table import DeclaredTable, drawn_singly
+from fedmm.encoders.catalog import Encoders
+from fedmm.evaluation.evaluator import Evaluator
+from fedmm.evaluation.scenarios import HeldOut
+from fedmm.federation.client import Client
+from fedmm.federation.privacy.accounting import Guarantee
+from fedmm.method import Method
+from fedmm.reporting import terminal
+from fedmm.runs.assembly import client_setup, evaluation_context, inference_for, rows_read, strategy_for
+from fedmm.runs.preparation import Completed, fill_gaps
+from fedmm.runs.protection import protected
+from fedmm.sites.plan import Plan
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.hashing import digest
+from fedmm.utils.storage import FORMAT
+
+FEW_ROWS = 5
+
+
+def read_rows(plan: Plan, table: Path, name: str, renamed: Sequence[str]) -> FederatedData:
+    """By the table's own split, or else by the plan's fractions."""
+    config, options = plan.config, plan.data.model_copy(update={"root": table.resolve()})
+    reads_text = "text" in plan.modalities
+    with remembered_in(config.cache_dir / "pictures" / f"v{FORMAT}" / f"{digest(str(options.root))}.json"):
+        splits = DeclaredTable(options, renamed).rows_by_split(
+            plan.class_names, plan.objective.is_multi_label, reads_text
+        )
+    train, validation, test = (splits.get(each, []) for each in ("train", "validation", "test"))
+    if not test:
+        train, test = drawn_singly(train, options.test_fraction, config.seed, "test")
+    if not validation:
+        train, validation = drawn_singly(train, options.val_fraction, config.seed, "validation")
+    if not train:
+        raise UserError(f"{table} has no training row. Mark some as train.")
+    train, validation, test = (
+        [replace(row, site=name) for row in stratified(rows, train)] for rows in (train, validation, test)
+    )
+    complete, no_image, no_text = count_gaps(train).values()
+    say(
+        f"{table.name}: {len(train):,} training rows ({complete:,} complete, {no_image:,} with no image, "
+        f"{no_text:,} with no text), {len(validation):,} validation and {len(test):,} test rows."
+    )
+    return FederatedData(plan.class_names, [train], validation, test, [name])
+
+
+def guard_small_classes(plan: Plan, data: FederatedData, sends_sums: bool) -> None:
+    """The sum of one row's features is that row's features."""
+    privacy = plan.config.privacy
+    if not sends_sums or privacy.is_local:
+        return
+    counts = Counter(
+        (label, each)
+        for row in data.train
+        for each in plan.modalities
+        if row.owns(each)
+        for label in row.all_labels
+    )
+    least = privacy.min_rows or FEW_ROWS
+    few = [
+        f"{data.class_names[label]} ({count} {each}(s))"
+        for (label, each), count in sorted(counts.items())
+        if count < least
+    ]
+    cause = f"A sum of fewer than {least} rows may give one away: {first_few(few, 6)}."
+    if few and privacy.min_rows:
+        raise UserError(f"Nothing was sent. {cause} Take those rows out, or lower privacy.min_rows.")
+    if few:
+        say(f"Warning: {cause} Set privacy.min_rows={least} to stop at this, or agree on privacy.epsilon.")
+
+
+@dataclass(frozen=True)
+class Site:
+    client: Client
+    completed: Completed
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        data: FederatedData,
+        number: int,
+        method: Method,
+        encoders: Encoders,
+        guarantee: Guarantee | None,
+    ) -> "Site":
+        """It fills its gaps, and encodes its rows."""
+        config = plan.config
+        terminal.show_completion(completed := fill_gaps(config, data, None, encoders))
+        completion, device = completed.completion, encoders.processes.device
+        if not completion.after.train and method.trained():
+            raise UserError(
+                f"No training row here has what {config.method.name} reads, so the site has nothing to send."
+            )
+        inference = inference_for(config, method, device, plan.objective)
+        inference.feed.prepare(*rows_read(config, completion.after, method))
+        setup = client_setup(config, inference, protected(strategy_for(config), guarantee), data.class_names)
+        scenario, context = setup.evaluator.scenario, evaluation_context(config, completion)
+        setup = replace(setup, evaluator=Evaluator(inference, scenario, data.class_names, audience="others"))
+        held_out: HeldOut = (
+            scenario.held_out(context)[0] if scenario.personalised and data.test else context.all_rows()
+        )
+        return cls(Client(number, completion.after.train, held_out, setup), completed)

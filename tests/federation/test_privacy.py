@@ -1,0 +1,204 @@
+import shutil
+from collections import Counter
+from dataclasses import replace
+from math import exp, sqrt
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import brentq
+from scipy.stats import kstest, norm
+from surveys import noisy_survey, save, words_for
+
+from fedmm.baselines.multimodal import gaussian_private
+from fedmm.federation.privacy import stages
+from fedmm.federation.privacy.accounting import Guarantee
+from fedmm.federation.privacy.noise import Noise
+from fedmm.federation.privacy.settings import Privacy
+from fedmm.runs.assembly import simulate
+from fedmm.runs.preparation import complete_data, load_data, method_for
+from fedmm.utils.errors import UserError
+
+pytestmark = pytest.mark.usefixtures("no_pages")
+BY_ROW, BY_CLIENT = (
+    ["method=gaussian", "privacy.epsilon=3"],
+    ["method=linear", "privacy={epsilon: 3, unit: client, clip: 0.1}"],
+)
+
+
+def exact_epsilon(multiplier, releases, delta):
+    """Balle and Wang's condition for the Gaussian mechanism (ICML 2018, Theorem 8)."""
+    shift = sqrt(releases) / multiplier
+    return brentq(
+        lambda e: norm.cdf(shift / 2 - e / shift) - exp(e) * norm.cdf(-shift / 2 - e / shift) - delta, 0, 200
+    )
+
+
+@pytest.mark.parametrize(("epsilon", "delta", "releases"), [(1, 1e-5, 1), (8, 1e-5, 50), (0.1, 1e-8, 3)])
+def test_the_stated_epsilon_is_the_exact_one_or_a_hair_above(epsilon, delta, releases):
+    stated = Guarantee(Privacy(epsilon=epsilon, delta=delta), releases).describe()
+    exact = exact_epsilon(stated["noise_multiplier"], releases, delta)
+    assert 0.995 * epsilon < exact <= stated["epsilon"] <= epsilon
+
+
+def test_noise_is_normal_and_repeats_only_for_its_key_and_purpose():
+    zeros, noise = torch.zeros(20_000), Noise(b"fixed")
+    draws = noise.added_to(zeros, 2, 1, "a")
+    assert kstest(draws, "norm", (0, 2)).pvalue > 0.01
+    assert draws.equal(noise.added_to(zeros, 2, 1, "a"))
+    for other in (noise.added_to(zeros, 2, 2, "a"), Noise().added_to(zeros, 2, 1, "a")):
+        assert abs(np.corrcoef(draws, other)[0, 1]) < 0.05
+
+
+def parts_of(lab, *words):
+    config, encoders = lab.config(*words), lab.encoders(*words)
+    loaded = load_data(config)
+    method, completion = (
+        method_for(config, loaded, encoders),
+        complete_data(config, loaded, encoders).completion,
+    )
+    server, simulation = simulate(config, method, completion, [], encoders.processes)
+    return server, simulation, next(server.rounds_left())
+
+
+def all_that_is_sent(update):
+    """As one vector, and what is no tensor."""
+    tensors = update.tensors | update.sums
+    rest = replace(update, tensors=[*update.tensors], sums=[*update.sums])
+    return torch.cat([value.double().flatten() for value in tensors.values()]), rest
+
+
+def sensitivity(client, broadcast, context, neighbours):
+    """Nothing else in a message may differ."""
+    moves = []
+    for one, other in neighbours:
+        (first, rest), (second, same) = (
+            all_that_is_sent(replace(client, rows=rows).fit(broadcast, context)) for rows in (one, other)
+        )
+        assert rest == same
+        moves.append((first - second).norm().item())
+    return max(moves)
+
+
+@pytest.mark.parametrize("separator", ["null", "|"])
+def test_one_row_moves_all_that_is_sent_by_at_most_one_but_only_if_it_is_clipped(lab, monkeypatch, separator):
+    records = noisy_survey(lab.folder, 36)
+    records[0]["label"] = "red|green|blue" if separator == "|" else "red"
+    records[1]["text"], records[2]["image"] = "", ""
+    words = [
+        *words_for(save(lab.folder / "rows.csv", records)),
+        "federation.clients=1",
+        f"data.label_separator={separator}",
+    ]
+    server, simulation, context = parts_of(lab, *words, *BY_ROW, "privacy.noise=server")
+    rows = (client := simulation.clients[0]).rows
+    neighbours = [(rows, [each for each in rows if each is not row]) for row in rows]
+    neighbours += [([row], [row, other]) for row in rows if row.gap for other in rows[:3]]
+    assert sensitivity(client, server.broadcast, context, neighbours) == pytest.approx(1, abs=1e-6)
+    monkeypatch.setattr(gaussian_private, "row_weights", lambda labels, shown: shown)
+    assert sensitivity(client, server.broadcast, context, neighbours) > 1.4
+
+
+def test_one_clients_rows_move_its_update_by_at_most_the_clip_but_only_if_it_is_clipped(lab, monkeypatch):
+    server, simulation, context = parts_of(
+        lab, *BY_CLIENT, "missing={ratio: 0.5, dropout: 0.5}", "optim.lr=1"
+    )
+    client, start = simulation.clients[0], torch.cat([value.flatten() for value in server.broadcast.values()])
+    tables = [client.rows, client.rows[:1], simulation.clients[1].rows]
+
+    def longest(context=context):
+        sent = [
+            all_that_is_sent(replace(client, rows=rows).fit(server.broadcast, context)) for rows in tables
+        ]
+        assert all(rest == sent[0][1] for _, rest in sent) and not sent[0][1].diverged
+        return max((vector - start).norm().item() for vector, _ in sent)
+
+    assert longest() == pytest.approx(0.1, rel=1e-5)
+    assert longest(replace(context, lr=torch.inf)) == 0
+    monkeypatch.setattr(stages, "shrinkage", lambda length, most: 1)
+    assert longest() > 0.3
+
+
+@pytest.mark.parametrize("noise", ["server", "clients"])
+def test_the_noise_on_the_model_is_as_stated_and_the_count_is_of_the_rounds_that_happened(lab, noise):
+    settings = [
+        "method=toys:Linear",
+        "data.classes=6",
+        "optim={optimizer: sgd, lr: 1.0e-12}",
+        "federation={clients: 4, rounds: 6, participation: 0.5}",
+    ]
+    start = lab.train(*settings, output="plain").weights
+    run = lab.train(*settings, f"privacy={{epsilon: 3, unit: client, clip: 0.1, noise: {noise}}}")
+    stated, turns = (
+        run.results["privacy"],
+        Counter(each for clients in run.column("clients") for each in clients),
+    )
+    assert stated["releases"] == max(turns.values()) < 6
+    assert exact_epsilon(stated["noise_multiplier"], stated["releases"], 1e-5) == pytest.approx(
+        stated["epsilon"], rel=0.005
+    )
+    moved = torch.cat([(run.weights[name] - start[name]).flatten() for name in start])
+    expected = stated["noise_multiplier"] * 0.1 * sqrt(6) / (2 if noise == "server" else sqrt(2))
+    assert moved.std().item() == pytest.approx(expected, rel=5 / sqrt(2 * len(moved)))
+    assert run.column("loss") == [None] * 6 and run.results["labels_by_client"] is None
+
+
+@pytest.mark.parametrize(("noise", "copies"), [("server", 1), ("clients", 3)])
+def test_the_noise_on_the_sums_is_as_stated(lab, monkeypatch, noise, copies):
+    seen, plain = [], gaussian_private.PrivateGaussian.server_update
+    monkeypatch.setattr(
+        gaussian_private.PrivateGaussian,
+        "server_update",
+        lambda *given: seen.append(given[2]) or plain(*given),
+    )
+    runs = [
+        lab.train(*BY_ROW, "data={classes: 6, val_fraction: 0.2}", f"privacy.noise={noise}", output=name)
+        for name in "ab"
+    ]
+    variance = copies * runs[0].results["privacy"]["noise_multiplier"] ** 2
+    assert (
+        seen[0]["noise_variance"].item() == pytest.approx(variance) and runs[0].results["calibration"] is None
+    )
+    apart = torch.cat([(seen[0][name] - seen[1][name]).flatten() for name in seen[0] if "/" in name])
+    assert apart.count_nonzero() == len(apart)  # the seed is the same
+    assert apart.std().item() == pytest.approx(sqrt(2 * variance), rel=5 / sqrt(2 * len(apart)))
+
+
+def test_with_little_noise_the_model_learns(lab):
+    run = lab.train(
+        "data={name: toys:Colours, rows_per_class: 60}",
+        "method=gaussian",
+        "missing.ratio=0.5",
+        "privacy.epsilon=30",
+    )
+    assert run.results["metrics"]["accuracy"] > 0.9
+
+
+def test_a_round_that_is_resumed_draws_the_noise_that_it_drew(lab):
+    lab.interrupt(BY_CLIENT, write=2)
+    shutil.copytree(lab.folder / "run", lab.folder / "copy")
+    torch.testing.assert_close(
+        *(lab.train(*BY_CLIENT, output=name).weights for name in ("run", "copy")), rtol=0, atol=0
+    )
+    assert not (lab.folder / "run/.noise-key").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([*BY_ROW, "aggregator=cka"], "weighs each client"),
+        ([*BY_ROW, "completion.text=retrieval"], "from others"),
+        ([*BY_ROW, "completion.text={name: toys:Scribe, log: x}"], "from others"),
+        ([*BY_ROW, "method=linear"], "does not bound"),
+        ([*BY_CLIENT, "method=gaussian"], "sends sums"),
+        ([*BY_CLIENT, "method=pmcmfl"], "sends sums"),
+        ([*BY_CLIENT, "aggregator=toys:Streaming"], "a plug-in"),
+        ([*BY_CLIENT, "aggregator=centralised"], "pools the rows"),
+        ([*BY_CLIENT, "optim.class_weights=balanced"], "label counts"),
+        ([*BY_CLIENT, "method=promptfl", "federation.directions=true"], "logs each client"),
+        (["privacy.unit=client"], "without an epsilon"),
+    ],
+)
+def test_what_would_void_the_guarantee_is_refused(lab, words, cause):
+    with pytest.raises(UserError, match=cause):
+        lab.train(*words)

@@ -1,0 +1,137 @@
+import shutil
+
+import pytest
+import torch
+from consortium import MARKER, SITES, Consortium, command
+from surveys import save
+
+import fedmm
+from fedmm.utils.storage import read_tensors, write_tensors
+
+pytestmark = pytest.mark.usefixtures("no_pages")
+
+
+def contributed(sites, *words, names=SITES):
+    for site in names:
+        command("contribute", sites.plan, sites.table(site), "--out", sites.folder / f"{site}.fedmm", *words)
+    return [sites.folder / f"{site}.fedmm" for site in names]
+
+
+def combine(sites, *words, status=0):
+    return command("combine", sites.plan, *words, "--out", sites.folder / "combined", status=status)
+
+
+@pytest.mark.parametrize("separator", [None, "|"])
+def test_files_give_the_simulations_model_and_each_site_its_scores(lab, separator):
+    data = {"name": "table", "class_names": ["blue", "green", "red"], "label_separator": separator}
+    sites = Consortium(lab, method="gaussian", data=data)
+    files = contributed(sites)
+    assert not any(MARKER.encode() in file.read_bytes() for file in files)
+    assert "No rows were scored here" in combine(sites, *files)
+    simulated = sites.simulated("method.calibration=sums", "calibrate=false")
+    torch.testing.assert_close(sites.outcome("combined")[0], simulated.weights, rtol=1e-3, atol=1e-4)
+    for site in SITES:
+        command("evaluate", lab.folder / "combined", sites.table(site), "--out", lab.folder / "scores")
+        found = fedmm.utils.storage.read_json(lab.folder / "scores/results.json")["metrics"]
+        assert found["macro_f1"] == pytest.approx(simulated.results["by_site"][site]["macro_f1"])
+    assert fedmm.load(lab.folder / "combined").predict(lab.folder / "drawn/0.png").label == "red"
+
+    combine(sites, *files[1:])  # Alta withdraws
+    shutil.rmtree(simulated.folder)
+    without = sites.simulated("method.calibration=sums", sites=SITES[1:])
+    weights, results = sites.outcome("combined")
+    torch.testing.assert_close(weights, without.weights, rtol=1e-3, atol=1e-4)
+    assert (results["sites"], results["rows"]["train"]) == (
+        ["Bergen", "Oslo"],
+        without.results["rows"]["train"],
+    )
+
+
+def test_what_cannot_be_combined_is_refused(lab):
+    sites = Consortium(lab, method="gaussian")
+    (first,), other = contributed(sites, names=["Alta"]), lab.folder / "Bergen.fedmm"
+    content = first.read_bytes()
+
+    def refusal(*words):
+        return combine(sites, first, other, *words, status=1)
+
+    for damaged in (
+        content[:-9],
+        content[:-1] + bytes([content[-1] ^ 1]),
+        content.replace(b"gaussian", b"gaussiaN"),
+        b"",
+    ):
+        other.write_bytes(damaged)
+        assert "is damaged" in refusal()
+    assert "is no contribution" in command(
+        "contribute", sites.plan, sites.table("Alta"), "--out", other, status=1
+    )
+    other.write_bytes(content)
+    assert "repeats" in refusal()
+    contributed(sites, "data.class_names=[red,green,blue]", names=["Bergen"])
+    assert "another plan or encoder: data.class_names" in refusal()
+    changed = shutil.copytree(lab.tiny["vit"], lab.folder / "vit")
+    contributed(sites, f"encoders.image={changed}", names=["Bergen"])
+    combine(sites, first, other)  # the same model, in another place
+    (changed / "notes.txt").write_text("retrained")
+    contributed(sites, f"encoders.image={changed}", names=["Bergen"])
+    assert "the revision of encoders.image" in refusal()
+
+    sums, about = read_tensors(first)
+    for name, value, flaw in (
+        ("rows", torch.ones(9), "name or shape"),
+        ("rows", sums["rows"] / 0, "not finite"),
+    ):
+        forged = sums | {name: value}
+        write_tensors(other, forged, about | {"digest": fedmm.sites.files._digest(forged, about)})
+        assert flaw in refusal()
+    assert "one file a site" in refusal("method=linear")
+    assert "for a simulation" in refusal("missing.ratio=0.5")
+    assert "declares its classes" in refusal("data.class_names=null")
+    assert "did not make" in command(
+        "combine", sites.plan, first, "--out", sites.simulated().folder, status=1
+    )
+
+
+def test_a_site_is_warned_of_a_small_class_or_stopped(lab):
+    sites, out = Consortium(lab, method="gaussian"), lab.folder / "out.fedmm"
+    table = save(
+        lab.folder / "few.csv", [{"text": f"a {n}", "label": "red" if n else "Blue"} for n in range(9)]
+    )
+    words = ["contribute", sites.plan, table, "--out", out]
+    assert "Nothing was sent" in command(*words, "privacy.min_rows=2", status=1) and not out.exists()
+    said = command(*words)
+    assert (
+        "may give one away: blue (1 text(s))." in said
+        and "text/products" in said
+        and "All rows were used" in said
+    )
+    assert "may give" not in command(*words, "privacy.epsilon=3")
+
+
+def test_with_noise_a_site_spends_once_and_the_server_does_not_spend_twice(lab):
+    sites = Consortium(lab, method="gaussian", privacy={"epsilon": 8})
+    first = [file.read_bytes() for file in contributed(sites)]
+    assert [file.read_bytes() for file in contributed(sites)] == first
+    combine(sites, *contributed(sites))
+    results = sites.outcome("combined")[1]
+    assert (results["privacy"]["noise"], results["rows"]["train"]) == ("clients", None)
+
+    shutil.rmtree(lab.folder / "combined")
+    files = contributed(sites, "privacy.noise=server")
+    combine(sites, *files, "privacy.noise=server")
+    assert "spend epsilon again" in combine(sites, *files[1:], "privacy.noise=server", status=1)
+
+
+def test_rows_that_the_plan_holds_out_are_those_that_are_scored(lab):
+    data = {
+        "name": "table",
+        "class_names": ["blue", "green", "red"],
+        "test_fraction": 0.3,
+        "columns": {"split": None},
+    }
+    sites = Consortium(lab, method="gaussian", data=data)
+    combine(sites, *contributed(sites, names=["Bergen"]))
+    command("evaluate", lab.folder / "combined", sites.table("Bergen"), "--out", lab.folder / "scores")
+    scored = fedmm.utils.storage.read_json(lab.folder / "scores/results.json")["metrics"]["rows"]
+    assert 0 < scored == 36 - sites.outcome("combined")[1]["rows"]["train"]

@@ -1,0 +1,237 @@
+"""The coordinator and its sites in one process, with a stand-in for NVFlare between their mailboxes."""
+
+import json
+import shutil
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+import torch
+from consortium import MARKER, METHODS, SITES, Consortium, command, holds_marker
+
+import fedmm
+from fedmm.evaluation.statistics import Counts, Request, Statistics
+from fedmm.federation.messages import Broadcast, Update, from_bytes, to_bytes
+from fedmm.method import RoundContext
+from fedmm.runs.folder import RunFolder
+from fedmm.runtimes.nvflare.mailbox import Mailbox
+from fedmm.sites import coordinator, member
+from fedmm.sites.envelopes import Envelope, Heading
+from fedmm.testing.lab import Killed
+from fedmm.utils import storage
+from fedmm.utils.errors import UserError
+
+pytestmark = pytest.mark.usefixtures("no_pages")
+CPU = torch.device("cpu")
+
+
+class Wires:
+    """`tamper` sees every reply, and may change it or hold it back."""
+
+    def __init__(self, lab, monkeypatch, **settings):
+        self.sites, self.members, self.carried = Consortium(lab, **settings), {}, []
+        self.tamper, self.connected = lambda site, envelope, reply: reply, {0, 1, 2}
+        monkeypatch.setattr(member, "dialling", lambda *_: nullcontext())
+        monkeypatch.setattr(member, "_serve", lambda own, _: self.members.update({own.invitation.site: own}))
+        monkeypatch.setattr(coordinator, "listening", lambda *_: nullcontext(self))
+        self.sites.invite()
+        self.join(*SITES)
+
+    def join(self, *names):
+        for name in names:
+            command(*self.sites.joining(name))
+
+    def coordinate(self, *words, **options):
+        shutil.rmtree(mail := self.sites.folder / "coordinator/mail", ignore_errors=True)
+        self.mailboxes = [Mailbox(mail / site) for site in SITES]
+        return command(*self.sites.coordinating(*words), **options)
+
+    def keep_up(self, awaited):
+        for site in self.connected & awaited:
+            tag, request = self.mailboxes[site].get("request")
+            envelope = Envelope.from_bytes(request, CPU)
+            if reply := self.tamper(site, envelope, self.members[site].answer(envelope)):
+                self.carried.append((site, envelope, reply))
+                self.mailboxes[site].put("reply", tag, reply)
+
+    def updates(self):
+        return [from_bytes(Update, reply) for _, asked, reply in self.carried if asked.heading.work == "fit"]
+
+
+MORE = {
+    name: {"method": name, "federation": {"rounds": 2, "participation": 0.67}}
+    for name in ("fedprime", "pmcmfl")
+}
+
+
+@pytest.mark.parametrize("name", METHODS | MORE)
+def test_sites_give_the_simulations_weights_and_scores_and_keep_their_rows(lab, monkeypatch, name):
+    wires = Wires(lab, monkeypatch, **(METHODS | MORE)[name])
+    assert "Every site has the model" in wires.coordinate()
+    wires.sites.assert_as_simulated()
+    assert not any(MARKER.encode() in reply for *_, reply in wires.carried)
+    assert not holds_marker(lab.folder / "coordinator") and holds_marker(lab.folder / "Alta")
+    sent = [json.loads(line)["bytes"] for line in (lab.folder / "Alta/sent.jsonl").read_text().splitlines()]
+    assert sent == [
+        len(reply) for site, asked, reply in wires.carried if not site and asked.heading.work != "finish"
+    ]
+    assert fedmm.load(lab.folder / "Oslo").predict(lab.folder / "drawn/0.png").label
+    if name == "fedotp":
+        with pytest.raises(UserError, match="stayed at each site"):
+            fedmm.load(lab.folder / "coordinator/run").predict(lab.folder / "drawn/0.png")
+
+
+def test_a_site_and_the_coordinator_resume_and_no_round_is_trained_twice(lab, monkeypatch):
+    wires, save_round = Wires(lab, monkeypatch, **METHODS["fedotp"]), RunFolder.save_round
+
+    def lost_in_a_kill(site, envelope, reply):
+        if (site, envelope.broadcast.context.round) == (1, 2):
+            raise Killed
+        return reply
+
+    def dies_at_the_last(folder, record, *rest):
+        if record["round"] == 3:
+            raise Killed
+        save_round(folder, record, *rest)
+
+    wires.tamper, plain = lost_in_a_kill, wires.tamper
+    with pytest.raises(Killed):
+        wires.coordinate()
+    wires.join(*SITES)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(RunFolder, "save_round", dies_at_the_last)
+        wires.tamper = plain
+        wires.coordinate()
+    assert "Resuming after round 2" in wires.coordinate()
+    wires.sites.assert_as_simulated()
+    assert [own.ledger.updates for own in wires.members.values()] == [3, 3, 3]
+
+
+def test_a_slow_site_times_out_and_gets_the_model_later(lab, monkeypatch):
+    wires = Wires(lab, monkeypatch, method="linear")
+    wires.connected = {0, 1}
+    said = wires.coordinate("--timeout", "1")
+    assert said.count("No reply within 1 s from Oslo (not connected)") == 1 and "has not reached Oslo" in said
+    weights, results = wires.sites.outcome()
+    torch.testing.assert_close(weights, wires.sites.simulated(sites=SITES[:2]).weights, rtol=1e-3, atol=1e-4)
+    assert results["federation"]["absent"] == {"Oslo": 2}
+    wires.connected = {2}
+    assert "Every site has the model" in wires.coordinate()
+    torch.testing.assert_close(wires.sites.outcome("Oslo")[0], weights)
+
+
+def test_an_unsound_reply_is_left_out(lab, monkeypatch):
+    def with_bias(value):
+        return lambda update: replace(update, tensors=update.tensors | {"heads.image.bias": value})
+
+    flaws = [
+        (with_bias(torch.ones(4)), "name or shape"),
+        (with_bias(torch.full((3,), torch.nan)), "not finite"),
+        (with_bias(torch.ones(300_000)), "too large"),
+        (lambda update: replace(update, sums={"more": torch.ones(1)}), "name or shape"),
+        (lambda update: replace(update, rows=-5), "impossible number"),
+        (lambda update: replace(update, client=1), "another client's"),
+        (lambda update: replace(update, shares={"heads.image.bias": 9.0}), "share outside"),
+        (lambda update: Statistics(), "is damaged"),
+    ]
+    wrong = [Counts({7: {0: 1}}, 1), Counts({0: {0: -1}}, 1), Counts({0: {0: 0}}, 1)]
+    wires = Wires(lab, monkeypatch, method="linear", calibrate=False, federation={"rounds": len(flaws)})
+
+    def tamper(site, envelope, reply):
+        number, work = envelope.broadcast.context.round - 1, envelope.heading.work
+        if site < 2 or work == "finish":
+            return reply
+        if work == "fit":
+            return to_bytes(flaws[number][0](from_bytes(Update, reply)))
+        return to_bytes(Statistics({"case": {"": wrong[number % 3]}}))
+
+    wires.tamper = tamper
+    lines = [line for line in wires.coordinate().splitlines() if "The reply from Oslo" in line]
+    assert len(lines) == 2 * len(flaws) and all(
+        flaw in line for (_, flaw), line in zip(flaws, lines[::2], strict=True)
+    )
+    simulated = wires.sites.simulated(sites=SITES[:2])
+    torch.testing.assert_close(wires.sites.outcome()[0], simulated.weights, rtol=1e-3, atol=1e-4)
+    assert wires.sites.outcome()[1]["metrics"]["rows"] == simulated.results["metrics"]["rows"]
+
+
+def test_under_privacy_a_site_sends_only_noised_updates_and_keeps_to_its_budget(lab, monkeypatch):
+    privacy = {"epsilon": 8, "unit": "client", "noise": "clients"}
+    wires = Wires(
+        lab, monkeypatch, method="linear", privacy=privacy, federation={"rounds": 4, "participation": 0.34}
+    )
+    wires.coordinate()
+    assert {asked.heading.work for _, asked, _ in wires.carried} == {"fit", "finish"}
+    assert all((each.rows, each.losses, each.shares) == (1, {}, {}) for each in wires.updates())
+    results, own = wires.sites.outcome()[1], wires.sites.outcome("Alta")[1]
+    assert results["metrics"]["accuracy"] is None is results["rows"]["train"] and own["metrics"]["rows"]
+    assert own["privacy"] == results["privacy"] and results["privacy"]["releases"] < 4
+    assert not (lab.folder / "coordinator/run/.noise-key").exists()
+
+    shutil.rmtree(lab.folder / "Alta")
+    wires.join("Alta")
+    tensors = wires.carried[0][1].broadcast.tensors
+
+    def ask(number, work="fit", run="one", tensors=tensors):
+        return wires.members[0].answer(
+            Envelope(
+                Heading(run=run, work=work), Broadcast(tensors, RoundContext(number, 4, 0.1, 0), Request())
+            )
+        )
+
+    last, releases = (
+        [ask(n + 1) for n in range(results["privacy"]["releases"])][-1],
+        results["privacy"]["releases"],
+    )
+    wires.join("Alta")
+    assert ask(releases, tensors={name: value + 1 for name, value in tensors.items()}) == last
+    for asked, objection in (
+        ({"number": releases + 1}, "privacy budget"),
+        ({"number": 1}, "round that is past"),
+        ({"number": 5}, "does not have"),
+        ({"number": 4, "work": "evaluate"}, "withholds"),
+        ({"number": 4, "run": "two"}, "another run"),
+        ({"number": 4, "tensors": {}}, "other tensors"),
+    ):
+        with pytest.raises(UserError, match=objection):
+            ask(**asked)
+
+
+def test_a_site_asks_first_and_takes_no_code_and_no_path_from_an_invitation(lab, monkeypatch):
+    wires = Wires(lab, monkeypatch, method="gaussian")
+    sites, path = wires.sites, lab.folder / "keys/Alta.invitation"
+    wires.members.clear()
+    unasked = [word for word in sites.joining("Alta") if word != "--yes"]
+    said = command(*unasked, input="n\n", status=1)
+    assert "What would leave this machine" in said and "nothing was sent" in said and not wires.members
+    assert "the plan's to set" in command(*sites.joining("Alta", "method=linear"), status=1)
+    assert path.stat().st_mode & 0o077 == 0
+
+    sound, trap = storage.read_json(path), lab.folder / "trap"
+    (lab.folder / "rogue.py").write_text(f"open({str(trap)!r}, 'w')")
+    monkeypatch.chdir(lab.folder)
+    plan = sound["plan"]
+    for change, message in (
+        ({"method": {"name": "rogue:Method"}}, "no plug-in"),
+        ({"completion": plan["completion"] | {"text": "rogue:Generator"}}, "no plug-in"),
+        ({"optim": plan["optim"] | {"schedule": {"name": "rogue:Schedule"}}}, "no plug-in"),
+        ({"completion": plan["completion"] | {"agreement": {"model": "tables"}}}, "reads none on its word"),
+        ({"encoders": plan["encoders"] | {"image": lab.tiny["clip"]}}, "not the coordinator's model"),
+    ):
+        storage.write_json(path, sound | {"plan": plan | change})
+        assert message in command(*sites.joining("Alta"), status=1)
+    elsewhere = {"output": str(trap), "cache_dir": str(trap), "data": plan["data"] | {"root": str(trap)}}
+    storage.write_json(path, sound | {"plan": plan | elsewhere})
+    command("join", path, sites.table("Alta"), "--yes", "cache_dir=own")
+    assert not trap.exists() and wires.members[0].folder.path == lab.folder / "runs/Alta-joined"
+
+    assert "another plan: method.priors" in wires.coordinate("method.priors=equal", status=1)
+    for words, message in (
+        (["a", "A", "--address", "localhost:1"], "same name"),
+        (["../a", "--address", "localhost:1"], "cannot name a site"),
+        (["a", "--address", "localhost"], "HOST:PORT"),
+    ):
+        assert message in command("invite", sites.plan, *words, "--out", "other", status=1)
+    assert "lock its federation out" in command(
+        "invite", sites.plan, "a", "--address", "localhost:1", "--out", "keys", status=1
+    )

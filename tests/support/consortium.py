@@ -1,0 +1,125 @@
+"""Three sites with their own tables, a plan, and the simulation to hold them to."""
+
+import json
+
+import pytest
+import torch
+import yaml
+from lab import Run
+from safetensors.torch import load_file
+from surveys import COLOURS, draw, noisy_survey, save
+from typer.testing import CliRunner
+
+from fedmm.cli import app
+
+SITES = ("Alta", "Bergen", "Oslo")
+MARKER = "zq7marker"
+METHODS = {
+    "gaussian": {"method": "gaussian"},
+    "fedmvp": {"aggregator": "cka", "missing": {"dropout": 0.5}, "completion": {"image": "retrieval"}},
+    "fedotp": {"method": "fedotp", "scenario": "personalised", "federation": {"rounds": 3}},
+}
+
+
+def command(*words, status=0, **options):
+    result = CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False, **options)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+class Consortium:
+    """Alta has no blue row, and Oslo no texts. Every text and file name holds the marker."""
+
+    def __init__(self, lab, **settings):
+        self.lab, self.folder, self.records = lab, lab.folder, []
+        for n, record in enumerate(noisy_survey(lab.folder / "drawn", 108)):
+            site, name = record["client"], f"{MARKER}-{n}.png"
+            if (site, record["label"]) != ("Alta", "blue"):
+                draw(lab.folder / "tables" / name, list(COLOURS)[n % 3], n)
+                image, text = name * (site != "Bergen" or n % 5 > 0), f"{record['text']} {MARKER}"
+                self.records.append(record | {"image": image, "text": text * (site != "Oslo")})
+        for site in SITES:
+            hidden = {"client", *["text"] * (site == "Oslo")}
+            own = [
+                {k: v for k, v in each.items() if k not in hidden}
+                for each in self.records
+                if each["client"] == site
+            ]
+            save(self.table(site), own)
+        base = yaml.safe_load(lab.file.read_text()) | {
+            "data": {"name": "table", "class_names": sorted(COLOURS)}
+        }
+        self.plan = lab.folder / "plan.yaml"
+        self.plan.write_text(
+            yaml.safe_dump(base | {"output": str(lab.folder / "coordinator/run")} | settings)
+        )
+
+    def table(self, site):
+        return self.folder / "tables" / f"{MARKER}-{site}.csv"
+
+    def simulated(self, *words, sites=SITES):
+        table = save(
+            self.folder / "tables/all.csv", [each for each in self.records if each["client"] in sites]
+        )
+        command(
+            "train",
+            self.plan,
+            f"data.root={table}",
+            "partition=column",
+            f"output={self.folder / 'simulated'}",
+            *words,
+        )
+        return Run(self.folder / "simulated")
+
+    def invite(self, port=18002):
+        command(
+            "invite", self.plan, *SITES[::-1], "--address", f"127.0.0.1:{port}", "--out", self.folder / "keys"
+        )
+
+    def coordinating(self, *words):
+        return [
+            "coordinate",
+            self.plan,
+            self.folder / "keys",
+            f"cache_dir={self.folder / 'coordinator/cache'}",
+            *words,
+        ]
+
+    def joining(self, site, *words):
+        places = f"output={self.folder / site}", f"cache_dir={self.folder / f'{site}-cache'}"
+        return ["join", self.folder / f"keys/{site}.invitation", self.table(site), *places, "--yes", *words]
+
+    def outcome(self, party="coordinator/run"):
+        folder = self.folder / party
+        return load_file(folder / "model.safetensors"), json.loads((folder / "results.json").read_text())
+
+    def assert_as_simulated(self):
+        """Sites encode in other batches, which round differently; and they send coarse probabilities."""
+        simulated, (weights, results) = self.simulated(), self.outcome()
+        shared = {name: value for name, value in simulated.weights.items() if "/" not in name}
+        torch.testing.assert_close(weights, shared, rtol=2e-3, atol=2e-4)
+        for name, score in simulated.results["metrics"].items():
+            is_coarse = name.endswith(("auroc", "calibration_error"))
+            # If the method reads no text, a table without any is not known to lack it.
+            if "text" in results["modalities"] or not name.startswith(("complete_", "no_text_")):
+                assert results["metrics"][name] == pytest.approx(score, abs=0.03 if is_coarse else 1e-9), name
+        assert results["communicated_values"] == simulated.results["communicated_values"]
+        assert results["rows"]["test"] == simulated.results["rows"]["test"]
+        for number, site in enumerate(SITES):
+            own = {name: simulated.weights.get(f"client/{number}/{name}") for name in self.outcome(site)[0]}
+            own = {name: shared[name] if value is None else value for name, value in own.items()}
+            torch.testing.assert_close(self.outcome(site)[0], own, rtol=2e-3, atol=2e-4)
+            expected = pytest.approx(simulated.results["by_site"][site]["accuracy"])
+            assert (
+                results["by_site"][site]["accuracy"]
+                == self.outcome(site)[1]["metrics"]["accuracy"]
+                == expected
+            )
+
+
+def holds_marker(folder):
+    return [
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and MARKER.encode() in bytes(path) + path.read_bytes()
+    ]
