@@ -35,9 +35,8 @@ def aurocs(table: Path, name: str, draws: int, *words: str) -> str:
 def main(samples: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     table = write_table(samples, folder / "films.csv")
-    print(
-        f"Without noise: {aurocs(table, 'plain', 1)}\n\n| ε | Added once | Added by each site |\n| --- | --- | --- |"
-    )
+    print(f"Without noise: {aurocs(table, 'plain', 1)}\n")
+    print("| ε | Added once | Added by each site |\n| --- | --- | --- |")
     for epsilon in (1, 3, 8):
         cells = (
             aurocs(table, f"{noise}-{epsilon}", DRAWS, f"privacy={{epsilon: {epsilon}, noise: {noise}}}")

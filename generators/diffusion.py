@@ -107,7 +107,7 @@ class Diffusion(Generator):
         if self.options.cpu_offload and not on_cuda:
             raise UserError(f"cpu_offload needs a CUDA GPU. Set {self.context.setting}.cpu_offload=false.")
         dtype = DTYPES.get(self.options.dtype, torch.float16 if on_cuda else torch.float32)
-        files = {"dtype": dtype, "variant": self.options.variant}
+        files: dict[str, Any] = {"dtype": dtype, "variant": self.options.variant}
         given = self.text_encoders(**files) if self.source.is_folder else {}
         pipeline = self.source.load(AutoPipelineForText2Image, **given, **files, **self.source.weights_policy)
         if unknown := self.arguments(1).keys() - inspect.signature(pipeline).parameters.keys():

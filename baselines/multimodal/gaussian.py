@@ -144,8 +144,8 @@ class Gaussian(Method):
 
     def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
         if context.exchange:
-            both = {"both": (len(OCTAVES),) * 2} if len(self.heads) > 1 else {}
-            return dict.fromkeys(self.heads, (len(OCTAVES),)) | both
+            axes = dict.fromkeys(self.heads, 1) | ({"both": 2} if len(self.heads) > 1 else {})
+            return {name: (len(OCTAVES),) * count for name, count in axes.items()}
         return {"rows": (len(self.prior),)} | {
             f"{modality}/{name}": shape
             for modality, head in self.heads.items()

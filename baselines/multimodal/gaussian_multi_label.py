@@ -28,7 +28,7 @@ class MultiLabelGaussian(Method):
             {each.modality: nn.Linear(each.width, len(task.class_names)) for each in encoders}
         )
         self.prior = nn.Parameter(torch.zeros(len(task.class_names)))  # each label's log-odds
-        self.widths = [each.width for each in encoders]
+        self.widths = {each.modality: each.width for each in encoders}
         self.uses_counts = options.priors == "counts" and task.objective.weights is None
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
@@ -63,14 +63,14 @@ class MultiLabelGaussian(Method):
 
     def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
         return {"rows": (len(self.prior) + 1,)} | {
-            f"{each.modality}/{name}": shape
-            for each in self.inputs
-            for name, shape in Moments.shapes(len(self.prior) + 1, each.width).items()
+            f"{modality}/{name}": shape
+            for modality, width in self.widths.items()
+            for name, shape in Moments.shapes(len(self.prior) + 1, width).items()
             if name != "spread"
         }
 
     def values_returned(self, received: int) -> int:
-        labels, widths = len(self.prior) + 1, self.widths
+        labels, widths = len(self.prior) + 1, self.widths.values()
         return labels + sum(labels * (1 + width) + width * (width + 1) // 2 for width in widths)
 
     def server_update(self, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:

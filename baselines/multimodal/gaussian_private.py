@@ -32,15 +32,12 @@ class PrivateGaussian(MultiLabelGaussian):
     def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
         """After the classes come the rows with no label, and then all rows, which are only counted."""
         classes, shapes = len(self.prior), Shapes()
-        for each in self.inputs:
-            shapes |= {
-                f"{each.modality}/sums": (classes + 1, each.width),
-                f"{each.modality}/counts": (classes + 2,),
-            }
+        for modality, width in self.widths.items():
+            shapes |= {f"{modality}/sums": (classes + 1, width), f"{modality}/counts": (classes + 2,)}
         return shapes
 
     def values_returned(self, received: int) -> int:
-        return 1 + sum((len(self.prior) + 1) * (width + 1) + 1 for width in self.widths)
+        return 1 + sum((len(self.prior) + 1) * (width + 1) + 1 for width in self.widths.values())
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:

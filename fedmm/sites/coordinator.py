@@ -49,7 +49,7 @@ def coordinate(file: str, keys_folder: Path, overrides: Sequence[str], timeout: 
     if results and not progress_file.exists():
         raise UserError(f"{folder.path} holds another run. Choose another output.")
     with folder.claimed(even_if_finished=True):
-        new = {"federation": keys.server.federation, "run": uuid.uuid4().hex, "delivered": []}
+        new: Record = {"federation": keys.server.federation, "run": uuid.uuid4().hex, "delivered": []}
         state = read_json(progress_file, *new) if progress_file.exists() else new
         if state["federation"] != new["federation"]:
             raise UserError(f"{folder.path} holds a run of other invitations. Choose another output.")

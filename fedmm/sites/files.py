@@ -130,7 +130,7 @@ def _show(contribution: Contribution, plan: Plan, has_test_rows: bool) -> None:
         say("All rows were used. To keep some for scoring, mark them test, or give the plan a test_fraction.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Files:
     """The runtime whose messages have all arrived. No site is there to be scored."""
 

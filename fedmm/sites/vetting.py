@@ -1,6 +1,6 @@
 """What arrives from another party is checked before anything is computed from it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import asdict, replace
 from math import isfinite
 from typing import Any
@@ -63,7 +63,7 @@ def flaw_of_statistics(statistics: Statistics, site: str, number: int, classes: 
         "site": [site],
         "client": [str(number)],
     }
-    kinds = [*statistics.groups.items(), *statistics.details.items()]
+    kinds: list[tuple[str, Iterable[str]]] = [*statistics.groups.items(), *statistics.details.items()]
     if not all(name in names.get(kind, ()) for kind, own in kinds for name in own):
         return "has a group that is not the site's"
     if not all(isfinite(each) and each >= 0 for each in _numbers(asdict(statistics))):

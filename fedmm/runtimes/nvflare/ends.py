@@ -88,7 +88,7 @@ class Dialler:
         """NVFlare would go on dialling a stranger in silence."""
         context = ssl.create_default_context(cadata=self.own.authority)
         context.check_hostname, context.verify_flags = False, ssl.VERIFY_DEFAULT  # NVFlare checks the name
-        context.load_cert_chain(*(self.workspace / "startup" / name for name in ("client.crt", "client.key")))
+        context.load_cert_chain(self.workspace / "startup/client.crt", self.workspace / "startup/client.key")
         try:
             with (
                 socket.create_connection((self.own.host, self.own.port), 10) as plain,
