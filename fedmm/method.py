@@ -80,6 +80,8 @@ class Method(ReleasedHooks, nn.Module, ABC):
     inputs: Sequence[Input[Any, Any]] = ()  # what batches hold
     exchanges = 1  # how often in a round the clients reply and the server steps
     bounds_rows = False  # whether one row moves all that `client_update` sends by a length of at most 1
+    sums_sent: ClassVar[str] = ""  # what it sends besides parameters, in words for a site
+    sums_by_class: ClassVar[bool] = False  # whether those could give away a class's only row
     in_one_exchange: ClassVar[dict[str, Any]] = {}  # options with which it needs no second one
     adapts = False  # whether `adapt` does anything
     vectorises = False  # whether several clients can train in one pass: see `max_vectorised`

@@ -32,6 +32,7 @@ class FedPrime(Method):
 
     options: Options
     follows_objective = True
+    sums_sent = "your pool of prompts, and which of them your rows used"
     optim_defaults: ClassVar[dict[str, Any]] = {"optimizer": "sgd", "lr": 0.05, "batch_size": 64}
     used: Tensor
 

@@ -65,6 +65,8 @@ class Gaussian(Method):
     options: Options
     follows_objective = True
     needs_all_modalities = takes_steps = False
+    sums_by_class = True
+    sums_sent = "each class's count and sum of features, the features' summed products, and summed losses"
     in_one_exchange: ClassVar[dict[str, Any]] = {"calibration": "sums"}
 
     @classmethod

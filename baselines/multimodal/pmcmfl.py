@@ -28,6 +28,7 @@ class PmcmFL(Method):
     options: Options
     follows_objective = True
     trained_by: ClassVar[TrainedBy] = {"image": ["embed.image."], "text": ["embed.text."]}
+    sums_by_class, sums_sent = True, "each class's count and sum of representations"
     optim_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adamw", "lr": 3e-4, "batch_size": 12}
 
     def __init__(self, options: Options, task: Task) -> None:

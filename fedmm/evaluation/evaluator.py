@@ -80,7 +80,7 @@ class Evaluator:
         )
         labels, sure = objective.decide(chances := objective.probabilities(logits).cpu())
         if self.is_guarded:
-            chances, sure = _coarse(chances), _coarse(sure)
+            chances = _coarse(chances)
         labels = [tuple(candidates[choice] for choice in own) for own in labels]
         is_ranked = objective.is_multi_label or len(candidates) == classes <= MOST_RANKED
         ranked = chances.tolist() if is_ranked else nothing

@@ -148,7 +148,7 @@ def _describe_sites(results: Results) -> list[str]:
     if not (federation := results.get("federation")):
         return []
     lines = [f"The sites: {first_few(federation['sites'], 20)}."]
-    lines += ["These scores are of this site's own test rows, and have not left it."] * ("site" in federation)
+    lines += ["These scores are of this site's own test rows."] * ("site" in federation)
     return lines + [
         f"{site} missed {count:,} round(s), wholly or in part."
         for site, count in federation.get("absent", {}).items()

@@ -85,7 +85,16 @@ def round_status(record: dict[str, Any], metric: str) -> str:
 def show_results(results: dict[str, Any], folder: Path) -> None:
     say(f"\n{scores.title(results)}")
     if not results["metrics"]["rows"]:
-        return say("\n".join([*scores.score_notes(results), scores.UNSCORED, f"Run: {folder}"]))
+        return say(
+            "\n".join(
+                [
+                    *scores.score_notes(results),
+                    *scores.warnings_of(results),
+                    scores.UNSCORED,
+                    f"Run: {folder}",
+                ]
+            )
+        )
     show_table(scores.score_table(results))
     figure = f"{scores.headline_name(results)}: {wording.percent(results['metrics'][headline_of(results)])}."
     notes = [*scores.score_notes(results), *scores.training_notes(results), *scores.warnings_of(results)]

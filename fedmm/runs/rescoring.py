@@ -195,7 +195,8 @@ class _OnTable:
             {} if "test_ratio" in typed else {"test_ratio": 0}
         )
         self.config = validate(config.as_json() | {"missing": missing, "scenario": "global"})
-        source = DeclaredTable(self.config.data, settings.renamed_columns)
+        is_grouped = bool(run.results.get("federation") and settings.reading.columns.group)  # as it was split
+        source = DeclaredTable(self.config.data, [*settings.renamed_columns, *["group"] * is_grouped])
         splits = source.rows_by_split(names, run.objective.is_multi_label, "text" in run.modalities)
         rows, self.notes = _rows_to_score(splits, run)
         if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):

@@ -5,14 +5,9 @@ from pathlib import Path
 
 from fedmm import registry
 from fedmm.config.yaml_text import to_yaml
-from fedmm.method import Method
 from fedmm.sites.invitations import Invitation
 from fedmm.sites.plan import Plan
 from fedmm.utils.errors import first_few
-
-
-def sends_sums(plan: Plan) -> bool:
-    return registry.find("method", plan.config.method.name).server_update is not Method.server_update
 
 
 def describe(invitation: Invitation, plan: Plan, folders: Mapping[str, Path]) -> str:
@@ -32,22 +27,24 @@ def describe(invitation: Invitation, plan: Plan, folders: Mapping[str, Path]) ->
 
 def _what_leaves(plan: Plan) -> list[str]:
     config, privacy = plan.config, plan.config.privacy
-    sums = "for each class, the number of your training rows and the sum of their features"
-    weights = f"the weights that you train, in at most {config.federation.rounds:,} rounds"
-    takes_steps = registry.find("method", config.method.name).takes_steps
+    method = registry.find("method", config.method.name)
+    weights = f"any weights that you train, in at most {config.federation.rounds:,} rounds"
     if not privacy.is_on:
         return [
-            *[f"{weights}, with your number of rows and mean losses"] * takes_steps,
-            *[sums + ("" if takes_steps else ", and of their products")] * sends_sums(plan),
+            *[f"{weights}, your mean losses, and the share of your rows that have each modality"]
+            * method.takes_steps,
+            "your number of training rows",
+            *filter(None, [method.sums_sent]),
             "for scores: how many held-out rows of each class got each answer and each rounded probability",
             *["for calibration: the summed losses of your validation rows"] * config.calibrate,
             "None of this has noise, and it may tell the coordinator about single rows",
         ]
     guarantee = f"({privacy.epsilon:g}, {privacy.delta:g})-differential privacy for each {privacy.unit}"
+    trusting = "It goes WITHOUT noise. You trust the coordinator to add that"
     return [
-        f"{sums if privacy.is_by_row else weights}, clipped",
-        f"You add the noise, for {guarantee}"
-        if privacy.is_local
-        else f"You send it WITHOUT noise, and trust the coordinator to add that, for {guarantee}",
-        "No score, loss or exact count",
+        "each class's count and sum of features, with every row clipped"
+        if privacy.is_by_row
+        else f"{weights}, clipped",
+        f"{'You add the noise' if privacy.is_local else trusting}, for {guarantee}",
+        "No score or loss",
     ]

@@ -16,7 +16,7 @@ from fedmm.reporting.tracking import Tracking
 from fedmm.runs.assembly import strategy_for
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.protection import guarantee_for
-from fedmm.runs.records import Record, read_model, read_results
+from fedmm.runs.records import Record, read_model, read_results, rounds_of
 from fedmm.runtimes.nvflare.credentials import require_nvflare
 from fedmm.runtimes.nvflare.ends import listening
 from fedmm.sites.envelopes import DONE, Envelope, Heading
@@ -81,6 +81,7 @@ def _train(network: Network, encoders: Encoders, folder: RunFolder, guarantee: G
     folder.write_setup(None)
     server = server_of(plan, method, encoders, len(network.sites), guarantee, folder.noise_key(network.run))
     checkpoint, history = folder.resume(origin)
+    network.trained = {site for record in history for site in record["clients"]}
     if checkpoint:
         server.state = checkpoint
         say(f"Resuming after round {checkpoint.round}.")
@@ -100,6 +101,7 @@ def _train(network: Network, encoders: Encoders, folder: RunFolder, guarantee: G
             tracking.log(record)
             bar.set_postfix_str(terminal.round_status(record, plan.metric), refresh=False)
             bar.update()
+    network.end_round()  # a kill may have come before the last one's, and left replies that have no noise
     rows = {site: count for record in history for site, count in (record["rows"] or {}).items()}
     federation = {
         "by": "network",
@@ -122,4 +124,5 @@ def _last_request(network: Network, folder: RunFolder, results: Record) -> Envel
     model = Broadcast(
         read_model(folder.path, results), round_context(rounds, rounds, config.optim, config.seed)
     )
-    return Envelope(Heading(run=network.run, work="finish", scales=scales), model)
+    trained = sorted({site for record in rounds_of(folder.path, results) for site in record["clients"]})
+    return Envelope(Heading(run=network.run, work="finish", trained=trained, scales=scales), model)

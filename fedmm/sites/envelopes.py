@@ -18,6 +18,7 @@ DONE = b"done"
 class Heading(BaseModel):
     run: str
     work: Work
+    trained: list[int] = []  # the sites whose updates the run has had
     scales: dict[str, tuple[float, int]] = {}  # to finish with: each pattern's multiple, and its rows
 
 

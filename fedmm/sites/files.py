@@ -55,13 +55,17 @@ def contribute(file: str, table: Path, out: Path, overrides: Sequence[str] = ())
     config, typed = plan.config, read_overrides(overrides, tell=lambda _: None)
     _require_free(out)
     data = read_rows(plan, table, "", list(typed.get("data", {}).get("columns") or ()))
-    guard_small_classes(plan, data, sends_sums=True)
-    terms, rows = plan.terms(encoders), [(row.fingerprint, row.gap) for row in data.train]
+    guard_small_classes(plan, data)
+    terms, rows = plan.terms(encoders), sorted(row.id for row in data.train)
     # Fresh noise on the same rows would spend the budget again.
-    kept = config.cache_dir / "contributions" / f"v{FORMAT}" / f"{digest(terms, rows)}.safetensors"
+    kept = config.cache_dir / "contributions" / f"v{FORMAT}" / digest(rows) / f"{digest(terms)}.safetensors"
     if config.privacy.is_local and kept.exists():
         say("These rows have been contributed under this plan before, so the file is the same as then.")
     else:
+        if config.privacy.is_local and kept.parent.exists():
+            say(
+                "Warning: these rows were contributed under other settings. Sending both spends epsilon twice."
+            )
         site = Site.of(
             plan, replace(data, validation=[], test=[]), 0, method, encoders, guarantee_for(config, method, 1)
         )
@@ -126,7 +130,11 @@ def _show(contribution: Contribution, plan: Plan, has_test_rows: bool) -> None:
     else:
         say("They have no noise, and tell whoever gets them each class's number of rows and mean features.")
     say("It holds no picture, text or file name.")
-    if not has_test_rows:
+    if has_test_rows:
+        say(
+            "Give fedmm evaluate the same table and data settings, and it scores the rows that were held out."
+        )
+    else:
         say("All rows were used. To keep some for scoring, mark them test, or give the plan a test_fraction.")
 
 
@@ -156,6 +164,11 @@ def combine(file: str, paths: Sequence[Path], out: Path, overrides: Sequence[str
     federation = {"by": "files", "sites": stems if len({*stems}) == len(stems) else [*map(str, paths)]}
     rows = None if guarantee else sum(update.rows for update in updates)
     results = results_of(plan, method, encoders, history, guarantee, federation, rows)
+    results["data_notes"] = [
+        f"Warning: no site has {each}s, so the model cannot read one."
+        for each in plan.modalities
+        if not any(name.startswith(f"{each}/") for update in updates for name in update.sums)
+    ]
 
     # It is made aside, so that an earlier combination stays whole until this one is.
     config.output.mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,7 @@ class Ledger:
         if record["about"] != about:
             raise UserError(
                 f"{folder} holds a federation that began with another invitation or other rows. "
-                "Restore the table, or choose another output."
+                "Restore the table, or choose another output, which spends any privacy budget anew."
             )
         self.run, self.step, self.updates = record["run"], record["step"], record["updates"]
         self.update = tensors.pop("update").numpy().tobytes()

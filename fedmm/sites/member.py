@@ -59,7 +59,7 @@ def join(file: Path, table: Path, overrides: Sequence[str], agrees: Callable[[],
         )
     say(consent.describe(invitation, plan, folders))
     data = read_rows(plan, table, name, list(changes.get("data", {}).get("columns") or ()))
-    guard_small_classes(plan, data, consent.sends_sums(plan))
+    guard_small_classes(plan, data)
     if not agrees():
         raise UserError("You did not agree, and nothing was sent.")
     for setting in (
@@ -99,7 +99,11 @@ def plan_in(invitation: Invitation, changes: dict[str, object]) -> Plan:
         raise UserError(f"{key} is the plan's to set. A site can set: {', '.join((*OWN[:-1], *MODELS))}.")
     refuse_plug_ins(settings := {key: value for key, value in invitation.plan.items() if key not in OWN})
     settings["aggregator"] = {key: value for key, value in settings["aggregator"].items() if key != "probe"}
-    own = {"output": f"runs/{Path(invitation.sites[invitation.site]).name.strip('.')}-joined", "trackers": []}
+    own: dict[str, object] = {
+        "output": f"runs/{Path(invitation.sites[invitation.site]).name.strip('.')}-joined",
+        "trackers": [],
+    }
+    own |= {"federation": {"clients": len(invitation.sites)}}
     return Plan.of(validate(overlay(overlay(settings, own | {"data": {"root": None}}), changes)).as_json())
 
 
@@ -166,7 +170,12 @@ class Member:
             [context.round, context.exchange],
         )
         if ledger.run not in ("", envelope.heading.run):
-            return f"has begun another run than that in {self.folder.path}. To join it, give another output"
+            return (
+                f"has begun a new run. Another output than {self.folder.path} joins it, spending epsilon anew"
+            )
+        is_forgetful = self.invitation.site in envelope.heading.trained and not ledger.updates
+        if is_forgetful and (self.guarantee or self.site.client.setup.untrained):
+            return f"has updates of yours that {self.folder.path} knows nothing of. Give the earlier output"
         if not (
             0 < context.round <= context.rounds <= rounds and 0 <= context.exchange < self.method.exchanges
         ):
@@ -192,6 +201,7 @@ class Member:
         update = sendable(self.site.client.fit(asked.tensors, asked.context))
         self.ledger.keep_update(run, asked.context, to_bytes(update))
         figures = [f"rows: {update.rows}", *(f"loss {name}" for name in update.losses)]
+        figures += ["shares of rows"] * bool(update.shares)
         return self.ledger.update, [
             *(f"{name} {list(shape)}" for name, shape in shapes_of(update.tensors | update.sums).items()),
             *figures,

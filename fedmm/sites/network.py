@@ -16,7 +16,7 @@ from fedmm.method import Method, RoundContext, Tensors
 from fedmm.runtimes.nvflare.ends import Hub
 from fedmm.runtimes.nvflare.mailbox import tag_of
 from fedmm.sites import vetting
-from fedmm.sites.envelopes import Envelope, Heading, opened
+from fedmm.sites.envelopes import Envelope, Heading, Work, opened
 from fedmm.sites.plan import Plan
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
@@ -39,6 +39,7 @@ class Network:
     processes: Processes
     rows: dict[str, int] = field(default_factory=dict)  # that each site trained on in this round
     absent: set[str] = field(default_factory=set)  # from any part of this round
+    trained: set[int] = field(default_factory=set)
     _late: set[int] = field(default_factory=set)
 
     def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
@@ -51,7 +52,7 @@ class Network:
                 return "claims a weight of its own"
             return vetting.flaw_of_update(update, self.method, broadcast, own, is_noised)
 
-        envelope = Envelope(Heading(run=self.run, work="fit"), Broadcast(broadcast, context))
+        envelope = Envelope(self.heading("fit"), Broadcast(broadcast, context))
         most = vetting.most_bytes(self.method, broadcast)
         for path in (
             self.ask(clients, envelope, f"{context.round}-fit-{context.exchange}", most, check)
@@ -60,6 +61,7 @@ class Network:
         ):
             update = opened(Update, path.read_bytes(), device)
             self.rows[self.sites[update.client]] = update.rows
+            self.trained.add(update.client)
             yield update
 
     def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
@@ -71,11 +73,14 @@ class Network:
             statistics = opened(Statistics, content, device)
             return vetting.flaw_of_statistics(statistics, self.sites[site], site, len(self.plan.class_names))
 
-        envelope = Envelope(Heading(run=self.run, work="evaluate"), Broadcast(model, context, request))
+        envelope = Envelope(self.heading("evaluate"), Broadcast(model, context, request))
         step, everyone = f"{context.round}-{request.wanted}", range(len(self.sites))
         for path in self.ask(everyone, envelope, step, vetting.STATISTICS_BYTES, check):
             total += opened(Statistics, path.read_bytes(), device)
         return total
+
+    def heading(self, work: Work) -> Heading:
+        return Heading(run=self.run, work=work, trained=sorted(self.trained))
 
     def end_round(self) -> None:
         """Once it is in the checkpoint."""

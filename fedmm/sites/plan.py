@@ -109,7 +109,11 @@ class Plan:
         revisions = {
             f"the revision of {setting}": own["revision"] for setting, own in encoders.models().items()
         }
-        return shared | {"classes": self.class_names, "modalities": list(self.modalities)} | revisions
+        columns = {
+            "reading texts (data.columns.text)": "text" in self.modalities,
+            "grouping rows (data.columns.group)": bool(self.data.columns.group),
+        }
+        return shared | {"classes": self.class_names} | columns | revisions
 
 
 def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedmm import registry
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
 from fedmm.data.images.checking import remembered_in
 from fedmm.data.objectives import stratified
+from fedmm.data.rows import Row
 from fedmm.data.sources.declared_table import DeclaredTable, drawn_singly
 from fedmm.encoders.catalog import Encoders
 from fedmm.evaluation.evaluator import Evaluator
@@ -34,7 +36,7 @@ def read_rows(plan: Plan, table: Path, name: str, renamed: Sequence[str]) -> Fed
     config, options = plan.config, plan.data.model_copy(update={"root": table.resolve()})
     reads_text = "text" in plan.modalities
     with remembered_in(config.cache_dir / "pictures" / f"v{FORMAT}" / f"{digest(str(options.root))}.json"):
-        splits = DeclaredTable(options, renamed).rows_by_split(
+        splits = DeclaredTable(options, [*renamed, *["group"] * bool(options.columns.group)]).rows_by_split(
             plan.class_names, plan.objective.is_multi_label, reads_text
         )
     train, validation, test = (splits.get(each, []) for each in ("train", "validation", "test"))
@@ -47,6 +49,7 @@ def read_rows(plan: Plan, table: Path, name: str, renamed: Sequence[str]) -> Fed
     train, validation, test = (
         [replace(row, site=name) for row in stratified(rows, train)] for rows in (train, validation, test)
     )
+    train = _named_by_content(train) if config.privacy.is_by_row else train
     complete, no_image, no_text = count_gaps(train).values()
     say(
         f"{table.name}: {len(train):,} training rows ({complete:,} complete, {no_image:,} with no image, "
@@ -55,10 +58,21 @@ def read_rows(plan: Plan, table: Path, name: str, renamed: Sequence[str]) -> Fed
     return FederatedData(plan.class_names, [train], validation, test, [name])
 
 
-def guard_small_classes(plan: Plan, data: FederatedData, sends_sums: bool) -> None:
+def _named_by_content(rows: Sequence[Row]) -> list[Row]:
+    """A row's name picks its caption and seeds its fill, so it must not depend on the rows before it."""
+    named, copies = [], Counter[str]()
+    for row in rows:
+        copies[
+            content := replace(row, id="", site=None, label=min(row.all_labels, default=0)).fingerprint
+        ] += 1
+        named.append(replace(row, id=f"{content}#{copies[content]}"))
+    return named
+
+
+def guard_small_classes(plan: Plan, data: FederatedData) -> None:
     """The sum of one row's features is that row's features."""
     privacy = plan.config.privacy
-    if not sends_sums or privacy.is_local:
+    if not registry.find("method", plan.config.method.name).sums_by_class or privacy.is_local:
         return
     counts = Counter(
         (label, each)
@@ -77,7 +91,7 @@ def guard_small_classes(plan: Plan, data: FederatedData, sends_sums: bool) -> No
     if few and privacy.min_rows:
         raise UserError(f"Nothing was sent. {cause} Take those rows out, or lower privacy.min_rows.")
     if few:
-        say(f"Warning: {cause} Set privacy.min_rows={least} to stop at this, or agree on privacy.epsilon.")
+        say(f"Warning: {cause} Set privacy.min_rows={least} to stop at this, or agree to add your own noise.")
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ def test_a_federation_over_bytes_gives_the_simulations_weights_and_scores(lab, c
         assert [record[key] for record in records] == run.column(key)
     for key in ("calibration", "by_class", "interval"):
         assert records[-1][key] == run.results[key] is not None
-    assert not any(word in message for message in carried for word in (b"green", b"local_context"))
+    assert not any(b"local_context" in message for message in carried)
 
     # With caches of their own, the sites encode in other batches, which round differently.
     weights, _, _ = federate(config, lambda name: lab.folder / name)

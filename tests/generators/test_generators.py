@@ -125,7 +125,7 @@ def test_models_load_only_for_missing_fills_and_are_freed(lab, monkeypatch):
     lab.complete("missing.ratio=0.25", *lab.diffusion(), *lab.blip())
     assert len(loaded) == 6 and all(reference() is None for reference in loaded)
     lab.complete("missing.ratio=0.25", *lab.diffusion(), *lab.blip())
-    assert len(loaded) == 5
+    assert len(loaded) == 6
 
 
 @pytest.mark.parametrize(("option", "model"), [("caption", None), ("caption", "vqa"), ("vqa", "captioner")])

@@ -3,7 +3,7 @@ import shutil
 import pytest
 import torch
 from consortium import MARKER, SITES, Consortium, command
-from surveys import save
+from surveys import reopen, save
 
 import fedmm
 from fedmm.utils.storage import read_tensors, write_tensors
@@ -70,6 +70,8 @@ def test_what_cannot_be_combined_is_refused(lab):
     assert "repeats" in refusal()
     contributed(sites, "data.class_names=[red,green,blue]", names=["Bergen"])
     assert "another plan or encoder: data.class_names" in refusal()
+    contributed(sites, "data.columns.group=label", names=["Bergen"])
+    assert "grouping rows (data.columns.group) is True there" in refusal()
     changed = shutil.copytree(lab.tiny["vit"], lab.folder / "vit")
     contributed(sites, f"encoders.image={changed}", names=["Bergen"])
     combine(sites, first, other)  # the same model, in another place
@@ -113,6 +115,11 @@ def test_with_noise_a_site_spends_once_and_the_server_does_not_spend_twice(lab):
     sites = Consortium(lab, method="gaussian", privacy={"epsilon": 8})
     first = [file.read_bytes() for file in contributed(sites)]
     assert [file.read_bytes() for file in contributed(sites)] == first
+    save(sites.table("Alta"), reopen(sites.table("Alta"))[::-1])
+    assert contributed(sites, names=["Alta"])[0].read_bytes() == first[0]
+    assert "epsilon twice" in command(
+        "contribute", sites.plan, sites.table("Alta"), "seed=1", "--out", lab.folder / "other"
+    )
     combine(sites, *contributed(sites))
     results = sites.outcome("combined")[1]
     assert (results["privacy"]["noise"], results["rows"]["train"]) == ("clients", None)
@@ -121,6 +128,19 @@ def test_with_noise_a_site_spends_once_and_the_server_does_not_spend_twice(lab):
     files = contributed(sites, "privacy.noise=server")
     combine(sites, *files, "privacy.noise=server")
     assert "spend epsilon again" in combine(sites, *files[1:], "privacy.noise=server", status=1)
+
+
+def test_a_row_that_shares_its_picture_moves_a_file_by_at_most_one(lab):
+    """A row's name counts those before it with that picture, and names pick captions."""
+    sites, sums = Consortium(lab, method="gaussian", privacy={"epsilon": 8, "noise": "server"}), []
+    rows = [
+        {"image": "drawn/0.png", "text": ["red " * n, "blue is"], "label": ("red", "blue")[n % 2]}
+        for n in range(1, 60)
+    ]
+    for own in (rows, rows[1:]):
+        command("contribute", sites.plan, save(lab.folder / "rows.jsonl", own), "--out", lab.folder / "out")
+        sums.append(torch.cat([value.flatten() for value in read_tensors(lab.folder / "out")[0].values()]))
+    assert (sums[0] - sums[1]).norm().item() == pytest.approx(1, abs=1e-4)
 
 
 def test_rows_that_the_plan_holds_out_are_those_that_are_scored(lab):

@@ -102,6 +102,10 @@ def test_a_site_and_the_coordinator_resume_and_no_round_is_trained_twice(lab, mo
         patch.setattr(RunFolder, "save_round", dies_at_the_last)
         wires.tamper = plain
         wires.coordinate()
+    command(*wires.sites.joining("Oslo", f"output={lab.folder / 'elsewhere'}"))
+    shutil.rmtree(lab.folder / "coordinator/run/.replies/3-details")
+    assert "knows nothing of" in wires.coordinate(status=1)
+    wires.join("Oslo")
     assert "Resuming after round 2" in wires.coordinate()
     wires.sites.assert_as_simulated()
     assert [own.ledger.updates for own in wires.members.values()] == [3, 3, 3]
@@ -195,6 +199,19 @@ def test_under_privacy_a_site_sends_only_noised_updates_and_keeps_to_its_budget(
     ):
         with pytest.raises(UserError, match=objection):
             ask(**asked)
+
+
+def test_no_exact_update_stays_beside_a_private_model(lab, monkeypatch):
+    def killed(_):
+        raise Killed
+
+    wires = Wires(lab, monkeypatch, method="gaussian", privacy={"epsilon": 8, "noise": "server"})
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(coordinator.Network, "end_round", killed)
+        wires.coordinate()
+    assert (lab.folder / "coordinator/run/.replies").exists()
+    wires.coordinate()
+    assert [path.name for path in (lab.folder / "coordinator/run").glob(".*")] in ([], [".lock"])
 
 
 def test_a_site_asks_first_and_takes_no_code_and_no_path_from_an_invitation(lab, monkeypatch):
