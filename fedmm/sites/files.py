@@ -63,9 +63,7 @@ def contribute(file: str, table: Path, out: Path, overrides: Sequence[str] = ())
         say("These rows have been contributed under this plan before, so the file is the same as then.")
     else:
         if config.privacy.is_local and kept.parent.exists():
-            say(
-                "Warning: these rows were contributed under other settings. Sending both spends epsilon twice."
-            )
+            say("Warning: these rows have a file for other settings. Sending both spends epsilon twice.")
         site = Site.of(
             plan, replace(data, validation=[], test=[]), 0, method, encoders, guarantee_for(config, method, 1)
         )

@@ -194,7 +194,7 @@ def test_under_privacy_a_site_sends_only_noised_updates_and_keeps_to_its_budget(
         ({"number": 1}, "round that is past"),
         ({"number": 5}, "does not have"),
         ({"number": 4, "work": "evaluate"}, "withholds"),
-        ({"number": 4, "run": "two"}, "another run"),
+        ({"number": 4, "run": "two"}, "a new run"),
         ({"number": 4, "tensors": {}}, "other tensors"),
     ):
         with pytest.raises(UserError, match=objection):
