@@ -12,8 +12,6 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from pathlib import Path
-from statistics import median
-from typing import Any
 
 import numpy as np
 import torch
@@ -69,15 +67,6 @@ def predict(run: Path, table: Path) -> tuple[float, float]:
     return seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1024  # getrusage would count the parent's
 
 
-def single_milliseconds(run: Any, word: str) -> float:
-    times = []
-    for number in range(21):
-        start = time.perf_counter()
-        run.predict(text=f"{word} {number}")
-        times.append(time.perf_counter() - start)
-    return 1000 * median(times)
-
-
 def crowd(cache_dir: Path) -> None:
     for folder in cache_dir.glob("features/*/*"):
         cache = FeatureCache(cache_dir, {})
@@ -108,11 +97,8 @@ def main(folder: Path) -> None:
     print("| Rows | Classes | Sites | Other shards | Seconds | Peak MB |\n|" + " --- |" * 6)
     for case in CASES:
         measure(*case)
-    run = fedmm.load(runs[20, 1])
-    before = single_milliseconds(run, "before")
     crowd(folder / "cache")
     measure(*CASES[0], OTHER_SHARDS)
-    print(f"One new text: {before:.0f} ms, and {single_milliseconds(run, 'after'):.0f} ms among the shards.")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def headline_context(results: Results) -> str:
 def shown_cases(metrics: dict[str, Any]) -> dict[str, str]:
     """A case that is just all the rows again is not shown twice."""
     copies = [
-        "complete_",
+        *("complete_", "no_text_", "no_image_"),
         *(f"{one}_only_" for one in MODALITIES if not metrics.get(f"{OTHER[one]}_only_rows")),
     ]
     figures = ("rows", "accuracy")
