@@ -8,6 +8,7 @@ import socket
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -82,12 +83,17 @@ def dies_with_an_update_unsent(home):
     before(Ledger, "note", lambda *_: die())
 
 
+def keep(folder, copy):
+    with suppress(shutil.Error):  # NVFlare is still at work, so a file may go while the rest are copied
+        shutil.copytree(folder, copy)
+
+
 def keeps_its_scratch(home):
-    before(ends.Hub, "stop", lambda hub: shutil.copytree(hub.folder, home / "kept", dirs_exist_ok=True))
+    before(ends.Hub, "stop", lambda hub: keep(hub.folder, home / "kept"))
 
 
 def dies_before_its_checkpoint(home):
-    before(RunFolder, "save_round", lambda *_: (shutil.copytree(home / "tmp", home / "at the kill"), die()))
+    before(RunFolder, "save_round", lambda *_: (keep(home / "tmp", home / "at the kill"), die()))
 
 
 @pytest.mark.parametrize("name", ["fedotp"] if IS_BRIEF else METHODS)

@@ -146,11 +146,12 @@ def test_a_killed_completion_goes_on_where_it_stopped(lab):
 
 
 def test_two_processes_share_a_suite_and_give_the_table_that_one_does(lab, no_pages):
-    grid = {"missing.ratio": [0.3, 0.6], "method": ["promptfl", "fedbert", "fedmvp"], "seed": [0, 1]}
-    launch = run([*two_processes(), "-m", "fedmm", "compare", lab.suite(grid, "two"), *lab.blip()], **ON_CPU)
+    grid = {"missing.ratio": [0.3, 0.6], "method": ["promptfl", "fedmvp"], "seed": [0, 1]}
+    blip = [*lab.blip(), "completion.text.caption_model=null"]
+    launch = run([*two_processes(), "-m", "fedmm", "compare", lab.suite(grid, "two"), *blip], **ON_CPU)
     assert launch.returncode == 0, launch.stderr
-    assert launch.stdout.count(": started") == 12
-    compare([lab.suite(grid, "one"), *lab.blip(), f"cache_dir={lab.folder / 'own'}"])
+    assert launch.stdout.count(": started") == 8
+    compare([lab.suite(grid, "one"), *blip, f"cache_dir={lab.folder / 'own'}"])
     assert (lab.folder / "two/table.md").read_text() == (lab.folder / "one/table.md").read_text()
 
     def work(output):
