@@ -19,19 +19,22 @@ UNUSED = "unused"  # the split of rows that stay in a table and take no part
 
 def row_features(class_names: Sequence[str]) -> dict[str, Any]:
     """The columns that a row has in any table, read or exported."""
-    # ClassLabel refuses a name twice, and ImageNet has two missiles.
     if len(class_names) > limits.CLASSES:
         raise UserError(
             f"There are {len(class_names):,} classes, and the limit is {limits.CLASSES:,}. Check the labels."
         )
-    first = {name: label for label, name in reversed(list(enumerate(class_names)))}
-    names = [name + _mark(label) * (first[name] < label) for label, name in enumerate(class_names)]
     return {
         "id": datasets.Value("string"),
         "image": datasets.Image(),
         "texts": datasets.List(datasets.Value("string")),
-        "label": datasets.ClassLabel(names=names),
+        "label": datasets.ClassLabel(names=distinct_names(class_names)),  # it refuses a name twice
     }
+
+
+def distinct_names(class_names: Sequence[str]) -> list[str]:
+    """A name that comes again is marked with its label: ImageNet has two missiles."""
+    first = {name: label for label, name in reversed(list(enumerate(class_names)))}
+    return [name + _mark(label) * (first[name] < label) for label, name in enumerate(class_names)]
 
 
 def class_names_of(table: datasets.Dataset) -> list[str]:

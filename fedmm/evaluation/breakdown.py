@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from fedmm.data.dataset_table import distinct_names
 from fedmm.evaluation.metrics import outcomes_of, reliability_of
 from fedmm.evaluation.statistics import Counts, Details
 
@@ -13,7 +14,7 @@ MOST_PAIRS = 15
 
 def break_down(counts: Counts, details: Details, class_names: Sequence[str]) -> dict[str, Any]:
     """Where rows are weighted, so are the shares; `rows` counts each row once."""
-    names, outcomes = _distinct(class_names), outcomes_of(counts)
+    names, outcomes = distinct_names(class_names), outcomes_of(counts)
     labels, bins = range(len(names)), reliability_of(counts)
 
     def share(label: int, weight: float) -> float:
@@ -53,9 +54,3 @@ def break_down(counts: Counts, details: Details, class_names: Sequence[str]) -> 
             for each in details.mistakes
         ],
     }
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    """ImageNet has two missiles."""
-    first = {name: label for label, name in reversed(list(enumerate(names)))}
-    return [name if first[name] == label else f"{name} (class {label})" for label, name in enumerate(names)]
