@@ -11,7 +11,6 @@ import torch
 from fedmm.completion.export import check_destination, export
 from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
-from fedmm.data.federated import fingerprints
 from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import BackboneCache, Encoders
 from fedmm.evaluation.scoring import Scoring
@@ -71,7 +70,7 @@ def train(
             runs.append(Recording(folder, own, complete_data(each, own, encoders), encoders))
         completion, *others = (run.completed.completion for run in runs)
         terminal.show_completion(runs[0].completed)
-        noise_key = runs[0].folder.noise_key(digest(fingerprints(loaded.splits, loaded.data)))
+        noise_key = runs[0].folder.noise_key(digest(runs[0].row_fingerprints))
         server, simulation = simulate(
             config,
             method,

@@ -1,6 +1,7 @@
 """What a run writes while it trains, and when it has finished."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 
 from fedmm.data.federated import fingerprints
 from fedmm.encoders.catalog import Encoders
@@ -23,12 +24,18 @@ class Recording:
     encoders: Encoders
     history: list[Record] = field(default_factory=list)
 
+    @cached_property
+    def row_fingerprints(self) -> dict[str, str]:
+        return fingerprints(self.loaded.splits, self.loaded.data)
+
     def begin(self) -> State | None:
         """The checkpoint to resume from, if there is one. The encoders must have been chosen."""
-        loaded, completed = self.loaded, self.completed
+        completed = self.completed
         filled = [row.fingerprint for *_, row in completed.completion.after.located_rows() if row.gap]
-        self._prints = fingerprints(loaded.splits, loaded.data)
-        self._prints |= {"fills": digest(filled), "probe": digest_probe(completed.probe)}
+        self._prints = self.row_fingerprints | {
+            "fills": digest(filled),
+            "probe": digest_probe(completed.probe),
+        }
         self._models = self.encoders.models() | completed.models
         self._origin = self._prints | {setting: model["revision"] for setting, model in self._models.items()}
         checkpoint, self.history = self.folder.resume(self._origin)
