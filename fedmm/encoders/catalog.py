@@ -171,6 +171,8 @@ class Encoders:
 
     def clip_features(self, patches: bool = False) -> ClipFeatures:
         features = ClipFeatures(self.clip_pixels, self.cache_dir, self.processes, patches)
+        if not patches:
+            features.fuller = ClipFeatures(self.clip_pixels, self.cache_dir, self.processes, patches=True)
         self._use("clip", features)
         return features
 

@@ -32,10 +32,14 @@ class Layer:
         mask: Tensor | None = None,
         prefix: Prefix | None = None,
         pick: Transform = lambda states: states,
+        share: Transform = lambda states: states,
     ) -> Tensor:
-        """The next states at the positions that `pick` keeps. `mask` is true where a query may see a key."""
+        """The next states at the positions that `pick` keeps. `mask` is true where a query may see a key.
+
+        `share` may lend the keys and values of one sequence to others.
+        """
         normed = self.attention_norm(tokens)
-        keys, values = self.key(normed), self.value(normed)
+        keys, values = share(self.key(normed)), share(self.value(normed))
         if prefix:
             keys, values = (
                 torch.cat([more.to(own), own], 1) for more, own in zip(prefix, (keys, values), strict=True)

@@ -12,8 +12,11 @@ def for_all_clients(function: Callable[[Tensor], Tensor], given: Tensor) -> Tens
 
     When clients are vectorised, under `torch.vmap`, the function gets all their problems as one plain tensor.
     """
-    is_stacked = torch.func.debug_unwrap(given) is not given
-    return _Joined.apply(function, given) if is_stacked else function(given)
+    return _Joined.apply(function, given) if is_vectorised(given) else function(given)
+
+
+def is_vectorised(values: Tensor) -> bool:
+    return torch.func.debug_unwrap(values) is not values
 
 
 class _Joined(torch.autograd.Function):

@@ -2,16 +2,15 @@
 
 import json
 import logging
-from functools import partial
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
 from fedmm.encoders.clip.backbone import Backbone, TextTower, VisionTransformer
 from fedmm.encoders.clip.frozen_layers import FrozenMlp, frozen_linear
+from fedmm.encoders.clip.resnet import FrozenResNet
 from fedmm.encoders.layers import Layer, Transform
 from fedmm.encoders.pretrained import Pretrained, ShapeOnlyModel
 
@@ -42,7 +41,7 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
             layers=_layers(model.transformer),
             project=_projection(model.ln_final, model.text_projection),
         ),
-        vision=partial(_resnet_features, model.visual) if is_resnet else _vit(model.visual),
+        vision=FrozenResNet(model.visual) if is_resnet else _vit(model.visual),
         preprocess=preprocess,
         patches=len((model.visual.attnpool if is_resnet else model.visual).positional_embedding) - 1,
         joint_width=model.text_projection.shape[1],
@@ -122,13 +121,3 @@ def _vit(tower: Any) -> VisionTransformer:
         has_class_token=True,
         width=len(tower.proj),
     )
-
-
-def _resnet_features(tower: Any, pixels: Tensor, patches: bool) -> Tensor:
-    """The attention pool's answer to the map's mean, and to each of its cells if they are asked for."""
-    cells = tower.layer4(tower.layer3(tower.layer2(tower.layer1(tower.stem(pixels))))).flatten(2).mT
-    pool = tower.attnpool
-    tokens = torch.cat([cells.mean(1, keepdim=True), cells], dim=1) + pool.positional_embedding
-    projected = pool.q_proj(tokens if patches else tokens[:, :1]), pool.k_proj(tokens), pool.v_proj(tokens)
-    query, key, value = (each.unflatten(-1, (pool.num_heads, -1)).transpose(1, 2) for each in projected)
-    return pool.c_proj(scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))

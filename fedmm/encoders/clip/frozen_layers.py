@@ -4,8 +4,9 @@ from functools import cache
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, silu
+from torch.nn.functional import silu
 
+from fedmm.encoders.clip.products import product
 from fedmm.encoders.layers import Transform
 
 QUICK_GELU_SLOPE = 1.702
@@ -18,7 +19,7 @@ def frozen_linear(weight: Tensor, bias: Tensor) -> Transform:
     def apply(states: Tensor) -> Tensor:
         device = states.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
-        return linear(states, *converted(dtype))
+        return product(states, *converted(dtype))
 
     return apply
 

@@ -50,16 +50,15 @@ class Texts:
                     f"{len(tower.positions)}. Shorten the name or the template, or lower method.length."
                 )
         rows, device = lay_out(whole, tower), tower.embeddings.device
-        self.tower = tower
-        self.symbols, self.positions, self.reads = (
-            each.to(device) for each in (rows.symbols, rows.positions, rows.reads)
+        self.tower, self.shared = tower, rows.shared
+        self.symbols, self.positions, self.reads, self.order = (
+            each.to(device) for each in (rows.symbols, rows.positions, rows.reads, rows.order)
         )
         self.mask = None if rows.mask is None else rows.mask.to(device)
-        self.order = rows.is_text.flatten().nonzero()[:, 0].to(device)
         # A product with this puts a context in its slots. Unlike indexing, its gradient is deterministic.
         self.slots = (~self.symbols[..., None] == torch.arange(length, device=device)).float()
 
-        row_bytes = KEPT_BYTES * tower.width * len(tower.layers) * self.symbols.shape[1]
+        row_bytes = KEPT_BYTES * tower.width * len(tower.layers) * self.symbols[0].numel()
         self.rows_per_chunk = max(1, memory_budget(device, CPU_BUDGET) // row_bytes)
         self._last: tuple[Tensor, Tensor] | None = None
         self._opening: Recording | None = None
@@ -113,17 +112,31 @@ class Texts:
         """The features read in some rows. Rows are numbered context by context."""
         tower = self.tower
         row, contexts = numbers % len(self.symbols), contexts.index_select(0, numbers // len(self.symbols))
-        symbols, slots, reads = self.symbols[row], self.slots[row], self.reads[row, :, None]
-        is_word, mask = symbols[..., None] >= 0, None if self.mask is None else self.mask[row, None]
+        is_word, slots = self.symbols[row, ..., None] >= 0, self.slots[row].flatten(1, 2)
+        # From here on, each block is a sequence of the batch.
+        reads = self.reads[row].flatten(0, 1)[..., None]
+        mask = None if self.mask is None else self.mask[row].flatten(0, 1)[:, None]
 
-        tokens = tower.embeddings[symbols.clamp(min=0)].where(is_word, slots @ contexts[:, 0])
-        tokens = tokens + tower.positions[self.positions[row]]
+        def with_context(tokens: Tensor, depth: int) -> Tensor:
+            return tokens.where(is_word.flatten(0, 1), (slots @ contexts[:, depth]).view_as(tokens))
+
+        tokens = with_context(tower.embeddings[self.symbols[row].flatten(0, 1).clamp(min=0)], 0)
+        tokens = tokens + tower.positions[self.positions[row].flatten(0, 1)]
         for number, layer in enumerate(tower.layers):
             if 0 < number < contexts.shape[1]:
-                tokens = tokens.where(is_word, slots @ contexts[:, number])
+                tokens = with_context(tokens, number)
             if number < len(tower.layers) - 1:
-                tokens = layer(tokens, mask)
+                tokens = layer(tokens, mask, share=self._after_beginning)
             else:
                 mask = None if mask is None else mask.take_along_dim(reads[:, None], 2)
-                tokens = layer(tokens, mask, pick=lambda states: states.take_along_dim(reads, 1))
+                pick = partial(torch.take_along_dim, indices=reads, dim=1)
+                tokens = layer(tokens, mask, pick=pick, share=self._after_beginning)
         return tower.project(tokens).float()
+
+    def _after_beginning(self, states: Tensor) -> Tensor:
+        """Each block's keys or values, after those of its row's beginning."""
+        if not self.shared:
+            return states
+        blocks = states.unflatten(0, (-1, self.symbols.shape[1]))
+        beginning = blocks[:, :1, : self.shared].expand(-1, blocks.shape[1], -1, -1)
+        return torch.cat([beginning, blocks], dim=2).flatten(0, 1)

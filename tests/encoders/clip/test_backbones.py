@@ -63,6 +63,8 @@ def test_zero_shot_logits_equal_the_librarys_own_from_the_picture_file_on(lab, f
 def test_the_packed_path_equals_the_plain_one(folder, position, depth, cramped, monkeypatch):
     if cramped:  # several rows, and a chunk for each
         monkeypatch.setattr(packing, "ROW_LENGTH", 20)
+        monkeypatch.setattr(packing, "BLOCK_LENGTH", 4)
+        monkeypatch.setattr(packing, "LENGTHS_TRIED", 1)
         monkeypatch.setattr(text, "CPU_BUDGET", 1)
     names = NAMES if "open_" in folder else [name for name in NAMES if "7" not in name]
     contexts = (0.3 * torch.randn(2, depth, 5, 16)).requires_grad_()
@@ -72,7 +74,7 @@ def test_the_packed_path_equals_the_plain_one(folder, position, depth, cramped, 
 
 def test_the_shared_beginning_is_run_once_and_padding_never(tiny):
     texts = text.around_names(backbone(tiny["open_vit"]).text, ["red", "great grey owl"], 4, "end")
-    assert texts.symbols.shape == (1, (1 + 4) + (1 + 2) + (3 + 2))
+    assert texts.symbols.shape == (1, 1, (1 + 4) + (1 + 2) + (3 + 2))
 
 
 @given(st.lists(st.lists(st.integers(-2, 3), max_size=60), min_size=1, max_size=30))
@@ -80,12 +82,18 @@ def test_a_packed_token_sees_just_its_own_text_in_order(tiny, texts):
     texts = [[7, *each, 9] for each in texts]
     rows = packing.lay_out(texts, backbone(tiny["clip"]).text)
     seen = []
-    for row, place in rows.is_text.nonzero().tolist():
-        sees = rows.mask[row, rows.reads[row, place]]
-        seen.append(rows.symbols[row, sees].tolist())
-        assert rows.positions[row, sees].tolist() == list(range(len(seen[-1])))
-        assert torch.equal(rows.mask[row, sees][:, sees], torch.ones(sees.sum(), sees.sum()).tril().bool())
-        assert not rows.mask[row, sees][:, ~sees].any()
+    for row, block, place in zip(*torch.unravel_index(rows.order, rows.reads.shape), strict=True):
+        symbols, positions = (
+            torch.cat([each[row, 0, : rows.shared], each[row, block]])
+            for each in (rows.symbols, rows.positions)
+        )
+        borrowed = rows.mask[row, 0, : rows.shared].roll(-rows.shared, 1)
+        mask = torch.cat([borrowed, rows.mask[row, block]])
+        sees = mask[rows.shared + rows.reads[row, block, place]]
+        seen.append(symbols[sees].tolist())
+        assert positions[sees].tolist() == list(range(len(seen[-1])))
+        assert torch.equal(mask[sees][:, sees], torch.ones(sees.sum(), sees.sum()).tril().bool())
+        assert not mask[sees][:, ~sees].any()
     assert seen == texts
     assert rows.mask.any(-1).all()
 
