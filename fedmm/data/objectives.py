@@ -49,8 +49,13 @@ class Objective:
 
     def decide(self, chances: Tensor) -> tuple[list[tuple[int, ...]], Tensor]:
         """Each row's labels, and the probability that they are right."""
-        sure, labels = chances.max(-1)
+        labels, sure = self.choose(chances)
         return [(label,) for label in labels.tolist()], sure
+
+    def choose(self, chances: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, with the labels as `targets` has them."""
+        sure, labels = chances.max(-1)
+        return labels, sure
 
     def balanced(self, rows: Sequence[Row], device: torch.device) -> Self:
         """With weights under which every class of these rows counts alike."""
@@ -93,9 +98,12 @@ class MultiLabel(Objective):
         return logits.sigmoid()
 
     def decide(self, chances: Tensor) -> tuple[list[tuple[int, ...]], Tensor]:
+        is_chosen, sure = self.choose(chances)
+        return [tuple(own.nonzero()[:, 0].tolist()) for own in is_chosen], sure
+
+    def choose(self, chances: Tensor) -> tuple[Tensor, Tensor]:
         is_chosen = chances > THRESHOLD
-        labels = [tuple(own.nonzero()[:, 0].tolist()) for own in is_chosen]
-        return labels, chances.where(is_chosen, 1 - chances).prod(-1)
+        return is_chosen, chances.where(is_chosen, 1 - chances).prod(-1)
 
     def _balance(self, counts: Tensor, rows: int) -> Tensor:
         return (rows - counts).clamp(min=1) / counts

@@ -66,6 +66,10 @@ class FeatureCache:
         shard = self.folder / f"{digest(record)}.safetensors"
         write_tensors(shard, {"values": torch.cat(list(features.values()))}, record)
 
+    def bytes_of(self, key: str) -> int:
+        values, _, length = self._places[key]
+        return length * values.shape[1] * values.itemsize
+
     def __getitem__(self, key: str) -> Tensor:
         values, start, length = self._places[key]
         return values[start : start + length]

@@ -1,7 +1,7 @@
 """From rows to batches: which view and which caption a step sees."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -107,7 +107,19 @@ class Feed:
 
     def fixed_batch(self, rows: Sequence[Row]) -> Batch:
         """For scoring: no augmentation, each row's one caption of this run, and no labels."""
-        return self._batch([row.unlabelled() for row in rows], self.items((), rows))
+        return self.fixed(rows)()
+
+    def fixed(self, rows: Sequence[Row]) -> Callable[[], Batch]:
+        """What makes that batch afresh at each call, with no more work for each row than a copy."""
+        items, shows = self.items((), rows), _shows(rows)
+        collators = {source: source.collator(items[source.modality]) for source in self.inputs}
+        hidden = self.objective.targets([rows[0].unlabelled()] * len(rows))
+        return lambda: Batch.from_host(
+            {source: collate() for source, collate in collators.items()},
+            send(hidden.clone(), self.device),
+            {modality: shown.clone() for modality, shown in shows.items()},
+            self.objective,
+        )
 
     def _cached_views(self, row: Row) -> list[View]:
         views = (self._view(row, number) for number in range(1 if self.views == "live" else self.views))
@@ -131,9 +143,13 @@ class Feed:
         return Batch.from_host(
             {source: source.collate(items[source.modality]) for source in self.inputs},
             send(self.objective.targets(rows), self.device),
-            {modality: torch.tensor([row.shows(modality) for row in rows]) for modality in MODALITIES},
+            _shows(rows),
             self.objective,
         )
+
+
+def _shows(rows: Sequence[Row]) -> dict[Modality, torch.Tensor]:
+    return {modality: torch.tensor([row.shows(modality) for row in rows]) for modality in MODALITIES}
 
 
 def _caption(row: Row, draw: int) -> str:

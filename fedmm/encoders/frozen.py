@@ -1,7 +1,8 @@
 """A frozen encoder as an input: it runs once for each item, ever, and is loaded only if it has to run."""
 
+import weakref
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,8 @@ from fedmm.utils.console import progress
 from fedmm.utils.devices import Precision, autocast, is_accelerator, memory_budget, send, tensor_cores
 from fedmm.utils.hashing import recurring_digest
 from fedmm.utils.processes import Processes
+
+SMALL_ITEM = 2**14  # bytes; finding one takes longer than copying it
 
 
 class FrozenEncoder(Input[Item, Features]):
@@ -126,11 +129,21 @@ class FrozenEncoder(Input[Item, Features]):
     def anticipate(self, items: Sequence[Item]) -> None:
         self.read_ahead([item for item in items if not _recurs(item)])
 
+    def collator(self, items: Sequence[Item]) -> Callable[[], Features]:
+        if (rows := self._resident_rows(items)) is None:
+            return super().collator(items)
+        resident = weakref.ref(self._resident)  # `make_room` must be able to free it
+        return lambda: held.gather(rows) if (held := resident()) else self.collate(items)
+
+    def _resident_rows(self, items: Sequence[Item]) -> Tensor | None:
+        if not self._resident or not all(map(_recurs, items)):
+            return None
+        return self._resident.rows_of([*map(_key, items)])
+
     def collate(self, items: Sequence[Item]) -> Features:
+        if self._resident and (rows := self._resident_rows(items)) is not None:
+            return self._resident.gather(rows)
         live = list(dict.fromkeys(item for item in items if not _recurs(item)))  # padding repeats a row
-        if not live and self._resident and self._resident.holds(keys := [_key(item) for item in items]):
-            padded, mask = self._resident.padded(keys)
-            return Features(padded[:, 0], padded[:, 1:], mask[:, 1:])
         device = self.processes.device
         batches = chunks(live, self.LIVE_BATCH_ON_GPU if is_accelerator(device) else self.batch_size)
         with tensor_cores(device):  # an augmented view is noise enough, and is never stored
@@ -163,13 +176,12 @@ class FrozenEncoder(Input[Item, Features]):
 
     @cached_property
     def _resident(self) -> Resident | None:
-        """The features last prepared, if the device has room. The CPU reads them from the files' pages."""
-        device = self.processes.device
-        if not is_accelerator(device) or not self._at_hand:
+        """The features last prepared, if there is room. The CPU reads large ones from the files' pages."""
+        device, size = self.processes.device, sum(self.cache.bytes_of(key) for key in self._at_hand)
+        is_useful = is_accelerator(device) or size <= SMALL_ITEM * len(self._at_hand)
+        if not is_useful or not 0 < size <= memory_budget(device):
             return None
-        features = {key: self.cache[key] for key in self._at_hand}
-        fits = sum(values.nbytes for values in features.values()) <= memory_budget(device)
-        return Resident(features, device) if fits else None
+        return Resident({key: self.cache[key] for key in self._at_hand}, device)
 
     def release(self) -> None:
         """Free the model, which subclasses keep in a cached property of that name."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
@@ -35,6 +35,10 @@ class Input(ABC, Generic[Item, Collated]):
     @abstractmethod
     def collate(self, items: Sequence[Item]) -> Collated:
         """The items as one batch, on the device."""
+
+    def collator(self, items: Sequence[Item]) -> Callable[[], Collated]:
+        """For items that will be collated together again and again."""
+        return partial(self.collate, items)
 
 
 class Features(NamedTuple):

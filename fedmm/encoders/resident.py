@@ -3,10 +3,16 @@
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
+from fedmm.encoders.inputs import Features
+from fedmm.utils.batching import chunks
 from fedmm.utils.devices import send
+
+COPIED_AT_ONCE = 256
 
 
 class Resident:
@@ -15,15 +21,20 @@ class Resident:
         starts = accumulate(lengths, initial=1)  # row 0 is the padding
         self.places = dict(zip(features, zip(starts, lengths, strict=False), strict=True))
         self.table = torch.zeros(1 + sum(lengths), next(iter(features.values())).shape[1], device=device)
-        for key, (start, length) in self.places.items():
-            self.table[start : start + length] = features[key]
+        end = 1
+        for some in chunks([*features.values()], COPIED_AT_ONCE):
+            joined = torch.cat([*some])
+            self.table[end : (end := end + len(joined))] = joined
 
-    def holds(self, keys: Sequence[str]) -> bool:
-        return all(key in self.places for key in keys)
+    def rows_of(self, keys: Sequence[str]) -> Tensor | None:
+        """`[keys, longest]`: where in the table they are, if all are there."""
+        if not all(key in self.places for key in keys):
+            return None
+        starts, lengths = np.array([self.places[key] for key in keys]).T[..., None]
+        offsets = np.arange(lengths.max())
+        return torch.from_numpy((starts + offsets) * (offsets < lengths))
 
-    def padded(self, keys: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """`[keys, longest, width]`, and a mask that is false on its padding."""
-        starts, lengths = torch.tensor([self.places[key] for key in keys]).T[..., None]
-        offsets = torch.arange(int(lengths.max()))
-        rows = send((starts + offsets) * (offsets < lengths), self.table.device)
-        return self.table[rows], rows > 0
+    def gather(self, rows: Tensor) -> Features:
+        rows = send(rows, self.table.device)
+        padded = embedding(rows, self.table)
+        return Features(padded[:, 0], padded[:, 1:], rows[:, 1:] > 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import isfinite
 
 import torch
 from torch import Tensor
@@ -31,20 +32,19 @@ class Inference:
             self.method.enter_round(context)
 
     def logits(self, rows: Sequence[Row]) -> Tensor:
-        return self._run(self.method, rows)
+        return self.run(self.method, self.feed.fixed_batch(rows))
 
     def representation(self, rows: Sequence[Row]) -> Tensor:
-        return self._run(self.method.representation, rows)
+        return self.run(self.method.representation, self.feed.fixed_batch(rows))
 
-    def _run(self, function: Callable[[Batch], Tensor], rows: Sequence[Row]) -> Tensor:
-        batch = self.feed.fixed_batch(rows)
+    def run(self, function: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
         with (
             torch.no_grad(),
             torch_seeded(self.feed.seed, "inference"),
             autocast(self.precision, self.feed.device),
         ):
             output = function(batch).float()
-        if not output.isfinite().all():
+        if not isfinite(output.sum()):  # as any of its terms is not
             raise UserError(
                 "The model has diverged: its output is not finite. Lower optim.lr, in a new output."
             )

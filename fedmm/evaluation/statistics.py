@@ -1,8 +1,10 @@
 """What scoring is asked for, and what it gives: counts that add up across clients."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
+
+import numpy as np
 
 from fedmm.evaluation.calibration import Losses
 
@@ -31,23 +33,34 @@ class Counts:
     ranks: dict[int, tuple[Tally, Tally]] = field(default_factory=dict)  # by class: other rows', and its own
     is_multi_label: bool = False
 
-    def count(self, label: int, prediction: int, weight: float) -> None:
+    def count(self, labels: Any, predictions: Any, weights: Any) -> None:
+        """Here and below, each argument is an array with an entry for each row."""
+        width = int(predictions.max()) + 1
+        for cell, weight in _tally(labels * width + predictions, weights).items():
+            self._add_to_cell(*divmod(cell, width), weight)
+
+    def answer(self, labels: Any, predictions: Any, confidence: Any, weights: Any) -> None:
+        self.count(labels, predictions, weights)
+        places = np.minimum((confidence * BINS).astype(int), BINS - 1)
+        sums = [
+            np.bincount(places, weights * each).tolist() for each in (1, confidence, labels == predictions)
+        ]
+        for place in np.bincount(places).nonzero()[0].tolist():
+            self._add_to_bin(place, *(each[place] for each in sums))
+
+    def rank(self, holds: Any, chances: Any, weights: Any) -> None:
+        """`holds` and `chances` have a column for each class."""
+        for label, (is_held, own) in enumerate(zip(holds.T, chances.T, strict=True)):
+            for tally, side in zip(self.ranks.setdefault(label, ({}, {})), (~is_held, is_held), strict=True):
+                _add(tally, _tally(own[side], weights[side]))
+
+    def _add_to_cell(self, label: int, prediction: int, weight: float) -> None:
         line = self.confusion.setdefault(label, {})
         line[prediction] = line.get(prediction, 0) + weight
-
-    def answer(self, label: int, prediction: int, confidence: float, weight: float) -> None:
-        self.count(label, prediction, weight)
-        place = min(int(confidence * BINS), BINS - 1)
-        self._add_to_bin(place, weight, weight * confidence, weight * (label == prediction))
 
     def _add_to_bin(self, place: int, weight: float, confidence: float, hits: float) -> None:
         own = self.bins.get(place, (0, 0, 0))
         self.bins[place] = [own[0] + weight, own[1] + confidence, own[2] + hits]
-
-    def rank(self, labels: Container[int], chances: Sequence[float], weight: float) -> None:
-        for label, chance in enumerate(chances):
-            tally = self.ranks.setdefault(label, ({}, {}))[label in labels]
-            tally[chance] = tally.get(chance, 0) + weight
 
     def cells(self) -> list[tuple[int, int, float]]:
         return [(label, *cell) for label, line in self.confusion.items() for cell in line.items()]
@@ -56,7 +69,7 @@ class Counts:
         self.rows += other.rows
         self.is_multi_label |= other.is_multi_label
         for cell in other.cells():
-            self.count(*cell)
+            self._add_to_cell(*cell)
         for place, sums in other.bins.items():
             self._add_to_bin(place, *sums)
         for label, tallies in other.ranks.items():
@@ -120,9 +133,16 @@ class Statistics:
         return self
 
 
+def _tally(values: Any, weights: Any) -> dict[Any, float]:
+    """The weight of each different value."""
+    different, which = np.unique(values, return_inverse=True)
+    return dict(zip(different.tolist(), np.bincount(which, weights).tolist(), strict=True))
+
+
 def _add(total: dict[Any, Any], more: Mapping[Any, float]) -> None:
-    for key, weight in more.items():
-        total[key] = total.get(key, 0) + weight
+    sums = {key: total[key] + more[key] for key in total.keys() & more.keys()}
+    total.update(more)
+    total.update(sums)
 
 
 def _merge(total: dict[Any, Any], more: Mapping[Any, Any]) -> None:

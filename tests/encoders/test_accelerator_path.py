@@ -98,6 +98,7 @@ def assert_same_batches(ours, plain):
 
 @pytest.mark.parametrize("fits", [True, False])
 def test_resident_features_are_the_caches(lab, monkeypatch, fits):
+    monkeypatch.setattr(frozen, "SMALL_ITEM", 0)
     plain = batches(*method_and_feed(lab, "fedmvp", CPU, "encoders.views=2")[1:])
     monkeypatch.setattr(frozen, "is_accelerator", lambda _: True)
     monkeypatch.setattr(frozen, "memory_budget", lambda *_: 2**30 if fits else 99)

@@ -12,13 +12,14 @@ from fedmm.evaluation.statistics import Counts
 def estimate(truths, chances, metric, folds=None, weights=None):
     """`truths` is `[rows]`, or `[rows, labels]` for several labels a row."""
     total, parts = Counts(), {}
-    for n, (truth, own) in enumerate(zip(truths, chances, strict=True)):
-        counts, weight = Counts(rows=1, is_multi_label=truths.ndim == 2), 1 if weights is None else weights[n]
+    for n, (truth, own) in enumerate(zip(truths[:, None], chances[:, None], strict=True)):
+        counts = Counts(rows=1, is_multi_label=truths.ndim == 2)
+        weight = np.array([1 if weights is None else weights[n]], float)
         if counts.is_multi_label:
-            counts.count(1, int((truth == (own > 0.5)).all()), weight)
+            counts.count(np.ones(1, int), (truth == (own > 0.5)).all(1).astype(int), weight)
         else:
-            counts.answer(int(truth), int(own.argmax()), own.max(), weight)
-        counts.rank(np.flatnonzero(truth).tolist() if truths.ndim == 2 else [truth], own.tolist(), weight)
+            counts.answer(truth.astype(int), own.argmax(1), own.max(1), weight)
+        counts.rank(truth > 0 if truths.ndim == 2 else truth[:, None] == np.arange(own.shape[1]), own, weight)
         part = parts.setdefault(n if folds is None else folds[n], Counts())
         part += counts
         total += counts

@@ -35,9 +35,9 @@ def several_labels(truth, chances, weights):
     for part in np.array_split(np.arange(len(truth)), 2):
         counts = (sent := Statistics()).group("case", "")
         counts.is_multi_label, counts.rows = True, len(part)
-        for row in part:
-            counts.count(1, int(((chances[row] > 0.5) == truth[row]).all()), float(weights[row]))
-            counts.rank(np.flatnonzero(truth[row]), chances[row].tolist(), float(weights[row]))
+        is_right = ((chances[part] > 0.5) == truth[part]).all(1)
+        counts.count(np.ones_like(part), is_right.astype(int), weights[part])
+        counts.rank(truth[part] > 0, chances[part], weights[part])
         total += from_bytes(Statistics, to_bytes(sent))
     return total.groups["case"][""]
 
@@ -70,9 +70,8 @@ def test_single_label_scores_are_scikit_learns(seed, classes):
     rng = np.random.default_rng(seed)
     labels, odds = np.r_[:classes, rng.integers(0, classes, 9)], rng.integers(1, 5, (9 + classes, classes))
     chances, counts = odds / odds.sum(1, keepdims=True), Counts()
-    for label, own in zip(labels.tolist(), chances, strict=True):
-        counts.answer(label, int(own.argmax()), own.max(), 1)
-        counts.rank([label], own.tolist(), 1)
+    counts.answer(labels, chances.argmax(1), chances.max(1), np.ones(len(labels)))
+    counts.rank(np.eye(classes, dtype=bool)[labels], chances, np.ones(len(labels)))
     (scores,), said = measure([counts]), chances.argmax(1)
     assert [scores[name] for name in ("micro_f1", "balanced_accuracy", "auroc")] == pytest.approx(
         [

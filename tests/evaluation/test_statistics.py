@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -38,8 +39,7 @@ def test_clients_statistics_add_up_to_the_scores_of_all_their_answers(clients):
         own = Statistics()
         for counts in (own.group("case", ""), own.group("client", str(client))):
             counts.rows = len(answers)
-            for answer in answers:
-                counts.answer(*answer)
+            counts.answer(*map(np.array, zip(*answers, strict=True)))
         total += own
     expected = map(by_definition, [[answer for answers in clients for answer in answers], *clients])
     groups = [total.group("case", ""), *total.groups["client"].values()]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from fedmm.data.rows import Row
-from fedmm.evaluation.evaluator import Answer
+from fedmm.evaluation.exam import Exam
+from fedmm.evaluation.marking import Answers
 from fedmm.evaluation.scenarios import HeldOut
 from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.client import Client, ClientSetup
@@ -40,8 +40,8 @@ class Simulation:
     def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
         evaluator = self.setup.evaluator
         if not self.owners and not evaluator.scenario.personalised:
-            answers = self._predict([self.common], model, context, request)
-            return evaluator.count(self.common, answers, None, request)
+            predictions = self._predict([self.common], model, context, request)
+            return evaluator.count(*predictions, self.common, None, request)
 
         with_own = [each for each in self.clients if each.number in self.owners or self.setup.adapts]
         mine, scored = self.processes.share_of(with_own), []
@@ -58,7 +58,7 @@ class Simulation:
         predictions, total = self._predict(others, model, context, request), Statistics()
         for client in self.clients:
             total += by_client.get(client.number) or evaluator.count(
-                client.held_out, predictions, client.number, request
+                *predictions, client.held_out, client.number, request
             )
         return total
 
@@ -88,18 +88,16 @@ class Simulation:
 
     def _predict(
         self, held_outs: Iterable[HeldOut], model: Tensors, context: RoundContext, request: Request
-    ) -> dict[Row, Answer]:
+    ) -> tuple[Exam, Answers]:
         """By the aggregate. Whole batches are dealt to the processes, so none is padded with repeats."""
         evaluator = self.setup.evaluator
-        batches, predicted = evaluator.batches(held_outs, request), []
+        exam = evaluator.exam(held_outs, request)
         evaluator.inference.load(self.setup.untrained | model, context)
-        mine = self.processes.share_of(range(len(batches)))
-        with progress("Scoring", len(mine), "batch", keep=False) as bar:
-            for number in mine:
-                predicted.append((number, evaluator.predict(batches[number], request)))
-                bar.update()
-        gathered = self.processes.gather(predicted)
-        return {row: each for n, answers in gathered for row, each in zip(batches[n], answers, strict=True)}
+        mine = self.processes.share_of(range(len(exam.batches)))
+        by_batch = dict(
+            self.processes.gather([*zip(mine, evaluator.predict(exam, mine, request), strict=True)])
+        )
+        return exam, Answers.joined([by_batch[number] for number in range(len(exam.batches))])
 
     def _synchronise(self, mine: Iterable[Client]) -> None:
         """A client may be placed on another process next time, so all get the tensors that it now has."""
