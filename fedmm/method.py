@@ -150,7 +150,7 @@ class Method(ReleasedHooks, nn.Module, ABC):
         return received
 
     def max_vectorised(self) -> int:
-        """The most clients that it pays to vectorise on a GPU.
+        """The most clients that it pays to vectorise: on a GPU, or on a CPU if the model is small.
 
         A method that `vectorises` has a loss that runs under `torch.vmap`: it draws no random numbers,
         branches on no tensor, and averages over rows only by `batch.loss` or `batch.mean`, which skip

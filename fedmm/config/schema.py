@@ -26,7 +26,8 @@ PLACES = {"output", "cache_dir", "trackers", "speed"}
 
 class Speed(Section):
     together: PositiveInt | None = Field(
-        None, description="Clients to vectorise at once. If unset: what fits on a GPU, and 1 elsewhere."
+        None,
+        description="Clients to vectorise. If unset: what fits on a GPU; on a CPU, only small models.",
     )
 
 

@@ -30,7 +30,8 @@ class Simulation:
     def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
         self.setup.training.method.call_begin_round(context)
         sizes = {number: len(rows) for number in clients if (rows := self.trainers[number].rows)}
-        mine = [self.trainers[number] for number in place(sizes, self.processes.count)[self.processes.rank]]
+        placed = place(sizes, self.processes.count, self.trainer.placed_at_once)
+        mine = [self.trainers[number] for number in placed[self.processes.rank]]
         with progress(f"Round {context.round}", len(mine), "client", keep=False) as bar:
             for update in self.trainer.fit(mine, broadcast, context):
                 bar.update()

@@ -4,15 +4,19 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
+from fedmm.encoders.clip.images import ClipFeatures
+from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.federation.client import Client
 from fedmm.federation.messages import Update
 from fedmm.federation.optim import Optim
 from fedmm.federation.penalties import Penalty
 from fedmm.federation.training import LocalTraining
-from fedmm.method import Method, RoundContext, Tensors
+from fedmm.method import Method, RoundContext, Tensors, count_values
 from fedmm.runtimes.simulation.vectorised import train_vectorised
 from fedmm.utils.console import say
 from fedmm.utils.devices import Precision
+
+SMALL_STEP = 2**23  # trained values times rows
 
 
 def obstacle_to_vectorising(
@@ -31,12 +35,26 @@ def obstacle_to_vectorising(
     return None
 
 
+def is_small(local: LocalTraining) -> bool:
+    """Whether a step is so little arithmetic that a CPU spends most of it in the interpreter."""
+    runs_a_tower = any(  # with CLIP's image features, its text tower runs at every step
+        not isinstance(source, FrozenEncoder) or isinstance(source, ClipFeatures)
+        for source in local.feed.inputs
+    )
+    return not runs_a_tower and count_values(local.method.trained()) * local.optim.batch_size <= SMALL_STEP
+
+
 class Trainer:
     def __init__(self, local: LocalTraining, at_once: int | None) -> None:
         self.local, self.at_once, self.has_made_room = local, at_once or 1, False
         obstacle = obstacle_to_vectorising(local.method, local.penalty, local.optim, local.precision)
-        if at_once is None and not obstacle and local.feed.device.type == "cuda":
+        device = local.feed.device.type
+        # Rounding depends on a client's group, so on a CPU those must not depend on the number of processes.
+        self.placed_at_once = 1
+        if at_once is None and not obstacle and device == "cuda":
             self.at_once = local.method.max_vectorised()
+        elif at_once is None and not obstacle and device == "cpu" and is_small(local):
+            self.at_once = self.placed_at_once = local.method.max_vectorised()
 
     def fit(self, clients: Sequence[Client], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
         """`clients` come largest first."""
