@@ -1,6 +1,7 @@
 """The `fedmm` command. Heavy modules are imported inside the commands, so that help and lists are instant."""
 
 import csv
+import gc
 import os
 import sys
 import time
@@ -35,10 +36,12 @@ Words = Annotated[
     ),
 ]
 DEFERENCE_SECONDS = 10
+YOUNG_OBJECTS = 100_000  # by default, the collector goes through the libraries again and again as they load
 
 
 @app.callback()
-def _use_huge_pages() -> None:
+def _tune_process() -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
     # Large fresh tensors otherwise spend much of a step on page faults. torch reads this when it starts.
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

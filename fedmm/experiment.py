@@ -49,7 +49,8 @@ def train(
     folder = RunFolder(config, processes)
     if results := folder.finished_results():
         processes.on_main(partial(folder.require_whole, results))
-        folder.require_current(results, current_data(config) | current_models(results["models"]))
+        models = current_models(results["models"], config.cache_dir)
+        folder.require_current(results, current_data(config) | models)
         say(f"The run in {folder.path} has already finished. Give another output to repeat it.")
         terminal.show_results(results, folder.path)
         return results

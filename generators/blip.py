@@ -1,7 +1,7 @@
 """Image to text as in FedMVP: BLIP answers a few questions and continues "A photo of"."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -62,8 +62,9 @@ class Blip(Generator):
                 f"{context.setting}.template would give every row one text. Use {{answer1}} in it."
             )
         self.questions = {field: question for field, question in asked.items() if field in used}
-        self.vqa = Pretrained(options.vqa_model, f"{context.setting}.vqa_model")
-        self.captioner = Pretrained(options.caption_model or "", f"{context.setting}.caption_model")
+        model = partial(Pretrained, cache_dir=context.encoders.cache_dir)
+        self.vqa = model(options.vqa_model, f"{context.setting}.vqa_model")
+        self.captioner = model(options.caption_model or "", f"{context.setting}.caption_model")
         self.captions = "caption" in used
         self.models = [self.vqa] * bool(self.questions) + [self.captioner] * self.captions
 

@@ -76,7 +76,9 @@ class Diffusion(Generator):
     def __init__(self, options: Options, context: GeneratorContext) -> None:
         super().__init__(options, context)
         self.batch_size, self.retries = options.batch_size, options.retries
-        self.source = Pretrained(options.model, f"{context.setting}.model", "model_index.json")
+        self.source = Pretrained(
+            options.model, f"{context.setting}.model", "model_index.json", context.encoders.cache_dir
+        )
         self.models = [self.source]
         self.device = context.encoders.processes.device
         self.kind = options.kind or (context.subject.kind if context.subject else None)

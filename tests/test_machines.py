@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -14,12 +15,13 @@ from safetensors.torch import load_file, save_file
 from surveys import draw, save, survey, words_for
 
 from fedmm.config.files import load_config
-from fedmm.data.images import checking, digests
+from fedmm.data.images import checking
 from fedmm.data.images.transforms import View
 from fedmm.data.placeholders import noise
+from fedmm.encoders.pretrained import Pretrained
 from fedmm.reporting import terminal
 from fedmm.runs.preparation import load_data
-from fedmm.utils import processes
+from fedmm.utils import files, processes
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest_bytes
 
@@ -119,10 +121,32 @@ def test_validation_rows_can_be_limited(lab):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="files have no change time")
+def test_an_untouched_model_folder_is_not_hashed_again_and_a_changed_one_is(tmp_path, monkeypatch):
+    (folder := tmp_path / "model").mkdir()
+    (folder / "config.json").write_text("{}")
+    (weights := folder / "model.safetensors").write_text("before")
+    monkeypatch.setattr(files, "_digest_of", hashing := Mock(wraps=files._digest_of))
+
+    def revision():
+        return Pretrained(str(folder), "encoders.image", cache_dir=tmp_path / "cache").revision
+
+    assert revision() == revision() and hashing.call_count == 2  # a write might yet fall in the same tick
+    monkeypatch.setattr(files, "SETTLED_NS", 0)
+    assert (first := revision()) == revision() and hashing.call_count == 3
+    status = weights.stat()
+    while weights.stat().st_ctime_ns == status.st_ctime_ns:
+        weights.write_text("after!")
+        os.utime(weights, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert first != (second := revision()) == files.folder_digest(folder)
+    weights.unlink()
+    assert revision() not in (first, second)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="files have no change time")
 def test_an_untouched_picture_is_not_read_again_and_a_changed_one_is(lab, monkeypatch):
     config = lab.config(*words_for(save(lab.folder / "rows.csv", survey(lab.folder))))
     monkeypatch.setattr(checking, "WORTH_STORING", 1)
-    monkeypatch.setattr(digests, "SETTLED_NS", 0)
+    monkeypatch.setattr(files, "SETTLED_NS", 0)
     load_data(config)
     changed, read, plain = lab.folder / "0.png", [], Path.read_bytes
     status = changed.stat()

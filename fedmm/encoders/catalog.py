@@ -1,7 +1,7 @@
 """The encoders of one run. Methods and generators take what they need, and share it."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -64,10 +64,12 @@ class BackboneCache:
     def __init__(self) -> None:
         self.held: dict[tuple[object, ...], Backbone] = {}
 
-    def load(self, name: str, setting: str, device: torch.device, kind: type[Pretrained]) -> Backbone:
-        if (key := (name, setting, device, kind)) not in self.held:
+    def load(
+        self, name: str, device: torch.device, kind: type[Pretrained], cache_dir: Path | None
+    ) -> Backbone:
+        if (key := (name, device, kind)) not in self.held:
             self.held.clear()
-            self.held[key] = load_backbone(find_backbone(name, setting, kind), device)
+            self.held[key] = load_backbone(find_backbone(name, "encoders.clip", kind, cache_dir), device)
         return self.held[key]
 
 
@@ -93,9 +95,8 @@ class Encoders:
         if name not in self._sources:
             model, setting = getattr(self.settings, name), f"encoders.{name}"
             is_paired = name in MODALITIES and is_backbone(model, setting)
-            self._sources[name] = (
-                find_backbone(model, setting, self.kind) if is_paired else self.kind(model, setting)
-            )
+            find = partial(find_backbone, kind=self.kind) if is_paired else self.kind
+            self._sources[name] = find(model, setting, cache_dir=self.cache_dir)
             self._paired.update([name] * is_paired)
         return self._sources[name]
 
@@ -152,7 +153,7 @@ class Encoders:
 
     @cached_property
     def clip(self) -> Backbone:
-        backbone = self.backbones.load(self.settings.clip, "encoders.clip", self.processes.device, self.kind)
+        backbone = self.backbones.load(self.settings.clip, self.processes.device, self.kind, self.cache_dir)
         self._sources["clip"] = backbone.source
         return backbone
 

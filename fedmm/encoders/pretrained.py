@@ -1,7 +1,6 @@
 """Pretrained models, by hub id or folder, pinned to the revision that keys what they compute."""
 
 import gc
-import hashlib
 import json
 import os
 import shlex
@@ -17,16 +16,18 @@ from safetensors import SafetensorError
 
 from fedmm.utils.console import shows_bars
 from fedmm.utils.errors import UnsuitableModel, UserError, first_few
-from fedmm.utils.hashing import digest
+from fedmm.utils.files import folder_digest
 
 Pooling = Literal["own", "pooler"]
 LOADING = {"USE_HUB_KERNELS": "0", "DISABLE_SAFETENSORS_CONVERSION": "1"}
 
 
 class Pretrained:
-    def __init__(self, name: str, setting: str, index_file: str = "config.json") -> None:
+    def __init__(
+        self, name: str, setting: str, index_file: str = "config.json", cache_dir: Path | None = None
+    ) -> None:
         """`name` is a folder, a hub id, or `id@commit`. `setting` is its config key, for messages."""
-        self.name, self.setting, self.index_file = name, setting, index_file
+        self.name, self.setting, self.index_file, self.cache_dir = name, setting, index_file, cache_dir
         self.is_folder = Path(name).is_dir()
         self.location, _, self.wanted = (name, "", "") if self.is_folder else name.partition("@")
 
@@ -35,7 +36,7 @@ class Pretrained:
         """The hub commit, or a digest of the folder's files. No weights are downloaded for it."""
         if self.is_folder:
             self.file(self.index_file)
-            return folder_digest(Path(self.name))
+            return folder_digest(Path(self.name), self.cache_dir)
         return self._download(self.index_file, self.wanted or None).parent.name
 
     def _download(self, name: str, revision: str | None) -> Path:
@@ -79,8 +80,9 @@ class Pretrained:
 
     def load(self, loader: Any, **arguments: Any) -> Any:
         """Call `loader.from_pretrained`: for a config, a processor, a tokenizer or a pipeline."""
-        revision = self.revision
-        pinned = {} if self.is_folder else {"revision": revision}
+        if self.is_folder:
+            self.file(self.index_file)
+        pinned = {} if self.is_folder else {"revision": self.revision}
         try:
             # Loading happens on demand, and must not shift anyone's draws.
             with torch.random.fork_rng([]), _loading():
@@ -181,18 +183,6 @@ def _loading() -> Iterator[None]:
             logging.disable_progress_bar()
             undo.callback(logging.enable_progress_bar)
         yield
-
-
-def folder_digest(folder: Path) -> str:
-    contents = {}
-    for parent, subfolders, names in os.walk(folder, followlinks=True):  # a pipeline's parts may be links
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            with path.open("rb") as file:
-                contents[path.relative_to(folder).as_posix()] = hashlib.file_digest(
-                    file, "sha256"
-                ).hexdigest()
-    return digest(contents)
 
 
 def unload(owner: object, *attributes: str) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 from fedmm.config.schema import Config
 from fedmm.data.federated import fingerprints
-from fedmm.encoders.pretrained import folder_digest
 from fedmm.runs.preparation import digest_probe, load_data, probe_for
 from fedmm.utils.console import say
+from fedmm.utils.files import folder_digest
 
 
 def current_data(config: Config) -> dict[str, str]:
@@ -22,7 +22,11 @@ def current_data(config: Config) -> dict[str, str]:
     return fingerprints(loaded.splits, loaded.data) | ({"probe": digest_probe(probe)} if is_given else {})
 
 
-def current_models(models: Mapping[str, Any]) -> dict[str, str]:
+def current_models(models: Mapping[str, Any], cache_dir: Path) -> dict[str, str]:
     """A hub model is left out: a finished run keeps to its commit."""
     folders = {setting: Path(model["name"]) for setting, model in models.items()}
-    return {key: folder_digest(path) for key, path in folders.items() if path.is_absolute() and path.is_dir()}
+    return {
+        key: folder_digest(path, cache_dir)
+        for key, path in folders.items()
+        if path.is_absolute() and path.is_dir()
+    }

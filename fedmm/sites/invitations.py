@@ -11,11 +11,12 @@ from fedmm import __version__, registry
 from fedmm.config.schema import PLACES
 from fedmm.data.splits import DEFAULT_TEST_FRACTION
 from fedmm.encoders.catalog import Encoders
-from fedmm.encoders.pretrained import ShapeOnlyModel, folder_digest
+from fedmm.encoders.pretrained import ShapeOnlyModel
 from fedmm.runtimes.nvflare.credentials import Credentials, provision
 from fedmm.sites.plan import Plan, model_folders
 from fedmm.utils.console import say
 from fedmm.utils.errors import Damaged, UserError
+from fedmm.utils.files import folder_digest
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import read_json, write_secret
 

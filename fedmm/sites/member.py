@@ -12,7 +12,6 @@ from fedmm import __version__
 from fedmm.config.files import read_overrides, validate
 from fedmm.config.schema import flatten, overlay
 from fedmm.encoders.catalog import Encoders
-from fedmm.encoders.pretrained import folder_digest
 from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.statistics import Statistics
 from fedmm.federation.messages import Broadcast, to_bytes
@@ -34,6 +33,7 @@ from fedmm.sites.site import Site, guard_small_classes, read_rows
 from fedmm.sites.vetting import sendable, shapes_of
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError
+from fedmm.utils.files import folder_digest
 from fedmm.utils.hashing import digest
 from fedmm.utils.processes import Processes
 

@@ -111,7 +111,7 @@ def _stale(groups: list[list[tuple[RunFolder, Record]]]) -> Iterator[tuple[str, 
                     with redirect_stdout(io.StringIO()):
                         data = current_data(folder.config) if data is None else data
                     if (key := digest(results["models"])) not in models:
-                        models[key] = current_models(results["models"])
+                        models[key] = current_models(results["models"], folder.config.cache_dir)
                     folder.require_current(results, data | models[key])
                 except UserError as error:
                     yield folder.path.name, str(error).replace(f"The run in {folder.path}", "The run")

@@ -52,6 +52,7 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
 
 def _read(source: Pretrained) -> tuple[Any, Any, Any]:
     import open_clip
+    from transformers.initialization import no_init_weights
 
     index, weights = source.file(INDEX), None if isinstance(source, ShapeOnlyModel) else source.file(WEIGHTS)
     name = f"local-dir:{index.parent}"
@@ -61,7 +62,7 @@ def _read(source: Pretrained) -> tuple[Any, Any, Any]:
             raise source.refusal("its towers are not open_clip's own. Use its transformers version")
         # Left to find the weights, open_clip might unpickle a file, or carry on with none.
         logging.getLogger("open_clip.factory").setLevel(logging.ERROR)  # it would call the model random
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]), no_init_weights():  # the checkpoint must have every weight
             model, _, preprocess = open_clip.create_model_and_transforms(
                 name, load_weights=False, force_quick_gelu=_needs_quick_gelu(source.location)
             )

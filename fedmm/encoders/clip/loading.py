@@ -1,5 +1,7 @@
 """From the name of a CLIP or SigLIP model to a Backbone."""
 
+from pathlib import Path
+
 import torch
 
 from fedmm.encoders.clip import from_open_clip, from_transformers
@@ -14,9 +16,11 @@ def is_backbone(name: str, setting: str) -> bool:
     return Pretrained(name, setting, from_open_clip.INDEX).exists()
 
 
-def find_backbone(name: str, setting: str, kind: type[Pretrained] = Pretrained) -> Pretrained:
+def find_backbone(
+    name: str, setting: str, kind: type[Pretrained] = Pretrained, cache_dir: Path | None = None
+) -> Pretrained:
     """It reads no weights. A model that is published for both libraries is read with transformers."""
-    source, other = kind(name, setting), kind(name, setting, from_open_clip.INDEX)
+    source, other = (kind(name, setting, index, cache_dir) for index in ("config.json", from_open_clip.INDEX))
     if other.exists() and not (source.exists() and source.model_type in from_transformers.KINDS):
         return other
     if source.model_type not in from_transformers.KINDS:
