@@ -8,13 +8,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from fedmm.generators.blip import Blip
 from PIL import Image
 
 from fedmm.completion.generator import GeneratorContext
 from fedmm.config.files import load_config
 from fedmm.config.options import build
 from fedmm.encoders.catalog import Encoders
+from fedmm.generators.blip import Blip
 from fedmm.runs.preparation import load_data
 from fedmm.utils.processes import Processes
 

@@ -8,7 +8,6 @@ import pytest
 import timm
 import torch
 import transformers as hf
-from fedmm.generators.blip import interview
 from lab import REPOSITORY, Run, run
 from plain_clip import PlainClip
 from sample_tables import write_table
@@ -20,6 +19,7 @@ from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture
 from fedmm.encoders.catalog import Encoders, EncoderSettings
 from fedmm.encoders.pretrained import Pretrained
+from fedmm.generators.blip import interview
 from fedmm.runs.preparation import complete_data, load_data
 from fedmm.runs.saved import SavedRun
 from fedmm.utils.errors import UserError

@@ -5,10 +5,10 @@ from copy import copy
 from typing import Any, ClassVar, Literal
 
 import torch
-from fedmm.baselines.multimodal.towers import Bert, Cached, Tower, Vit
 from pydantic import Field
 from torch import Tensor, nn
 
+from fedmm.baselines.multimodal.towers import Bert, Cached, Tower, Vit
 from fedmm.config.options import Size
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch

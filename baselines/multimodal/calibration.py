@@ -5,10 +5,10 @@ classes more than those do, so the clients then report how theirs score at a few
 """
 
 import torch
-from fedmm.baselines.multimodal.discriminant import ENOUGH, Gaussians
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from fedmm.baselines.multimodal.discriminant import ENOUGH, Gaussians
 from fedmm.utils.hashing import rng_for
 
 STRENGTHS = (1.0, 4.0, 16.0)  # the shrinkages tried, as imaginary rows for each dimension

@@ -1,8 +1,8 @@
 """FedBERT (FedMVP's supplement, 0.C.3.2): a fine-tuned BERT, and a linear layer."""
 
-from fedmm.baselines.multimodal.towers import Bert, FineTuned
 from torch import Tensor, nn
 
+from fedmm.baselines.multimodal.towers import Bert, FineTuned
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Task
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
-from fedmm.baselines.multimodal.towers import Bert, FineTuned, VitWithHead
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
+from fedmm.baselines.multimodal.towers import Bert, FineTuned, VitWithHead
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch, row_numbers
 from fedmm.method import Losses, RoundContext, Task, TrainedBy

@@ -3,11 +3,11 @@
 from typing import Any, ClassVar, Literal
 
 import torch
-from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout, layer_norm, normalize
 
+from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
 from fedmm.config.options import Size
 from fedmm.encoders.image import ImageFeatures
 from fedmm.encoders.inputs import Batch

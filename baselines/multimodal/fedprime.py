@@ -3,12 +3,12 @@
 from typing import Any, ClassVar, Self
 
 import torch
-from fedmm.baselines.multimodal.prompt_matching import match_prompts
-from fedmm.baselines.multimodal.prompted import PromptedOptions, prompted_backbone, wide_head
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
+from fedmm.baselines.multimodal.prompt_matching import match_prompts
+from fedmm.baselines.multimodal.prompted import PromptedOptions, prompted_backbone, wide_head
 from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
 from fedmm.method import LocalWork, Losses, Method, RoundContext, Shapes, Task, Tensors

@@ -3,11 +3,11 @@
 from typing import ClassVar
 
 import torch
-from fedmm.baselines.multimodal.towers import FineTuned
-from fedmm.baselines.multimodal.vilt import Vilt
 from pydantic import Field
 from torch import Tensor, nn
 
+from fedmm.baselines.multimodal.towers import FineTuned
+from fedmm.baselines.multimodal.vilt import Vilt
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Task, TrainedBy
 from fedmm.utils.devices import send

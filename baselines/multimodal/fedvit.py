@@ -1,8 +1,8 @@
 """FedViT (FedMVP's supplement, 0.C.3.1): a fine-tuned ViT, and an MLP on its ImageNet outputs."""
 
-from fedmm.baselines.multimodal.towers import FineTuned, VitWithHead
 from torch import Tensor, nn
 
+from fedmm.baselines.multimodal.towers import FineTuned, VitWithHead
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Task
 

@@ -9,14 +9,14 @@ from math import prod
 from typing import Any, ClassVar, Literal
 
 import torch
-from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
-from fedmm.baselines.multimodal.discriminant import ENOUGH, Discriminant, Gaussians, Moments
-from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
-from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
+from fedmm.baselines.multimodal.discriminant import ENOUGH, Discriminant, Gaussians, Moments
+from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
+from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
 from fedmm.method import LocalWork, Method, RoundContext, Shapes, Task, Tensors

@@ -4,10 +4,10 @@ from collections import defaultdict
 from typing import Any
 
 import torch
-from fedmm.baselines.multimodal.discriminant import Moments
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from fedmm.baselines.multimodal.discriminant import Moments
 from fedmm.encoders.inputs import Batch
 from fedmm.method import LocalWork, Method, RoundContext, Shapes, Task, Tensors
 from fedmm.utils.errors import UserError

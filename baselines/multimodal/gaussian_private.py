@@ -6,10 +6,10 @@ A client sends each class's weighted sum and count. A row's weight clips all tha
 from typing import Any
 
 import torch
-from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.method import NOISE_VARIANCE, LocalWork, RoundContext, Shapes, Task, Tensors
 from fedmm.utils.errors import UserError
 

@@ -2,12 +2,12 @@
 
 from typing import Any, Literal, Self, TypeVar
 
-from fedmm.baselines.multimodal.adapters import Adapted
-from fedmm.baselines.multimodal.towers import Bert, FineTuned, Tower, Vit
-from fedmm.baselines.multimodal.vilt import Vilt
 from peft import LoraConfig, inject_adapter_in_model
 from pydantic import Field, model_validator
 
+from fedmm.baselines.multimodal.adapters import Adapted
+from fedmm.baselines.multimodal.towers import Bert, FineTuned, Tower, Vit
+from fedmm.baselines.multimodal.vilt import Vilt
 from fedmm.config.options import Size
 from fedmm.encoders.catalog import Encoders
 

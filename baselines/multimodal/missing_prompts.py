@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
-from fedmm.baselines.multimodal.prompted import PromptedOptions, prompted_backbone, wide_head
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from fedmm.baselines.multimodal.prompted import PromptedOptions, prompted_backbone, wide_head
 from fedmm.config.options import Size
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch

@@ -5,13 +5,13 @@ from itertools import islice
 from typing import ClassVar
 
 import torch
-from fedmm.baselines.multimodal.attention import Attention, masked_mean, sinusoids
-from fedmm.baselines.multimodal.towers import FineTuned
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import pad, pixel_unshuffle
 
+from fedmm.baselines.multimodal.attention import Attention, masked_mean, sinusoids
+from fedmm.baselines.multimodal.towers import FineTuned
 from fedmm.config.options import Size
 from fedmm.encoders.image import patch_size_of
 from fedmm.encoders.inputs import Batch

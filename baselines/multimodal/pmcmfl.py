@@ -4,11 +4,11 @@ from collections import defaultdict
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.multimodal.prompted import wide_head
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from fedmm.baselines.multimodal.prompted import wide_head
 from fedmm.config.options import Size
 from fedmm.data.rows import MODALITIES, OTHER
 from fedmm.encoders.inputs import Batch

@@ -3,11 +3,11 @@
 There is no gradient checkpointing: under it, transformers drops the cache that carries BERT's prefix.
 """
 
-from fedmm.baselines.multimodal.adapters import Prompted, PromptedVit
-from fedmm.baselines.multimodal.towers import Tower
 from peft import PrefixEncoder, PrefixTuningConfig
 from torch import Tensor
 
+from fedmm.baselines.multimodal.adapters import Prompted, PromptedVit
+from fedmm.baselines.multimodal.towers import Tower
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.layers import vit_layer
 

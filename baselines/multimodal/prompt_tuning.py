@@ -1,11 +1,11 @@
 """Prompt tuning (Lester et al., EMNLP 2021): learned tokens join the input of each frozen tower."""
 
 import torch
-from fedmm.baselines.multimodal.adapters import Prompted, PromptedVit
-from fedmm.baselines.multimodal.towers import FineTuned, Tower
 from peft import PromptEmbedding, PromptTuningConfig
 from torch import Tensor
 
+from fedmm.baselines.multimodal.adapters import Prompted, PromptedVit
+from fedmm.baselines.multimodal.towers import FineTuned, Tower
 from fedmm.encoders.catalog import Encoders
 
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from fedmm.baselines.multimodal.towers import FineTuned
-from fedmm.baselines.multimodal.vilt import Vilt
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, pad
 from torch.utils.checkpoint import checkpoint
 
+from fedmm.baselines.multimodal.towers import FineTuned
+from fedmm.baselines.multimodal.vilt import Vilt
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch, Input
 from fedmm.encoders.layers import Layer

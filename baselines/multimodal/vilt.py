@@ -7,11 +7,11 @@ from operator import itemgetter
 from typing import Any
 
 import torch
-from fedmm.baselines.multimodal.towers import CPU
 from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
+from fedmm.baselines.multimodal.towers import CPU
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.image import SquarePixels
 from fedmm.encoders.inputs import Batch, Input

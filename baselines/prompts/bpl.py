@@ -4,11 +4,11 @@ from math import log
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import FLIP_RECIPE
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field
 from torch import Tensor, nn
 
+from fedmm.baselines.prompts.base import FLIP_RECIPE
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Task

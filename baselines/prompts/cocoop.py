@@ -1,8 +1,8 @@
 """CoCoOp (Zhou et al., CVPR 2022): a small network shifts the context for each image."""
 
-from fedmm.baselines.prompts.promptfl import PromptFL
 from torch import Tensor, nn
 
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Task
 

@@ -1,10 +1,10 @@
 """FedOTP (Li et al., CVPR 2024): a global and a local prompt, matched to only part of the image."""
 
 import torch
-from fedmm.baselines.prompts.plot import Plot
 from pydantic import Field
 from torch import Tensor
 
+from fedmm.baselines.prompts.plot import Plot
 from fedmm.config.options import Size
 from fedmm.method import Task
 

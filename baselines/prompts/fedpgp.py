@@ -3,12 +3,12 @@
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import FLIP_RECIPE, Template, random_prompt
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize, softplus
 
+from fedmm.baselines.prompts.base import FLIP_RECIPE, Template, random_prompt
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Task

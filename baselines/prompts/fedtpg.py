@@ -3,12 +3,12 @@
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import FLIP_RECIPE
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
+from fedmm.baselines.prompts.base import FLIP_RECIPE
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
 from fedmm.method import RoundContext, Task
 from fedmm.utils.console import say

@@ -1,9 +1,9 @@
 """KgCoOp (Yao et al., CVPR 2023): keep learned class features near the hand-written prompt's."""
 
-from fedmm.baselines.prompts.base import Template
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field
 
+from fedmm.baselines.prompts.base import Template
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses
 

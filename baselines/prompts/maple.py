@@ -3,11 +3,11 @@
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import FLIP_RECIPE, depth_within, unit
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from fedmm.baselines.prompts.base import FLIP_RECIPE, depth_within, unit
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch, Input
 from fedmm.method import Task

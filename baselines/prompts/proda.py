@@ -5,12 +5,12 @@ from itertools import groupby
 from typing import Self
 
 import torch
-from fedmm.baselines.prompts.base import full_precision
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fedmm.baselines.prompts.base import full_precision
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.config.options import Size
 from fedmm.encoders.clip.text import Position
 from fedmm.encoders.inputs import Batch

@@ -1,12 +1,12 @@
 """ProGrad (Zhu et al., ICCV 2023): take no step that leads away from what zero-shot CLIP knows."""
 
 import torch
-from fedmm.baselines.prompts.base import Template
-from fedmm.baselines.prompts.promptfl import PromptFL
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from fedmm.baselines.prompts.base import Template
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses
 

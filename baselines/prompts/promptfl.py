@@ -4,11 +4,11 @@ from functools import cache, partial
 from typing import Any, ClassVar
 
 import torch
-from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
+from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
 from fedmm.config.options import Size
 from fedmm.encoders.clip.text import Position, Texts, around_names
 from fedmm.encoders.inputs import Batch, Input

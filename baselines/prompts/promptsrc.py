@@ -1,12 +1,12 @@
 """PromptSRC (Khattak et al., ICCV 2023): deep prompts in both towers, held close to the frozen model."""
 
 import torch
-from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.baselines.prompts.visual import VisualPrompt
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn.functional import l1_loss
 
+from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.baselines.prompts.visual import VisualPrompt
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Task
 

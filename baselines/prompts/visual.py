@@ -1,8 +1,8 @@
 """Deep prompts for a backbone's ViT."""
 
-from fedmm.baselines.prompts.base import depth_within, random_prompt, unit
 from torch import Tensor, nn
 
+from fedmm.baselines.prompts.base import depth_within, random_prompt, unit
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.clip.backbone import VisionTransformer
 from fedmm.encoders.inputs import Batch

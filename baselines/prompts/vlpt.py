@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from fedmm.baselines.prompts.lpt import LPT
-from fedmm.baselines.prompts.visual import VisualPrompt
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from fedmm.baselines.prompts.lpt import LPT
+from fedmm.baselines.prompts.visual import VisualPrompt
 from fedmm.encoders.inputs import Batch, Input
 from fedmm.method import Task
 

@@ -1,10 +1,10 @@
 """VPT (Jia et al., ECCV 2022), as the empirical study has it: deep visual prompts, and a fixed text."""
 
-from fedmm.baselines.prompts.base import STUDY_RECIPE, ClipMethod, Template
-from fedmm.baselines.prompts.visual import VisualPrompt
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from fedmm.baselines.prompts.base import STUDY_RECIPE, ClipMethod, Template
+from fedmm.baselines.prompts.visual import VisualPrompt
 from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Task

@@ -1,8 +1,8 @@
 """Zero-shot CLIP (Radford et al., ICML 2021): hand-written prompts, and nothing to train."""
 
-from fedmm.baselines.prompts.base import ClipMethod, Template
 from torch import Tensor
 
+from fedmm.baselines.prompts.base import ClipMethod, Template
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Task
 

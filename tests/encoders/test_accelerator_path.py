@@ -6,9 +6,9 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
-from fedmm.baselines.prompts import transport
 
 from fedmm import experiment, registry
+from fedmm.baselines.prompts import transport
 from fedmm.data.images.transforms import View
 from fedmm.encoders import frozen, prefetcher
 from fedmm.encoders.catalog import Encoders

@@ -6,11 +6,11 @@ from math import exp, sqrt
 import numpy as np
 import pytest
 import torch
-from fedmm.baselines.multimodal import gaussian_private
 from scipy.optimize import brentq
 from scipy.stats import kstest, norm
 from surveys import noisy_survey, save, words_for
 
+from fedmm.baselines.multimodal import gaussian_private
 from fedmm.federation.privacy import stages
 from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.federation.privacy.noise import Noise

@@ -7,7 +7,6 @@ import pytest
 import torch
 import transformers as hf
 from diffusers import AutoPipelineForText2Image
-from fedmm.generators.blip import ANSWER_TOKENS, CAPTION_TOKENS, interview
 from lab import fills_of
 
 from fedmm.completion.generator import Gap, GeneratorContext, Job
@@ -16,6 +15,7 @@ from fedmm.data.rows import Row
 from fedmm.data.sources.cub200 import Cub200
 from fedmm.data.sources.flowers102 import Flowers102
 from fedmm.encoders.pretrained import Pretrained
+from fedmm.generators.blip import ANSWER_TOKENS, CAPTION_TOKENS, interview
 from fedmm.runs.preparation import load_data
 from fedmm.utils.errors import UserError
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 import torch
 import transformers as hf
-from fedmm.baselines.multimodal.attention import sinusoids
 from open_clip.loss import ClipLoss
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from fedmm.baselines.multimodal.attention import sinusoids
 from fedmm.method import RoundContext
 from fedmm.utils.errors import UserError
 

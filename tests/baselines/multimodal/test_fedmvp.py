@@ -4,11 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from fedmm.baselines.multimodal.attention import Block, sinusoids
-from fedmm.baselines.multimodal.fedmvp import FedMVP, margin, matching
 from torch import nn
 from torch.nn.functional import cross_entropy, normalize
 
+from fedmm.baselines.multimodal.attention import Block, sinusoids
+from fedmm.baselines.multimodal.fedmvp import FedMVP, margin, matching
 from fedmm.data.placeholders import with_placeholder
 from fedmm.encoders.feed import Feed
 from fedmm.method import Task

@@ -6,11 +6,11 @@ from itertools import permutations
 import pytest
 import torch
 import transformers
-from fedmm.baselines.multimodal import prompt_matching
-from fedmm.baselines.multimodal.prompt_matching import Centres, match_prompts
 from torch.distributions import Normal
 from torch.nn.functional import cosine_similarity, cross_entropy, layer_norm
 
+from fedmm.baselines.multimodal import prompt_matching
+from fedmm.baselines.multimodal.prompt_matching import Centres, match_prompts
 from fedmm.method import LocalWork, RoundContext
 from fedmm.utils.hashing import torch_seeded
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
-from fedmm.baselines.multimodal.discriminant import Gaussians, Moments
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch.nn.functional import cross_entropy, normalize
 
+from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
+from fedmm.baselines.multimodal.discriminant import Gaussians, Moments
 from fedmm.data.images.transforms import View
 from fedmm.data.placeholders import with_placeholder
 from fedmm.runs.saved import SavedRun

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from fedmm.baselines.prompts.fedtpg import FedTPG
 from plain_clip import PlainClip
 from prompt_oracles import SCALE, classes_of, close, gradients, images_of, written
 from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import cross_entropy, gelu, layer_norm, normalize
 
+from fedmm.baselines.prompts.fedtpg import FedTPG
 from fedmm.method import RoundContext
 from fedmm.utils.errors import UserError
 

@@ -6,15 +6,15 @@ import numpy as np
 import ot
 import pytest
 import torch
-from fedmm.baselines.prompts import promptfl
-from fedmm.baselines.prompts.promptsrc import TEMPLATES
-from fedmm.baselines.prompts.transport import transport_plan
 from plain_clip import PlainClip
 from prompt_oracles import SCALE, classes_of, close, gradients, images_of, written
 from scipy.special import rel_entr
 from torch.nn.functional import cross_entropy, normalize
 
 from fedmm import registry
+from fedmm.baselines.prompts import promptfl
+from fedmm.baselines.prompts.promptsrc import TEMPLATES
+from fedmm.baselines.prompts.transport import transport_plan
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the oracles are on the CPU")
 

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from fedmm.baselines.prompts.promptfl import PromptFL
 from lab import Lab
 
 from fedmm import registry
+from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.clip.text import Texts
 from fedmm.federation.training import LocalTraining
 from fedmm.runtimes.simulation import trainer
