@@ -21,6 +21,9 @@ class BPL(PromptFL):
         samples: Size = Field(10, description="Shifts that are drawn for a prediction or a step.")
         conditional: bool = Field(False, description="Each image has its own distribution of shifts.")
         kl_weight: float = Field(0.001, ge=0, description="Pull of that distribution towards N(0, 1).")
+        noise_scale: float = Field(
+            1.0, ge=0, description="Shrinks the draws, whose deviation starts at about 1.3."
+        )
 
     optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE | {"batch_size": 1}
 
@@ -44,7 +47,8 @@ class BPL(PromptFL):
         mean, log_variance = self.distribution(images)
         # In scoring all rows get the same draws, so that a row's answer does not depend on its place.
         noise = torch.randn(samples, len(mean) if self.training else 1, mean.shape[1], device=mean.device)
-        classes = self.shifted_class_features(mean + (log_variance / 2).exp() * noise)
+        deviation = self.options.noise_scale * (log_variance / 2).exp()
+        classes = self.shifted_class_features(mean + deviation * noise)
         logits = self.logits(images.view(len(mean), -1, images.shape[1]), classes).flatten(1, 2)
         return logits.log_softmax(-1).logsumexp(0) - log(samples)
 

@@ -83,12 +83,12 @@ def test_fedtpg_warns_once_of_clients_that_cannot_learn(lab, no_pages, capsys):
     assert capsys.readouterr().out.count("own_classes=false") == 1
 
 
-@pytest.mark.parametrize("conditional", ["false", "true"])
-def test_bpl_averages_probabilities_over_its_draws(make, plain, conditional):
-    method, batch = make(f"bpl, samples: 3, conditional: {conditional}")
+@pytest.mark.parametrize(("conditional", "scale"), [("false", 1), ("true", 1), ("false", 0.1)])
+def test_bpl_averages_probabilities_over_its_draws(make, plain, conditional, scale):
+    method, batch = make(f"bpl, samples: 3, conditional: {conditional}, noise_scale: {scale}")
     images, rows, divergences = images_of(method, batch), [], []
     torch.manual_seed(0)
-    noise = torch.randn(3, 16)
+    noise = scale * torch.randn(3, 16)
     for image in images:
         mean, log_variance = (
             (method.mean_net(image), method.log_variance_net(image))
