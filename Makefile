@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 LINKS := fedmm/baselines fedmm/configs fedmm/generators
 
-.PHONY: install demo test test-real soak lint
+.PHONY: install demo test test-real soak gpu lint
 
 install: $(INSTALLED)
 
@@ -26,6 +26,9 @@ test-real: $(INSTALLED)
 
 soak: $(INSTALLED)
 	FEDMM_KILLS=$(KILLS) $(BIN)/pytest -m soak --numprocesses 2 --dist loadfile
+
+gpu: $(INSTALLED)
+	$(BIN)/python benchmarks/gpu.py runs/gpu.md
 
 # Checkers and editors do not run fedmm/__init__.py, so links show them where these folders are installed.
 $(LINKS):

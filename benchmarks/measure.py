@@ -1,4 +1,4 @@
-"""One side of one of speed.py's workloads, in a process of its own so that its peak memory is its own.
+"""One side of one workload. speed.py gives each a process, so that its peak memory is its own.
 
 python benchmarks/measure.py FUNCTION ARGUMENTS_AS_JSON    # prints what the function returns, as JSON
 """
@@ -6,8 +6,10 @@ python benchmarks/measure.py FUNCTION ARGUMENTS_AS_JSON    # prints what the fun
 import copy
 import json
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
@@ -17,6 +19,7 @@ from timing import operations, peak_bytes, product_rate, profile, python_profile
 
 from fedmm.config.files import load_config
 from fedmm.config.schema import Config
+from fedmm.data.images.transforms import View
 from fedmm.encoders.catalog import Encoders
 from fedmm.federation.rounds import run_rounds
 from fedmm.federation.server import Server
@@ -24,13 +27,27 @@ from fedmm.runs.assembly import simulate
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.preparation import complete_data, load_data, method_for
 from fedmm.runtimes.simulation.runtime import Simulation
-from fedmm.utils.devices import DTYPES, autocast
+from fedmm.utils.devices import DTYPES, autocast, has_fast_bf16
 from fedmm.utils.processes import Processes
 
 Figures = dict[str, Any]
 
 
-def make_models(words: list[str], wanted: list[str]) -> Figures:
+def machine() -> Figures:
+    device = Processes().device
+    name = (
+        torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"{torch.get_num_threads()} CPU thread(s)"
+    )
+    return {
+        "name": name,
+        "torch": torch.__version__,
+        "precisions": ["fp32", *["bf16"] * has_fast_bf16(device)],
+    }
+
+
+def make_models(words: list[str], wanted: list[str], is_tiny: bool) -> None:
     from random_models import save_bert, save_clip, save_vit
 
     def captions() -> list[str]:
@@ -38,22 +55,20 @@ def make_models(words: list[str], wanted: list[str]) -> Figures:
 
     makers = {
         "vit": save_vit,
-        "small-vit": lambda folder: save_vit(folder, side=32, layers=1),
-        "bert": lambda folder: save_bert(folder, captions()),
+        "small-vit": lambda folder, _: save_vit(folder, image_size=32, num_hidden_layers=1),
+        "bert": lambda folder, is_tiny: save_bert(folder, captions(), is_tiny),
     }
     for name in wanted:
-        makers.get(name, save_clip)(Path(name))
-    return Processes().describe() | {"torch": torch.__version__}
+        makers.get(name, save_clip)(Path(name), is_tiny)
 
 
 def federation_of(config: Config, one_batch: bool = False) -> tuple[Server, Simulation, Figures]:
     """Ready for its first round; and what it encoded on the way, in how long."""
     loaded, processes = load_data(config), Processes()
     if one_batch:
-        rows = loaded.data.train[:: len(loaded.data.train) // config.optim.batch_size][
-            : config.optim.batch_size
-        ]
-        loaded = replace(loaded, data=replace(loaded.data, clients=[rows], validation=[], test=[]))
+        data, size = loaded.data, config.optim.batch_size
+        rows = data.train[:: len(data.train) // size][:size]
+        loaded = replace(loaded, data=replace(data, clients=[rows], validation=[], test=data.test[:1]))
     encoders, made = Encoders(config.encoders, config.cache_dir, processes), []
     method, completed = method_for(config, loaded, encoders), complete_data(config, loaded, encoders)
     took = seconds(
@@ -86,6 +101,8 @@ def ours(words: list[str], is_step: bool, turns: int, profiled: bool) -> Figures
     work = step if is_step else rounds_of(server, simulation, config)
     # What a run does once, such as encoding hand-written prompts, must not be counted.
     training.run(server.broadcast, private, rows[:1], context)
+    if turns == 1 and device.type == "cpu" and not profiled:  # counting would take as long again
+        return {"seconds": seconds(work), "peak": peak_bytes(device)}
     count, peak = operations(work), peak_bytes(device)  # before the rate's own matrices
     rates, times = [product_rate(device, DTYPES[config.precision])], []
     for _ in range(turns):
@@ -94,8 +111,8 @@ def ours(words: list[str], is_step: bool, turns: int, profiled: bool) -> Figures
     return {
         "seconds": median(times),
         "times": times,
-        "operations": count,
         "rate": mean(rates),
+        "utilisation": count / median(times) / mean(rates),
         "peak": peak if device.type == "cuda" else peak_bytes(device),
         "profile": profile(work) if profiled else "",
     }
@@ -148,6 +165,51 @@ def plain(words: list[str], is_step: bool, turns: int) -> Figures:
     steps = sum(-(-len(own) // batch_size) for own in data.clients)
     training = len(data.clients) * copying + len(data.train) / len(rows) * encoding + steps * stepping
     return {"seconds": training + scoring, "steps": steps, "peak": peak_bytes(device)}
+
+
+def _views_to_cache(config: Config) -> list[View]:
+    count = 1024 if Processes().device.type == "cuda" else 64
+    data = load_data(config).data
+    return [View(row.picture) for row in [*data.train, *data.test][:count]]
+
+
+def fill(words: list[str], turns: int) -> Figures:
+    """For one image, from its file to the cache, with the model loaded."""
+    config, processes, times = load_config(words), Processes(), []
+    encoders, views = Encoders(config.encoders, config.cache_dir, processes), _views_to_cache(config)
+    for own in [views[:16]] + [views] * turns:
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            encoders.cache_dir = Path(folder)
+            encoders.used.clear()
+            times.append(seconds(partial(encoders.clip_features().prepare, own)))
+    return {"seconds": median(times[1:]) / len(views), "peak": peak_bytes(processes.device)}
+
+
+def plain_fill(words: list[str], turns: int) -> Figures:
+    """Decoding counts here, and nothing is stored."""
+    import plain_prompts
+
+    config, device = load_config(words), Processes().device
+    model, views = plain_prompts.PromptFL(config.encoders.clip, ["any"]).to(device), _views_to_cache(config)
+
+    def encode(own: list[View]) -> None:
+        for start in range(0, len(own), 32):
+            pixels = torch.stack(
+                [model.preprocess(view.picture.decode()) for view in own[start : start + 32]]
+            )
+            with torch.no_grad(), autocast(config.precision, device):
+                model.encode(pixels.to(device)).cpu()
+
+    times = [seconds(partial(encode, own)) for own in [views[:16]] + [views] * turns]
+    return {"seconds": median(times[1:]) / len(views), "peak": peak_bytes(device)}
+
+
+def scoring(words: list[str], profiled: bool) -> Figures:
+    server, simulation, _ = federation_of(load_config(words))
+    work = partial(
+        server.scoring.scores, partial(simulation.evaluate, server.model, next(server.rounds_left()))
+    )
+    return {"times": [seconds(work) for _ in range(6)], "profile": python_profile(work) if profiled else ""}
 
 
 def small_rounds(words: list[str], turns: int, export: str, profiled: bool) -> Figures:

@@ -17,8 +17,6 @@ from fedmm.encoders.inputs import Batch
 from fedmm.method import Method, Task
 from fedmm.utils.hashing import rng_for
 
-CLASSES = 10
-
 
 class Noise(Source):
     """Each class is noise around its own colour. Rows share a few pictures, which encode quickly."""
@@ -28,21 +26,22 @@ class Noise(Source):
         train: int = 2000
         test: int = 500
         pictures: int = 500
+        kinds: int = 10
 
     def load(self) -> datasets.Dataset:
         options, rng, pictures = self.options, rng_for("noise"), []
-        colours = rng.integers(0, 128, (CLASSES, 3))
+        colours = rng.integers(0, 128, (options.kinds, 3))
         for number in range(options.pictures):
-            pixels = colours[number % CLASSES] + rng.integers(0, 128, (32, 32, 3))
+            pixels = colours[number % options.kinds] + rng.integers(0, 128, (32, 32, 3))
             pictures.append(Picture.from_image("", Image.fromarray(pixels.astype("uint8"))).read())
         rows = range(options.train + options.test)
         columns = {
             "id": [str(row) for row in rows],
             "image": [{"bytes": pictures[row % len(pictures)], "path": None} for row in rows],
-            "label": [row % CLASSES for row in rows],
+            "label": [row % options.kinds for row in rows],
             "split": ["train"] * options.train + ["test"] * options.test,
         }
-        return join_columns(columns, [f"class {label}" for label in range(CLASSES)])
+        return join_columns(columns, [f"class {label}" for label in range(options.kinds)])
 
 
 class Probe(Method):
@@ -54,7 +53,7 @@ class Probe(Method):
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__(options, task)
         self.inputs = [task.encoders.image]
-        self.head = nn.Linear(task.encoders.image.config.hidden_size, CLASSES)
+        self.head = nn.Linear(task.encoders.image.config.hidden_size, len(task.class_names))
 
     def forward(self, batch: Batch) -> Tensor:
         return self.head(batch[self.inputs[0]].summary)
@@ -62,14 +61,17 @@ class Probe(Method):
 
 class Bulk(FrozenEncoder[View]):
     modality, batch_size = "image", 16
-    TOKENS, WIDTH = 1365, 768  # 4 MB a picture
+    width, tokens = 768, 1365  # 4 MB a picture
 
     def recipe(self) -> Mapping[str, object]:
-        return {"encoder": "bulk"}
+        return {"encoder": "bulk", "tokens": self.tokens}
+
+    def mean_bytes(self, items: Sequence[View]) -> float:
+        return 4 * self.tokens * self.width
 
     def encode(self, items: Sequence[View]) -> list[Tensor]:
         colours = (torch.tensor(view.render().resize((1, 1)).getpixel((0, 0))) / 64 - 2 for view in items)
-        return [colour.repeat(self.TOKENS, self.WIDTH // 3) for colour in colours]
+        return [colour.repeat(self.tokens, self.width // 3) for colour in colours]
 
 
 class Bulky(Probe):
@@ -82,3 +84,14 @@ class Bulky(Probe):
 
     def forward(self, batch: Batch) -> Tensor:
         return self.head(batch[self.inputs[0]].tokens.mean(1))
+
+
+class Idle(Bulky):
+    """It is given a vector for each row, and answers without looking at it."""
+
+    def __init__(self, options: Any, task: Task) -> None:
+        super().__init__(options, task)
+        self.inputs[0].tokens, self.inputs[0].batch_size = 1, 1024
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.head.bias.expand(len(batch[self.inputs[0]].summary), -1)

@@ -3,7 +3,7 @@
 python benchmarks/speed.py FLOWERS [WORKLOAD ...] [key=value ...]
 
 FLOWERS is Flowers-102 with captions, or the folder above it. Settings go to the workloads on it, as in
-precision=bf16. Models and the cache are made afresh in a temporary folder, so the first run is a cold one.
+speed.together=4. Models and the cache are made afresh in a temporary folder, so the first run is a cold one.
 """
 
 import argparse
@@ -20,20 +20,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from workloads import FEDMVP, ROUNDS, SMALL, STEPS, TURNS
+from table import BOOKKEEPING, Table
+from workloads import COMPARED, ROUNDS, SCORING, SMALL
 
 HERE = Path(__file__).parent.resolve()
-COLUMNS = [
-    "Workload",
-    "Ours",
-    "Plain",
-    "Faster by",
-    "Share of the rate",
-    "Peak, ours",
-    "Peak, plain",
-    "Cold cache",
-]
-BOOKKEEPING = ["cache_dir=cache", "trackers=[]"]
 # The baselines follow no other setting, so any other would change only our side's work.
 FAIR = (
     "precision",
@@ -51,7 +41,13 @@ class Bench:
 
     def __init__(self, folder: Path, arguments: argparse.Namespace, settings: list[str]) -> None:
         self.folder, self.arguments = folder, arguments
-        self.on_flowers = [f"data.root={arguments.flowers.resolve()}", *BOOKKEEPING, *settings]
+        self.machine = self.measure("machine")
+        asked = [word.removeprefix("precision=") for word in settings if word.startswith("precision=")]
+        precisions = list(dict.fromkeys(["fp32", *(asked or self.machine["precisions"])]))
+        settings = [f"data.root={arguments.flowers.resolve()}", *settings]
+        self.table = Table(
+            self.measure, folder, "flowers102", settings, precisions, arguments.turns, arguments.profile
+        )
 
     def call(self, *command: str, **environment: str) -> str:
         """The last line that it prints."""
@@ -68,39 +64,8 @@ class Bench:
     def measure(self, function: str, *arguments: object, **environment: str) -> Any:
         return json.loads(self.call(str(HERE / "measure.py"), function, json.dumps(arguments), **environment))
 
-    def need(self, words: list[str]) -> None:
-        named = "".join(words).replace("}", ",")
-        models = [name for name in ("rn50", "vit-b16", "vit", "bert", "small-vit") if f": {name}," in named]
-        if wanted := [name for name in models if not (self.folder / name).exists()]:
-            self.measure("make_models", [*FEDMVP, *self.on_flowers], wanted)
-
-    def against_plain(self, name: str) -> str:
-        is_step, turns = name in STEPS, self.arguments.turns or TURNS.get(name, 1)
-        self.need(words := [*(ROUNDS | STEPS)[name], *self.on_flowers])
-        cold = self.measure("cold", words, is_step)
-        ours = self.measure("ours", words, is_step, turns, self.arguments.profile)
-        plain = self.measure("plain", words, is_step, max(2, turns))
-        print(
-            name,
-            json.dumps([cold, ours | {"profile": ""}, plain]),
-            ours["profile"],
-            sep="\n",
-            file=sys.stderr,
-        )
-        encoded = " and ".join(f"{count:,} {modality}s" for modality, count in cold["encoded"].items())
-        cells = [
-            f"`{name}` {'step' if is_step else 'round'}",
-            f"{ours['seconds']:.3g} s",
-            f"{plain['seconds']:,.1f} s",
-            f"{plain['seconds'] / ours['seconds']:.1f}",
-            f"{ours['operations'] / ours['seconds'] / ours['rate']:.0%} of {ours['rate'] / 1e9:,.0f} GFLOP/s",
-            *(f"{side['peak'] / 1e9:.1f} GB" for side in (ours, plain)),
-            f"{cold['seconds']:.0f} s for {encoded}" if encoded else "",
-        ]
-        return f"| {' | '.join(cells)} |"
-
     def small(self, *words: str, turns: int = 10, export: str = "") -> Any:
-        self.need(SMALL)
+        self.table.need(SMALL)
         on_cpu = {"ACCELERATE_USE_CPU": "true"} if export else {}  # as Flower's side is
         return self.measure(
             "small_rounds", [*SMALL, *words, *BOOKKEEPING], turns, export, self.arguments.profile, **on_cpu
@@ -114,16 +79,32 @@ class Bench:
         self.small(export=job)
         theirs = json.loads(self.call(str(HERE / "flower_job.py"), job))
         yield f"In Flower: {median(theirs[1:]):.2f} s a round, after a first of {theirs[0]:.1f} s."
-        for together in (1, 100):
+        for manner, together in (("by default", "null"), ("one at a time", 1), ("all at once", 100)):
             run = self.small(f"speed.together={together}", export=job)
             took, gap = median(run["times"][1:]), self.measure("difference", job)
             yield (
-                f"Here, {together} at a time: {took:.3f} s, faster by {median(theirs[1:]) / took:.1f}. "
+                f"Here, {manner}: {took:.3f} s, faster by {median(theirs[1:]) / took:.1f}. "
                 f"The last weights differ by {gap:.0e} of their change.{run['profile']}"
             )
 
+    def scoring(self) -> Iterator[str]:
+        self.table.need(SCORING)
+        run = self.measure("scoring", [*SCORING, *BOOKKEEPING], self.arguments.profile)
+        first, *later = run["times"]
+        yield f"Scoring 50,000 cached rows: {median(later):.2f} s ({first:.2f} s at first).{run['profile']}"
+
+    def start(self) -> Iterator[str]:
+        self.table.need(SMALL)
+        words = [*SMALL, *BOOKKEEPING, "federation={clients: 2, rounds: 1}", "data={train: 100, test: 100}"]
+        took = []
+        for turn in range(6):
+            started = time.time()
+            self.call("-m", "fedmm", "train", *words, f"output=start-{turn}")
+            took.append((self.folder / f"start-{turn}" / "rounds.jsonl").stat().st_mtime - started)
+        yield f"A small run on a warm cache, to the end of its first round: {median(took[1:]):.1f} s."
+
     def processes(self) -> Iterator[str]:
-        self.need(words := [*ROUNDS["promptfl"], *self.on_flowers, "federation.rounds=2"])
+        self.table.need(words := [*self.table.words(ROUNDS["promptfl"]), "federation.rounds=2"])
         self.measure("cold", words, False)
         took = []
         for count in (1, 2):
@@ -180,18 +161,16 @@ class Bench:
         yield f"`fedmm --help`: {median(took):.2f} s."
 
 
-OTHERS = ("flower", "processes", "scale", "memory", "help")
+OTHERS = ("flower", "scoring", "start", "processes", "scale", "memory", "help")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("flowers", type=Path)
-    parser.add_argument(
-        "words", nargs="*", help=f"settings, and any of: {' '.join([*ROUNDS, *STEPS, *OTHERS])}"
-    )
+    parser.add_argument("words", nargs="*", help=f"settings, and any of: {' '.join([*COMPARED, *OTHERS])}")
     parser.add_argument("--turns", type=int, help="timed rounds or steps, after one to warm up")
     parser.add_argument("--profile", action="store_true", help="show where our time goes")
-    arguments, known = parser.parse_intermixed_args(), [*ROUNDS, *STEPS, *OTHERS]
+    arguments, known = parser.parse_intermixed_args(), [*COMPARED, *OTHERS]
     names = [word for word in arguments.words if "=" not in word] or known
     for name in set(names) - set(known):
         parser.error(f"there is no workload '{name}'. Choose from: {', '.join(known)}")
@@ -201,11 +180,11 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments, [word for word in arguments.words if "=" in word])
-        print(bench.measure("make_models", [], []), flush=True)
+        print(bench.machine, flush=True)
         if compared := [name for name in names if name not in OTHERS]:
-            print(f"\n| {' | '.join(COLUMNS)} |\n|{' --- |' * len(COLUMNS)}")
+            print("", *bench.table.heading(), sep="\n")
         for name in compared:
-            print(bench.against_plain(name), flush=True)
+            print(bench.table.row(name), flush=True)
         for name in (name for name in names if name in OTHERS):
             print("", *getattr(bench, name)(), sep="\n", flush=True)
 

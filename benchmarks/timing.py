@@ -7,13 +7,22 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
+from math import prod
 from statistics import median
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from fedmm.encoders.clip.products import onednn_linear
+
 # Attention is left out: torch counts it on a GPU only, and much of ours is masked.
-PRODUCTS = ("aten.mm", "aten.addmm", "aten.bmm", "aten.baddbmm", "aten.convolution")
+PRODUCTS = ("aten.mm", "aten.addmm", "aten.bmm", "aten.baddbmm", "aten.convolution", "mkldnn.")
+ONEDNN = (
+    {torch.ops.mkldnn._linear_pointwise: lambda rows, weight, *_, **__: 2 * prod(rows) * weight[0]}
+    if torch.backends.mkldnn.is_available()
+    else {}
+)
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -25,7 +34,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def operations(work: Callable[[], object]) -> int:
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False, custom_mapping=ONEDNN) as counter:
         work()
     return sum(
         count for op, count in counter.get_flop_counts()["Global"].items() if str(op).startswith(PRODUCTS)
@@ -33,12 +42,14 @@ def operations(work: Callable[[], object]) -> int:
 
 
 def product_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations a second on square matrices: the median of a few tries, at the better of two sizes."""
+    """Operations a second on square matrices, by the quickest library at the better of two sizes."""
     rates = []
-    for side, tries in ((4096, 20), (8192, 20)) if device.type == "cuda" else ((1024, 60), (2048, 10)):
+    for side, tries in ((4096, 20), (8192, 5)) if device.type == "cuda" else ((1024, 20), (2048, 4)):
         left, product = torch.randn(2, side, side, device=device, dtype=dtype)
-        took = [seconds(lambda: torch.mm(left, left, out=product)) for _ in range(tries)]  # noqa: B023
-        rates.append(2 * side**3 / median(took))
+        ways = [partial(torch.mm, left, left, out=product)]
+        if device.type == "cpu" and dtype == torch.float32 and ONEDNN:  # in bf16 torch takes it anyway
+            ways.append(partial(onednn_linear, left, left))
+        rates += [2 * side**3 / median(seconds(way) for _ in range(tries)) for way in ways]
     return max(rates)
 
 

@@ -1,10 +1,14 @@
 """A ratio means something only if the baseline computes what we do."""
 
+import subprocess
+import sys
+
 import plain_fedmvp
 import plain_prompts
 import pytest
 import torch
-from workloads import FEDMVP, ROUNDS, STEPS
+from lab import REPOSITORY
+from workloads import COMPARED, FEDMVP, ROUNDS, STEPS, on
 
 from fedmm.config.files import load_config
 
@@ -30,7 +34,7 @@ def decoded(monkeypatch):
 def test_a_plain_prompt_method_takes_our_step(lab, decoded, monkeypatch, name):
     monkeypatch.setattr("fedmm.baselines.prompts.promptsrc.TEMPLATES", ("a photo of a {}.",))
     backbone = lab.tiny["open_vit" if name in ("vpt", "promptsrc") else "open_resnet"]
-    options = load_config((ROUNDS | STEPS)[name]).method.model_dump_json()
+    options = load_config(on("flowers102", (ROUNDS | STEPS)[name])).method.model_dump_json()
     ours, batch = lab.method(DATA, f"method={options}", f"encoders.clip={backbone}")
     plain = plain_prompts.METHODS[name](backbone, ours.names)
     plain.set_up()
@@ -52,7 +56,7 @@ def test_a_plain_prompt_method_takes_our_step(lab, decoded, monkeypatch, name):
 
 
 def test_plain_fedmvp_takes_our_step(lab, decoded):
-    ours, batch = lab.method(DATA, f"method={load_config(FEDMVP).method.model_dump_json()}")
+    ours, batch = lab.method(DATA, f"method={load_config(on('flowers102', FEDMVP)).method.model_dump_json()}")
     plain, weights = plain_fedmvp.FedMVP(lab.tiny["vit"], lab.tiny["bert"], 3).eval(), ours.state_dict()
     for block in ("image_self", "image_from_text", "text_from_image"):
         own, theirs = getattr(ours, block).attention, getattr(plain, block).attention
@@ -65,3 +69,13 @@ def test_plain_fedmvp_takes_our_step(lab, decoded):
     plain.backward(loss := plain.loss(plain.encode(*plain.read(*decoded())), batch.labels))
     torch.testing.assert_close(sum(losses.values()), loss)
     same_gradient(ours.embed_image.weight.grad, plain.embed_image.weight.grad)
+
+
+@pytest.mark.soak
+def test_make_gpu_reports_every_workload_in_its_reduced_form(tmp_path):
+    subprocess.run([sys.executable, REPOSITORY / "benchmarks/gpu.py", tmp_path / "gpu.md"], check=True)
+    report = (tmp_path / "gpu.md").read_text()
+    assert "There was no GPU" in report and "skipped" in report
+    rows = [line.split("|") for line in report.splitlines() if line.startswith("|")]
+    assert len(rows) == 2 + len(COMPARED) and len({len(row) for row in rows}) == 1
+    assert all(float(cell) > 0 for row in rows[2:] for cell in row[2:4])
