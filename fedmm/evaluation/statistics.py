@@ -37,7 +37,7 @@ class Counts:
         """Here and below, each argument is an array with an entry for each row."""
         width = int(predictions.max()) + 1
         for cell, weight in _tally(labels * width + predictions, weights).items():
-            self._add_to_cell(*divmod(cell, width), weight)
+            self._add_to_cell(cell // width, cell % width, weight)
 
     def answer(self, labels: Any, predictions: Any, confidence: Any, weights: Any) -> None:
         self.count(labels, predictions, weights)

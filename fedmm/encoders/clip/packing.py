@@ -55,7 +55,8 @@ def _packed(texts: Sequence[list[int]], pad: int) -> Rows:
 
     most = max(len(block) for row in plan for block in row)
     tokens: list[list[tuple[int, int, int]]] = []  # (symbol, position, owner)
-    reads, order = [], [0] * len(texts)
+    reads: list[int] = []
+    order = [0] * len(texts)
     for row in plan:
         for number, block in enumerate(row):
             own = [] if number else [(symbol, position, SHARED) for position, symbol in enumerate(beginning)]

@@ -18,7 +18,7 @@ def prefers_onednn() -> bool:
 
     The processor decides, not a timing, since the libraries round differently and a run must repeat exactly.
     """
-    described = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot say
+    described: Any = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot say
     is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return is_wide and "AMD" in described.get("cpu_name", "") and torch.backends.mkldnn.is_available()
 

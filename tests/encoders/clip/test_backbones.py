@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from plain_clip import PlainClip
 
+from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture
-from fedmm.encoders.clip import packing, text
+from fedmm.encoders.clip import packing, products, text
 from fedmm.encoders.clip.loading import find_backbone, load_backbone
 from fedmm.encoders.feed import Feed
 from fedmm.utils.errors import UserError
@@ -70,6 +71,32 @@ def test_the_packed_path_equals_the_plain_one(folder, position, depth, cramped, 
     contexts = (0.3 * torch.randn(2, depth, 5, 16)).requires_grad_()
     ours = text.around_names(backbone(folder).text, names, 5, position)(contexts)
     assert_same(ours, plain_clip(folder).class_features(names, contexts, position), contexts)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_onednns_products_equal_the_plain_ones(tiny, monkeypatch):
+    calls, plain = [], products.onednn_linear
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "SMALLEST", 0)
+    monkeypatch.setattr(products, "onednn_linear", lambda *given: calls.append(len(given)) or plain(*given))
+    contexts = (0.3 * torch.randn(2, 1, 5, 16)).requires_grad_()
+    ours = text.around_names(backbone(tiny["open_vit"]).text, NAMES, 5, "end")(contexts)
+    assert_same(ours, plain_clip(tiny["open_vit"]).class_features(NAMES, contexts, "end"), contexts)
+    assert set(calls) == {2, 3}  # backward and forward
+
+
+@pytest.mark.parametrize("name", ["open_resnet", "open_vit"])
+def test_pooled_features_are_copied_from_cached_patches(lab, tmp_path, name):
+    words, views = f"encoders.clip={lab.tiny[name]}", [View(row.picture) for row in lab.complete().after.test]
+    lab.encoders(words).clip_features(patches=True).prepare(views[1:])
+    copied, afresh = (
+        lab.encoders(words, *more).clip_features() for more in ([], [f"cache_dir={tmp_path}/new"])
+    )
+    for each in (copied, afresh):
+        each.prepare(views)
+    assert (copied.encoded, afresh.encoded) == (1, len(views))
+    for view in views:
+        torch.testing.assert_close(copied.lookup(view), afresh.lookup(view), rtol=1e-4, atol=1e-4)
 
 
 def test_the_shared_beginning_is_run_once_and_padding_never(tiny):

@@ -10,6 +10,7 @@ from fedmm.encoders.clip.text import Texts
 from fedmm.federation.training import LocalTraining
 from fedmm.runtimes.simulation import trainer
 from fedmm.runtimes.simulation.placement import place
+from fedmm.utils.batching import chunks
 from fedmm.utils.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -180,5 +181,21 @@ def test_a_gpu_vectorises_unasked(lab, groups):
     assert_alike(together, lab.train(*UNEVEN, "method=promptfl", "speed.together=1"), 1e-3)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU vectorises every model that it can")
+def test_a_cpu_vectorises_only_small_models_unasked(lab, groups, monkeypatch):
+    together = lab.train(*UNEVEN, "method=linear", output="together")
+    assert [len(group) for group in groups] == [4, 4]
+    lab.train(*UNEVEN, "method=promptfl", output="with a tower")
+    monkeypatch.setattr(trainer, "SMALL_STEP", 99)
+    assert_alike(together, lab.train(*UNEVEN, "method=linear"))
+    assert len(groups) == 2
+
+
 def test_clients_are_placed_largest_first():
     assert place({0: 2, 1: 9, 2: 4, 3: 4, 4: 1}, 2) == [[1, 4], [2, 3, 0]]
+
+
+@pytest.mark.parametrize("processes", [1, 2, 3, 5])
+def test_a_cpus_groups_do_not_depend_on_the_number_of_processes(processes):
+    placed = place({0: 2, 1: 9, 2: 4, 3: 4, 4: 1}, processes, at_once=2)
+    assert sorted(group for own in placed for group in chunks(own, 2)) == [[1, 2], [3, 0], [4]]
