@@ -133,7 +133,7 @@ def test_a_wrong_text_model_stops_the_run_before_any_image_is_made(lab, option, 
     wrong = f"completion.text.{option}_model={lab.tiny[model] if model else 'absent'}"
     with pytest.raises(UserError, match=f"completion.text.{option}_model"):
         lab.complete("missing.ratio=0.5", *lab.diffusion(), *lab.blip(), wrong)
-    assert not (lab.folder / "cache").exists()
+    assert {each.name for each in lab.folder.glob("cache/*")} <= {"folders"}  # the models' digests
 
 
 def test_a_pipeline_folder_with_variant_weights_and_a_linked_part(lab, tmp_path):

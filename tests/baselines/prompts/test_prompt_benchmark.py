@@ -202,7 +202,7 @@ def test_the_flip_recipe_runs_on_every_backbone(lab, model, precision):
 
 def test_training_leaves_a_resnet_and_its_batch_statistics_as_they_were(lab):
     method, batch = lab.method("method=plot", f"encoders={{clip: {lab.tiny['open_resnet']}, views: live}}")
-    (tower,) = method.clip.vision.args
+    tower = method.clip.vision.tower
     before = {name: value.clone() for name, value in tower.state_dict().items()}
     method.backward(method.train().loss(batch))
     method.clip.vision(torch.randn(2, 3, 64, 64, device=batch.labels.device), True)

@@ -9,12 +9,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from open_clip.modified_resnet import ModifiedResNet
 from plain_clip import PlainClip
 
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture
 from fedmm.encoders.clip import packing, products, text
 from fedmm.encoders.clip.loading import find_backbone, load_backbone
+from fedmm.encoders.clip.resnet import FrozenResNet
 from fedmm.encoders.feed import Feed
 from fedmm.utils.errors import UserError
 
@@ -83,6 +85,17 @@ def test_onednns_products_equal_the_plain_ones(tiny, monkeypatch):
     ours = text.around_names(backbone(tiny["open_vit"]).text, NAMES, 5, "end")(contexts)
     assert_same(ours, plain_clip(tiny["open_vit"]).class_features(NAMES, contexts, "end"), contexts)
     assert set(calls) == {2, 3}  # backward and forward
+
+
+def test_a_resnet_with_its_batch_norms_folded_is_the_librarys_own():
+    tower = ModifiedResNet([1, 1, 1, 1], 24, heads=2, image_size=64, width=8).eval().requires_grad_(False)
+    for norm in (each for each in tower.modules() if isinstance(each, torch.nn.BatchNorm2d)):
+        for values in (norm.running_mean, norm.running_var, norm.weight, norm.bias):
+            values.uniform_(0.2, 1)
+    pixels = torch.randn(3, 3, 64, 64)
+    expected, folded = tower(pixels), FrozenResNet(tower)
+    assert not any(isinstance(each, torch.nn.BatchNorm2d) for each in folded.tower.modules())
+    torch.testing.assert_close(folded(pixels, patches=False)[:, 0], expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["open_resnet", "open_vit"])
