@@ -43,7 +43,7 @@ class Inference:
             torch_seeded(self.feed.seed, "inference"),
             autocast(self.precision, self.feed.device),
         ):
-            output = function(batch).float()
+            output = function(batch).detach().float()  # a view of a parameter keeps its gradient
         if not isfinite(output.sum()):  # as any of its terms is not
             raise UserError(
                 "The model has diverged: its output is not finite. Lower optim.lr, in a new output."

@@ -17,7 +17,7 @@ from fedmm.data.rows import MODALITIES, Row
 from fedmm.encoders.feed import Feed
 from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.inference import Inference
-from fedmm.evaluation.scenarios import EvaluationContext, HeldOut, Scenario, scored_rows
+from fedmm.evaluation.scenarios import EvaluationContext, HeldOut, PersonalModel, Scenario, scored_rows
 from fedmm.evaluation.scoring import Scoring
 from fedmm.federation.client import Client, ClientSetup
 from fedmm.federation.probe import Probe
@@ -68,6 +68,13 @@ def evaluation_context(config: Config, completion: Completion) -> EvaluationCont
     return EvaluationContext(completion.after, holdings, config.seed)
 
 
+def personal_model_for(config: Config, method: Method, strategy: Strategy) -> PersonalModel | None:
+    scenario: Scenario = build("scenario", config.scenario)
+    chosen = scenario.personal_model(bool(strategy.private_names(method)) or method.adapts)
+    has_local_models = strategy.mode != "centralised" and method.takes_steps
+    return chosen if has_local_models else chosen and "adapted"
+
+
 def client_setup(
     config: Config,
     inference: Inference,
@@ -78,9 +85,7 @@ def client_setup(
     method, epochs = inference.method, config.federation.local_epochs
     scenario: Scenario = build("scenario", config.scenario)
     untrained = read_from(method, strategy.private_names(method))
-    personal_model = scenario.personal_model(bool(untrained) or method.adapts)
-    if strategy.mode == "centralised" or not method.takes_steps:
-        personal_model = personal_model and "adapted"  # no client has a local model
+    personal_model = personal_model_for(config, method, strategy)
     dropout, by_modality = dropout_for(config, method), config.federation.by_modality
     training = LocalTraining(
         method,

@@ -15,7 +15,7 @@ from fedmm.federation.state import State
 from fedmm.method import Method, count_values
 from fedmm.reporting import terminal
 from fedmm.reporting.page import render_scores
-from fedmm.runs.assembly import inference_for, server_for, strategy_for
+from fedmm.runs.assembly import inference_for, personal_model_for, server_for, strategy_for
 from fedmm.runs.diagnosis import diagnose
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.preparation import fill_gaps
@@ -61,6 +61,7 @@ def results_of(
 ) -> Record:
     """`federation` says how it ran, and which `sites` took part."""
     config, last = plan.config, history[-1]
+    personal_model = personal_model_for(config, method, strategy_for(config))
     return about_rounds(config, history, plan.metric, plan.metric) | {
         "federation": federation,
         "sites": federation["sites"],
@@ -77,7 +78,7 @@ def results_of(
         "synthetic_data": False,
         "trained_values": count_values(method.trained()),
         "modalities": list(method.modalities),
-        "personal_model": "adapted" if last["by_client"] else None,
+        "personal_model": personal_model if last["by_client"] else None,
         "templates": plan.templates,
         "subject": None,
         "fingerprints": {"split": digest(federation["sites"], training_rows)},

@@ -61,7 +61,7 @@ class Wires:
 MORE = {
     name: {"method": name, "federation": {"rounds": 2, "participation": 0.67}}
     for name in ("fedprime", "pmcmfl")
-}
+} | {"local": {"method": "linear", "scenario": "personalised", "federation": {"rounds": 2}}}
 
 
 @pytest.mark.parametrize("name", METHODS | MORE)

@@ -104,6 +104,7 @@ class Consortium:
             if "text" in results["modalities"] or not name.startswith(("complete_", "no_text_")):
                 assert results["metrics"][name] == pytest.approx(score, abs=0.05 if is_coarse else 1e-3), name
         assert results["communicated_values"] == simulated.results["communicated_values"]
+        assert results["personal_model"] == simulated.results["personal_model"]
         assert results["rows"]["test"] == simulated.results["rows"]["test"]
         for number, site in enumerate(SITES):
             own = {name: simulated.weights.get(f"client/{number}/{name}") for name in self.outcome(site)[0]}
