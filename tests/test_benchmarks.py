@@ -7,6 +7,7 @@ import plain_fedmvp
 import plain_prompts
 import pytest
 import torch
+from emulate_bf16 import Widened
 from lab import REPOSITORY
 from workloads import COMPARED, FEDMVP, ROUNDS, STEPS, on
 
@@ -79,3 +80,12 @@ def test_make_gpu_reports_every_workload_in_its_reduced_form(tmp_path):
     rows = [line.split("|") for line in report.splitlines() if line.startswith("|")]
     assert len(rows) == 2 + len(COMPARED) and len({len(row) for row in rows}) == 1
     assert all(float(cell) > 0 for row in rows[2:] for cell in row[2:4])
+
+
+def test_emulated_bf16_is_torchs_own():
+    states, weight = (
+        torch.randn(9, 64, generator=torch.Generator().manual_seed(n)).bfloat16() for n in (0, 1)
+    )
+    with Widened():
+        emulated = states @ weight.T
+    torch.testing.assert_close(emulated, states @ weight.T, rtol=2**-7, atol=0)

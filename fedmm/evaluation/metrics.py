@@ -1,8 +1,7 @@
-"""Scores from counts. For scikit-learn, each cell of a confusion matrix is one weighted sample."""
+"""Scores from counts. Tests hold them to scikit-learn's, which takes a second to import."""
 
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,42 +21,24 @@ Scores = dict[str, float | None]
 
 
 def measure(groups: Sequence[Counts]) -> list[Scores]:
-    single = _single_label([each for each in groups if each.confusion and not each.is_multi_label])
     scores: list[Scores] = []
     for counts in groups:
-        own = {} if not counts.confusion else _multi_label(counts) if counts.is_multi_label else next(single)
+        score = _multi_label if counts.is_multi_label else _single_label
+        own = score(counts) if counts.confusion else {}
         scores.append(dict.fromkeys(METRICS) | own | {"auroc": _auroc(counts), "rows": counts.rows})
     return scores
 
 
-def _single_label(groups: Sequence[Counts]) -> Iterator[Scores]:
-    """A call takes milliseconds, so all groups share one, each with class numbers of its own."""
-    from sklearn.metrics import precision_recall_fscore_support
-
-    numbers: dict[tuple[int, int], int] = {}
-    cells: list[tuple[int, int, float]] = []
-    spans = []  # of each group's cells, and of its classes
-    for group, counts in enumerate(groups):
-        own, first = sorted(counts.cells()), (len(cells), len(numbers))
-        for label in sorted({each for cell in own for each in cell[:2]}):
-            numbers[group, label] = len(numbers)
-        cells += [(numbers[group, label], numbers[group, said], weight) for label, said, weight in own]
-        spans.append((slice(first[0], len(cells)), slice(first[1], len(numbers))))
-    labels, predictions, weights = map(np.array, zip(*cells, strict=True))
-    with warnings.catch_warnings():  # so few samples for each class look to it like a regression
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        _, recall, f1, sizes = precision_recall_fscore_support(
-            labels, predictions, sample_weight=weights, zero_division=0
-        )
-    for counts, (rows, classes) in zip(groups, spans, strict=True):
-        accuracy = float(np.average(labels[rows] == predictions[rows], weights=weights[rows]))
-        yield {
-            "accuracy": accuracy,
-            "macro_f1": float(f1[classes].mean()),
-            "micro_f1": accuracy,
-            "balanced_accuracy": float(recall[classes][sizes[classes] > 0].mean()),
-            "calibration_error": _calibration_error(counts),
-        }
+def _single_label(counts: Counts) -> Scores:
+    hits, said, held = np.array([own for _, own in sorted(outcomes_of(counts).items())]).T
+    accuracy = float(hits.sum() / held.sum())
+    return {
+        "accuracy": accuracy,
+        "macro_f1": float(share(2 * hits, said + held).mean()),
+        "micro_f1": accuracy,
+        "balanced_accuracy": float(share(hits, held)[held > 0].mean()),
+        "calibration_error": _calibration_error(counts),
+    }
 
 
 def _multi_label(counts: Counts) -> Scores:
@@ -82,7 +63,7 @@ def outcomes_of(counts: Counts) -> dict[int, list[float]]:
             wrongly, hits = (sum(w for chance, w in each.items() if chance > THRESHOLD) for each in tallies)
             outcomes[label] = [hits, hits + wrongly, sum(tallies[1].values())]
     else:
-        for label, said, weight in counts.cells():
+        for label, said, weight in sorted(counts.cells()):  # so that sums round alike, whoever counted
             outcomes[label][0] += weight * (label == said)
             outcomes[said][1] += weight
             outcomes[label][2] += weight
@@ -107,7 +88,6 @@ def _calibration_error(counts: Counts) -> float:
 
 
 def _auroc(counts: Counts) -> float | None:
-    """scikit-learn's function takes milliseconds for every class, group and round. Tests hold this to it."""
     areas = []
     for label in ranked_labels(counts):
         others, (chances, weights) = map(as_arrays, counts.ranks[label])

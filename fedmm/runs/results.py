@@ -22,7 +22,6 @@ LIBRARIES = (
     "peft",
     "open_clip_torch",
     "datasets",
-    "scikit-learn",
     "numpy",
 )
 
