@@ -1,6 +1,7 @@
 """A dataset of the size and shape of the Flowers sample, for machines that have no data."""
 
 import io
+from functools import cache
 
 import datasets
 from PIL import Image
@@ -24,24 +25,29 @@ class Flowers(Source):
         size: tuple[int, int] = (320, 224)
 
     def load(self) -> datasets.Dataset:
-        options, rng, words = self.options, rng_for("drawn flowers"), WORDS.split()
+        return _draw(self.options.classes or 102, self.options.rows_per_class, self.options.size)
 
-        def phrase(lengths: tuple[int, int]) -> str:
-            return " ".join(rng.choice(words, rng.integers(*lengths)))
 
-        def picture() -> bytes:
-            blotches = Image.fromarray(rng.integers(0, 256, (12, 16, 3), "uint8"))
-            blotches.resize(options.size, Image.Resampling.BILINEAR).save(file := io.BytesIO(), "JPEG")
-            return file.getvalue()
+@cache  # every side of every workload loads it
+def _draw(classes: int, rows_per_class: int, size: tuple[int, int]) -> datasets.Dataset:
+    rng, words = rng_for("drawn flowers"), WORDS.split()
 
-        names: dict[str, None] = {}
-        while len(names) < (options.classes or 102):
-            names[phrase(NAME_LENGTHS)] = None
-        rows = range(len(names) * options.rows_per_class)
-        columns = {
-            "id": [str(row) for row in rows],
-            "image": [{"bytes": picture(), "path": None} for _ in rows],
-            "texts": [[phrase(CAPTION_LENGTHS) for _ in range(10)] for _ in rows],
-            "label": [row % len(names) for row in rows],
-        }
-        return join_columns(columns, list(names))
+    def phrase(lengths: tuple[int, int]) -> str:
+        return " ".join(rng.choice(words, rng.integers(*lengths)))
+
+    def picture() -> bytes:
+        blotches = Image.fromarray(rng.integers(0, 256, (12, 16, 3), "uint8"))
+        blotches.resize(size, Image.Resampling.BILINEAR).save(file := io.BytesIO(), "JPEG")
+        return file.getvalue()
+
+    names: dict[str, None] = {}
+    while len(names) < classes:
+        names[phrase(NAME_LENGTHS)] = None
+    rows = range(classes * rows_per_class)
+    columns = {
+        "id": [str(row) for row in rows],
+        "image": [{"bytes": picture(), "path": None} for _ in rows],
+        "texts": [[phrase(CAPTION_LENGTHS) for _ in range(10)] for _ in rows],
+        "label": [row % classes for row in rows],
+    }
+    return join_columns(columns, list(names))

@@ -28,6 +28,9 @@ from workloads import COMPARED
 
 ROOT = Path(__file__).resolve().parents[1]
 TEST_SECONDS, LAST_START_SECONDS = 150, 400  # so that it all ends within 8 minutes
+METHOD = """Models are full-sized, with random weights and drawn data. fedmm's times are medians of three.
+Plain rounds are extrapolated from three steps and leave out decoding, which fedmm's `live` round includes.
+"""
 REDUCED = [
     "data={classes: 4, shots: 2, rows_per_class: 4, size: [64, 64]}",
     "partition=iid",
@@ -36,14 +39,16 @@ REDUCED = [
 ]
 
 
-def run_tests() -> tuple[str, bool]:
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu and not real_weights"]
+def run_tests(log: Path, workers: int) -> tuple[str, bool]:
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu and not real_weights", f"-n{workers}"]
     try:
-        done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=TEST_SECONDS)
+        with log.open("w") as file:
+            status = subprocess.run(command, cwd=ROOT, stdout=file, timeout=TEST_SECONDS).returncode
     except subprocess.TimeoutExpired:
         return f"stopped after {TEST_SECONDS} s", False
-    print(done.stdout, file=sys.stderr)
-    return done.stdout.splitlines()[-1], done.returncode == 0
+    finally:
+        print(log.read_text(), file=sys.stderr)
+    return log.read_text().strip().rpartition("\n")[2] or "pytest did not start", status == 0
 
 
 def in_this_process(function: str, *arguments: object) -> Any:
@@ -74,13 +79,14 @@ def report(names: Sequence[str], folder: Path, faults: list[str]) -> Iterator[st
     if is_reduced:
         yield "**There was no GPU.** Tiny models ran on a few rows, so the figures below mean nothing.\n"
     else:
-        yield "Models are full-sized, with random weights and drawn data. Times are medians of three.\n"
-    summary, has_passed = run_tests()
+        yield METHOD
+    summary, has_passed = run_tests(folder / "tests.txt", 0 if is_reduced else 4)
     faults += [] if has_passed else ["The GPU tests did not all pass."]
     yield f"This is `make gpu` with torch {machine['torch']}. The GPU tests: {summary}.\n"
     precisions = ["fp32", "bf16"] if is_reduced else machine["precisions"]
     settings, turns = (REDUCED, 1) if is_reduced else ([], 3)
-    table = Table(in_this_process, folder, "drawn:Flowers", settings, precisions, turns, is_tiny=is_reduced)
+    table = Table(in_this_process, folder, "drawn:Flowers", settings, precisions, turns)
+    table.is_tiny, table.times_cold_start = is_reduced, False
     yield from table.heading()
     yield from rows(table, names, started + LAST_START_SECONDS, faults)
     yield from ["", *(f"- {fault}" for fault in faults), ""] if faults else [""]

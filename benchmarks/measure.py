@@ -8,8 +8,10 @@ import json
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
@@ -28,7 +30,7 @@ from fedmm.runs.folder import RunFolder
 from fedmm.runs.preparation import complete_data, load_data, method_for
 from fedmm.runtimes.simulation.runtime import Simulation
 from fedmm.utils.devices import DTYPES, autocast, has_fast_bf16
-from fedmm.utils.processes import Processes
+from fedmm.utils.processes import Processes, own_cores
 
 Figures = dict[str, Any]
 
@@ -125,7 +127,8 @@ def plain(words: list[str], is_step: bool, turns: int) -> Figures:
 
     config, device = load_config(words), Processes().device
     data, name, batch_size = load_data(config).data, config.method.name, config.optim.batch_size
-    rows = data.train[: 1 if name == "cocoop" else batch_size]  # more would not fit in memory
+    rows = data.train[:batch_size]
+    stepped = 1 if name == "cocoop" else len(rows)  # more would not fit in memory
     pictures = [row.picture.decode() for row in rows]
     if name == "fedmvp":
         model = plain_fedmvp.FedMVP(config.encoders.image, config.encoders.text, len(data.class_names))
@@ -149,14 +152,14 @@ def plain(words: list[str], is_step: bool, turns: int) -> Figures:
     def step() -> None:
         optimizer.zero_grad()
         with autocast(config.precision, device):
-            loss = model.loss(held["encoded"], labels)
+            loss = model.loss(held["encoded"][:1] if name == "cocoop" else held["encoded"], labels[:stepped])
         model.backward(loss)
         optimizer.step()
 
     timed = [(frozen("encoded", model.encode, *inputs), seconds(step)) for _ in range(1 + turns)]
     encoding, stepping = (median(column) for column in zip(*timed[1:], strict=True))
     if is_step:
-        return {"seconds": (encoding + stepping) * batch_size / len(rows), "peak": peak_bytes(device)}
+        return {"seconds": encoding + stepping * len(rows) / stepped, "peak": peak_bytes(device)}
     inputs = [torch.cat([each] * (4 if device.type == "cuda" else 1)) for each in inputs]  # to fill a GPU
     for _ in range(2 if device.type == "cuda" else 1):  # a GPU must first meet these shapes
         classes = frozen("classes", model.classes)  # once a round, though usual code does it for every batch
@@ -186,19 +189,17 @@ def fill(words: list[str], turns: int) -> Figures:
 
 
 def plain_fill(words: list[str], turns: int) -> Figures:
-    """Decoding counts here, and nothing is stored."""
+    """Decoding counts here, on a thread for each core, and nothing is stored."""
     import plain_prompts
 
     config, device = load_config(words), Processes().device
     model, views = plain_prompts.PromptFL(config.encoders.clip, ["any"]).to(device), _views_to_cache(config)
 
     def encode(own: list[View]) -> None:
-        for start in range(0, len(own), 32):
-            pixels = torch.stack(
-                [model.preprocess(view.picture.decode()) for view in own[start : start + 32]]
-            )
-            with torch.no_grad(), autocast(config.precision, device):
-                model.encode(pixels.to(device)).cpu()
+        with ThreadPoolExecutor(own_cores()) as pool, torch.no_grad(), autocast(config.precision, device):
+            decoded = pool.map(lambda view: model.preprocess(view.picture.decode()), own)
+            while batch := list(islice(decoded, 32)):
+                model.encode(torch.stack(batch).to(device)).cpu()
 
     times = [seconds(partial(encode, own)) for own in [views[:16]] + [views] * turns]
     return {"seconds": median(times[1:]) / len(views), "peak": peak_bytes(device)}

@@ -28,6 +28,7 @@ class Table:
     turns: int | None = None
     is_profiled: bool = False
     is_tiny: bool = False
+    times_cold_start: bool = True
     _plain: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     def words(self, workload: list[str]) -> list[str]:
@@ -49,10 +50,8 @@ class Table:
 
     def row(self, name: str) -> str:
         sides = [self._sides(name, precision) for precision in self.precisions]
-        (plain, ours), cells = (
-            sides[0],
-            [TITLES.get(name, f"`{name}` {'step' if name in STEPS else 'round'}")],
-        )
+        plain, ours = sides[0]
+        cells = [TITLES.get(name, f"`{name}` {'step' if name in STEPS else 'round'}")]
         for own_plain, own in sides:
             rivals = [plain] if own is ours else [plain, own_plain]
             cells += [_rounded(side["seconds"]) for side in (own_plain, own)]
@@ -61,10 +60,8 @@ class Table:
         return _line([*cells, *(f"{side['peak'] / 1e9:.1f}" for side in (plain, ours))])
 
     def _sides(self, name: str, precision: str) -> tuple[Any, Any]:
-        turns, words = (
-            self.turns or TURNS.get(name, 1),
-            [*self.words(COMPARED[name]), f"precision={precision}"],
-        )
+        turns = self.turns or TURNS.get(name, 1)
+        words = [*self.words(COMPARED[name]), f"precision={precision}"]
         self.need(words)
         if name in (*FILLS, "live"):  # elsewhere the encoders do not run while we time
             words.append(f"encoders.precision={precision}")
@@ -72,7 +69,7 @@ class Table:
             plain, ours = (self.measure(side, words, turns) for side in ("plain_fill", "fill"))
         else:
             is_step, key = name in STEPS, ("promptfl" if name == "live" else name, precision)
-            cold = self.measure("cold", words, is_step)
+            cold = self.measure("cold", words, is_step) if self.times_cold_start else None
             ours = self.measure("ours", words, is_step, turns, self.is_profiled) | {"cold": cold}
             if key not in self._plain:  # the plain way runs the image tower at every step anyway
                 self._plain[key] = self.measure("plain", words, is_step, max(2, turns))

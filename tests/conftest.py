@@ -12,6 +12,7 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_configure(config):
     gc.disable()  # it nearly doubles the time of the imports, so it runs between tests instead
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # or a GPU's convolutions round too coarsely for the oracles
     # The hub's client reads this when it is imported, so nothing above may import it.
     if config.option.markexpr != "real_weights":
         os.environ["HF_HUB_OFFLINE"] = "1"

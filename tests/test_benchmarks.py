@@ -73,7 +73,8 @@ def test_plain_fedmvp_takes_our_step(lab, decoded):
 
 
 @pytest.mark.soak
-def test_make_gpu_reports_every_workload_in_its_reduced_form(tmp_path):
+def test_make_gpu_reports_every_workload_in_its_reduced_form(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     subprocess.run([sys.executable, REPOSITORY / "benchmarks/gpu.py", tmp_path / "gpu.md"], check=True)
     report = (tmp_path / "gpu.md").read_text()
     assert "There was no GPU" in report and "skipped" in report

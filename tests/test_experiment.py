@@ -236,6 +236,18 @@ def test_the_papers_recipe_on_a_gpu(lab, precision):
     assert run.results["diverged_updates"] == 0
 
 
+@pytest.mark.parametrize("lowest", [None, torch.finfo().min])
+def test_logits_may_be_a_view_of_a_parameter_or_as_low_as_can_be(lab, monkeypatch, lowest):
+    def constant(method, batch):
+        bias = next(value for value in method.parameters() if value.shape == (3,))
+        logits = bias.expand(len(batch), -1)
+        return logits.masked_fill(torch.arange(3, device=bias.device) > 0, lowest) if lowest else logits
+
+    plain = Linear.forward
+    monkeypatch.setattr(Linear, "forward", lambda own, rows: (plain if own.training else constant)(own, rows))
+    assert lab.train(*ONE_SGD_STEP).results["metrics"]["accuracy"] == pytest.approx(1 / 3)
+
+
 def test_a_model_that_has_blown_up_is_not_scored(lab):
     with pytest.raises(UserError, match="output is not finite"):
         lab.train("optim={lr: 1e20, batch_size: 99}", "federation.rounds=1")

@@ -44,7 +44,7 @@ class Inference:
             autocast(self.precision, self.feed.device),
         ):
             output = function(batch).detach().float()  # a view of a parameter keeps its gradient
-        if not isfinite(output.sum()):  # as any of its terms is not
+        if not (isfinite(output.sum()) or output.isfinite().all()):  # the sum is quicker, but may overflow
             raise UserError(
                 "The model has diverged: its output is not finite. Lower optim.lr, in a new output."
             )

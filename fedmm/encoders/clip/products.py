@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from fedmm.utils.vectorising import is_vectorised
-
 SMALLEST = 2**16  # weights; below it, oneDNN's overhead outweighs its speed
 
 
@@ -26,7 +24,8 @@ def prefers_onednn() -> bool:
 def product(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`linear`, with no gradient for the weights. In bf16, torch takes oneDNN by itself."""
     is_suited = states.is_cpu and states.dtype == weight.dtype == torch.float32 and weight.numel() >= SMALLEST
-    if is_suited and prefers_onednn() and torch.backends.mkldnn.enabled and not is_vectorised(states):
+    is_allowed = torch.backends.mkldnn.enabled and not torch._C._are_functorch_transforms_active()  # vmap
+    if is_suited and is_allowed and prefers_onednn():
         return _OneDnnLinear.apply(states, weight, bias)
     return linear(states, weight, bias)
 

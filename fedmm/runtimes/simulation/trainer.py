@@ -38,7 +38,9 @@ def obstacle_to_vectorising(
 def is_small(local: LocalTraining) -> bool:
     """Whether a step is so little arithmetic that a CPU spends most of it in the interpreter."""
     runs_a_tower = any(  # with CLIP's image features, its text tower runs at every step
-        not isinstance(source, FrozenEncoder) or isinstance(source, ClipFeatures)
+        not isinstance(source, FrozenEncoder)
+        or isinstance(source, ClipFeatures)
+        or (source.modality == "image" and local.feed.views == "live")
         for source in local.feed.inputs
     )
     return not runs_a_tower and count_values(local.method.trained()) * local.optim.batch_size <= SMALL_STEP

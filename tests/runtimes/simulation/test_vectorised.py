@@ -6,6 +6,7 @@ from lab import Lab
 
 from fedmm import registry
 from fedmm.baselines.prompts.promptfl import PromptFL
+from fedmm.encoders.clip import products
 from fedmm.encoders.clip.text import Texts
 from fedmm.federation.training import LocalTraining
 from fedmm.runtimes.simulation import trainer
@@ -78,6 +79,14 @@ def test_vectorised_clients_train_in_bf16(lab, name):
     words = [*UNEVEN, f"method={name}", "precision=bf16", "federation={rounds: 1, local_epochs: 1}"]
     together, alone = (lab.train(*words, f"speed.together={size}", output=str(size)) for size in (4, 1))
     assert together.column("loss") == pytest.approx(alone.column("loss"), rel=0.05)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_vectorised_clients_train_where_onednn_is_preferred(lab, monkeypatch):
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "SMALLEST", 0)
+    words = [*UNEVEN, "method=kgcoop", "federation={rounds: 1, local_epochs: 1}"]
+    assert_alike(*(lab.train(*words, f"speed.together={size}", output=str(size)) for size in (4, 1)))
 
 
 def test_a_group_makes_one_pass_through_the_text_tower_a_step(lab, groups, monkeypatch):
@@ -185,7 +194,8 @@ def test_a_gpu_vectorises_unasked(lab, groups):
 def test_a_cpu_vectorises_only_small_models_unasked(lab, groups, monkeypatch):
     together = lab.train(*UNEVEN, "method=linear", output="together")
     assert [len(group) for group in groups] == [4, 4]
-    lab.train(*UNEVEN, "method=promptfl", output="with a tower")
+    lab.train(*UNEVEN, "method=promptfl", output="with a text tower")
+    lab.train(*UNEVEN, "method=linear", "encoders.views=live", output="with an image tower")
     monkeypatch.setattr(trainer, "SMALL_STEP", 99)
     assert_alike(together, lab.train(*UNEVEN, "method=linear"))
     assert len(groups) == 2
