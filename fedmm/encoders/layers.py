@@ -12,6 +12,17 @@ Transform = Callable[[Tensor], Tensor]
 Prefix = tuple[Tensor, Tensor]  # keys and values, already projected: each [B, P, D]
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    """On a CPU, the fused kernel's gradient in bf16 is several times slower than these plain products'."""
+    is_trained = query.requires_grad or key.requires_grad
+    if dropout or not (is_trained and query.is_cpu and query.dtype == torch.bfloat16):
+        return scaled_dot_product_attention(query, key, value, mask, dropout)
+    scores = (query * query.shape[-1] ** -0.5) @ key.mT
+    if mask is not None:
+        scores = scores + torch.where(mask, 0, -torch.inf).to(scores)
+    return scores.softmax(-1) @ value
+
+
 @dataclass(frozen=True)
 class Layer:
     """A view of a library's layer. It holds no weights of its own."""
@@ -48,7 +59,7 @@ class Layer:
             each.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for each in (self.query(pick(normed)), keys, values)
         )
-        mixed = scaled_dot_product_attention(query, key, value, mask, self.attention_dropout)
+        mixed = attend(query, key, value, mask, self.attention_dropout)
         tokens = pick(tokens) + self.out(mixed.transpose(1, 2).flatten(2))
         return tokens + self.mlp(self.mlp_norm(tokens))
 
