@@ -1,11 +1,13 @@
 """A client's optimiser and arithmetic."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 from torch import Tensor
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from fedmm.config.options import Choice, Section, one_of
 from fedmm.encoders.inputs import Batch
@@ -32,14 +34,42 @@ class Optim(Section):
         return self
 
 
-def make_optimizer(parameters: Sequence[Tensor], optim: Optim, lr: float) -> torch.optim.Optimizer:
-    if optim.optimizer == "adamw":
-        return torch.optim.AdamW(parameters, lr, weight_decay=optim.weight_decay, fused=True)
-    sgd = torch.optim.SGD(parameters, lr, optim.momentum, weight_decay=optim.weight_decay, fused=True)
-    # The fused kernel fails if only some tensors have had a step. Zeros give the same first step.
-    for parameter in parameters if optim.momentum else ():
-        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-    return sgd
+class Optimizer:
+    """torch's fused SGD or AdamW, called as functions: its classes spend a second importing its compiler."""
+
+    def __init__(self, parameters: Sequence[Tensor], optim: Optim, lr: float) -> None:
+        self.parameters, self.optim, self.lr = parameters, optim, lr
+        self.state: dict[Tensor, list[Tensor]] = {}
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """A parameter with no gradient is passed over."""
+        values = [value for value in self.parameters if value.grad is not None]
+        if not values:
+            return
+        gradients: list[Any] = [value.grad for value in values]
+        state: list[Any] = [list(each) for each in zip(*map(self._state_of, values), strict=True)]
+        settings: Any = {"lr": self.lr, "weight_decay": self.optim.weight_decay, "maximize": False}
+        if self.optim.optimizer == "adamw":
+            means, squares, steps = state
+            settings |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            adamw(values, gradients, means, squares, [], steps, fused=True, **settings)
+        else:
+            settings |= {"momentum": self.optim.momentum, "dampening": 0.0, "nesterov": False}
+            sgd(values, gradients, state[0] if state else [], fused=True, **settings)
+
+    def _state_of(self, value: Tensor) -> list[Tensor]:
+        if value not in self.state:
+            if self.optim.optimizer == "adamw":
+                steps = value.new_zeros((), dtype=torch.float32)
+                self.state[value] = [torch.zeros_like(value), torch.zeros_like(value), steps]
+            else:
+                self.state[value] = [torch.zeros_like(value)] if self.optim.momentum else []
+        return self.state[value]
 
 
 class Stepper:
@@ -48,13 +78,13 @@ class Stepper:
     def __init__(self, method: Method, optim: Optim, precision: Precision, device: torch.device) -> None:
         self.method, self.precision, self.device = method, precision, device
         self.parameters = list(method.trained().values())
-        self.optimizer = make_optimizer(self.parameters, optim, optim.lr)
+        self.optimizer = Optimizer(self.parameters, optim, optim.lr)
 
     def start(self, lr: float) -> None:
         """Become as new, so that no momentum or loss scale passes from one client or round to the next."""
-        self.optimizer.param_groups[0]["lr"] = lr
+        self.optimizer.lr = lr
         for statistics in self.optimizer.state.values():
-            for statistic in statistics.values():
+            for statistic in statistics:
                 statistic.zero_()
         self.loss_scale = 2.0**14 if self.precision == "fp16" else 1.0
 

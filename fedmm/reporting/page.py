@@ -12,8 +12,7 @@ from fedmm.config.schema import Config
 from fedmm.config.yaml_text import to_yaml
 from fedmm.data.rows import Row
 from fedmm.evaluation.metrics import METRICS
-from fedmm.reporting import plots, scores, wording
-from fedmm.reporting.fonts import drawing
+from fedmm.reporting import scores, wording
 from fedmm.reporting.gallery import data_url, sample_cards, thumbnail
 from fedmm.runs.preparation import Loaded
 from fedmm.runs.results import main_metric
@@ -29,6 +28,9 @@ def render_page(
     inspection: Sequence[str] = (),
 ) -> str:
     """Without results, the page shows the data and its fills alone."""
+    from fedmm.reporting import plots  # so that a run need not wait for matplotlib
+    from fedmm.reporting.fonts import drawing
+
     with drawing(plots.names_drawn(loaded.data.class_names, loaded.data.sites)):
         page = (
             templates()

@@ -14,7 +14,7 @@ from torch.func import functional_call
 
 from fedmm.encoders.feed import Draw
 from fedmm.encoders.inputs import Batch
-from fedmm.federation.optim import make_optimizer
+from fedmm.federation.optim import Optimizer
 from fedmm.federation.training import Assignment, LocalResult, LocalTraining
 from fedmm.method import Losses, Method, RoundContext, Tensors, write_to
 from fedmm.utils.devices import autocast
@@ -31,9 +31,7 @@ def train_vectorised(
     }
     # Views of the stack. The optimiser keeps a state for each, and passes over one that has no gradient.
     own = [{name: values[number] for name, values in stack.items()} for number in range(len(clients))]
-    optimizer = make_optimizer(
-        [value for tensors in own for value in tensors.values()], local.optim, context.lr
-    )
+    optimizer = Optimizer([value for tensors in own for value in tensors.values()], local.optim, context.lr)
     plans = [[draws for (draws,) in local.steps(client.rows, client.context.seed)] for client in clients]
     steps = [[draws for draws in step if draws] for step in zip_longest(*plans)]
 
