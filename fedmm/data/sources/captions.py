@@ -29,10 +29,10 @@ def reading_index(folder: Path, title: str) -> Iterator[None]:
 
 
 def captioned_columns(
-    entries: Sequence[Entry], classes: int | None, folder: Path, title: str
+    entries: Sequence[Entry], classes: int | None, folder: Path, title: str, reads_captions: bool = True
 ) -> dict[str, Any]:
     """For `join_columns`: the rows of the first `classes` classes, with texts if the folder has any."""
-    has_text = (folder / "text_c10").is_dir()
+    has_text = reads_captions and (folder / "text_c10").is_dir()
     kept = [entry for entry in entries if classes is None or entry.label < classes]
     files = (path for entry in kept for path in (entry.picture, *[entry.captions] * has_text))
     if absent := [path.relative_to(folder) for path in files if not path.is_file()]:

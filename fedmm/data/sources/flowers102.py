@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from fedmm.data.sources.base import Subject
 from fedmm.data.sources.benchmarks import Downloadable
@@ -17,11 +17,14 @@ FIRST_ROOT = Path("data/flowers102")
 
 class Flowers102(Downloadable):
     class Options(Downloadable.Options):
+        captions: bool = Field(True, description="Read `text_c10/`, if it is there.")
+
         @model_validator(mode="before")
         @classmethod
         def _keep_the_first_releases_root(cls, given: Any) -> Any:
             return {"root": FIRST_ROOT, **given} if FIRST_ROOT.is_dir() else given
 
+    options: Options
     subject = Subject("flower", ("petals", "pistil"))
 
     def lacking(self, benchmark: Benchmark, split: str, folder: Path) -> dict[str, str]:
@@ -44,7 +47,8 @@ class Flowers102(Downloadable):
             names = _read_names(folder)
             if (highest := max(entry.label for entry in entries) + 1) > len(names):
                 raise KeyError(f"{NAMES} has no class {highest}")
-        return captioned_columns(entries, self.options.classes, folder, self.benchmark.title), names
+        options, title = self.options, self.benchmark.title
+        return captioned_columns(entries, options.classes, folder, title, options.captions), names
 
     def _by_image_number(self, root: Path) -> dict[int, tuple[int, str | None]]:
         """Each picture's label and split."""

@@ -99,6 +99,16 @@ def test_sample_flowers_agree_with_coops_own_labels(sample_data, split, expected
     assert all(splits.class_names[row.label] == names[f"{row.id}.jpg"] for row in splits.train + splits.test)
 
 
+def test_flowers_without_their_captions_are_the_same_rows_with_no_text(sample_data):
+    with_text, without = (
+        splits_of(name="flowers102", root=sample_data, classes=3, captions=reads) for reads in (True, False)
+    )
+    assert with_text.has_text and not without.has_text
+    assert [row.id for row in without.train + without.test] == [
+        row.id for row in with_text.train + with_text.test
+    ]
+
+
 @pytest.mark.parametrize(("source", "train", "test"), [("cub200", 10610, 1178), ("flowers102", 7370, 819)])
 def test_the_fedmvp_split_has_the_papers_sizes(source, train, test):
     rows = [Row(str(number), number % 97, None, ()) for number in range(train + test)]
