@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from torch import Tensor
 
 from fedmm.encoders.shard_index import shards_with
+from fedmm.utils.console import say
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
 from fedmm.utils.storage import FORMAT, read_tensors, write_tensors
@@ -58,8 +59,13 @@ class FeatureCache:
         """Unmap the shards, until they are asked for again."""
         self._places.clear()
 
-    def lock(self) -> BaseFileLock:
-        return FileLock(self.folder / ".lock")
+    def lock(self) -> AbstractContextManager[object]:
+        lock = FileLock(self.folder / ".lock")
+        try:
+            return lock.acquire(blocking=False)
+        except Timeout:
+            say(f"Waiting for another run, which is filling {self.folder}.")
+            return lock.acquire()
 
     def add(self, features: Mapping[str, Tensor]) -> None:
         record = {"keys": list(features), "lengths": [len(values) for values in features.values()]}
