@@ -27,7 +27,7 @@ STEPS = {
 }
 FILLS = {"fill-rn50": RN50, "fill-vit": VIT}
 COMPARED = ROUNDS | STEPS | FILLS
-TURNS = {"promptfl": 3, "fedmvp": 3}  # timed; on a CPU the others have one, to keep the table within an hour
+TURNS = {"promptfl": 3, "fedmvp": 3}  # timed; on a CPU the others have one, to keep the table short
 SMALL = [
     "data=small_job:Noise",
     "method=small_job:Probe",
