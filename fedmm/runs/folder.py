@@ -144,7 +144,8 @@ class RunFolder:
     def _keep_secret(self, about: str) -> bytes:
         about = digest(about, self.config.model_dump(mode="json", exclude=PLACES))
         stored = read_json(self.secret, "about", "key") if self.secret.exists() else {}
-        if stored.get("about") != about:
+        # A checkpoint vouches for the settings and rows, whose digest a later release's new option changes.
+        if not stored or (stored["about"] != about and not self.checkpoint.exists()):
             write_secret(self.secret, stored := {"about": about, "key": os.urandom(KEY_BYTES).hex()})
         return bytes.fromhex(stored["key"])
 

@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 from scipy.stats import kstest, norm
 from surveys import noisy_survey, save, words_for
 
+from fedmm import registry
 from fedmm.baselines.multimodal import gaussian_private
 from fedmm.federation.privacy import stages
 from fedmm.federation.privacy.accounting import Guarantee
@@ -17,6 +18,7 @@ from fedmm.federation.privacy.noise import Noise
 from fedmm.federation.privacy.settings import Privacy
 from fedmm.runs.assembly import simulate
 from fedmm.runs.preparation import complete_data, load_data, method_for
+from fedmm.utils import storage
 from fedmm.utils.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -181,6 +183,28 @@ def test_a_round_that_is_resumed_draws_the_noise_that_it_drew(lab):
         *(lab.train(*BY_CLIENT, output=name).weights for name in ("run", "copy")), rtol=0, atol=0
     )
     assert not (lab.folder / "run/.noise-key").exists()
+
+
+def test_a_release_with_a_new_option_resumes_with_the_same_noise(lab, monkeypatch):
+    lab.interrupt(BY_CLIENT, write=2)
+    shutil.copytree(lab.folder / "run", lab.folder / "copy")
+    before, linear = lab.train(*BY_CLIENT).weights, registry.find("method", "linear")
+
+    class Later(linear.Options):
+        new_option: bool = True
+
+    monkeypatch.setattr(linear, "Options", Later)
+    after = lab.train(*BY_CLIENT, output="copy")
+    assert after.results["method_options"]["new_option"]
+    torch.testing.assert_close(after.weights, before, rtol=0, atol=0)
+
+
+def test_a_run_that_starts_again_with_other_settings_draws_other_noise(lab):
+    keys = set()
+    for rate in (0.1, 0.2):
+        lab.interrupt([*BY_CLIENT, f"optim.lr={rate}"], write=1)
+        keys.add(storage.read_json(lab.folder / "run/.noise-key")["key"])
+    assert len(keys) == 2
 
 
 @pytest.mark.parametrize(
