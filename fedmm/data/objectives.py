@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from fedmm.data.rows import Row
+from fedmm.utils.vectorising import is_vectorised
 
 PADDING = -100  # the label of a row that only fills a batch up, which cross_entropy leaves out
 THRESHOLD = 0.5
@@ -37,10 +38,15 @@ class Objective:
 
     def errors(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Each row's loss; 0 for padding."""
-        return cross_entropy(logits, targets, self.weights, reduction="none")
+        if not is_vectorised(logits):
+            return cross_entropy(logits, targets, self.weights, reduction="none")
+        # Under vmap, torch's own is written in Python, and imports sympy.
+        labels = targets.where(is_real(targets), 0)
+        each = -logits.float().log_softmax(-1).gather(-1, labels[:, None])[:, 0]
+        return (each if self.weights is None else each * self.weights[labels]).where(is_real(targets), 0)
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        if self.weights is None and not self.is_multi_label:
+        if self.weights is None and not self.is_multi_label and not is_vectorised(logits):
             return cross_entropy(logits, targets)
         return self.errors(logits, targets).sum() / is_real(targets).sum()
 

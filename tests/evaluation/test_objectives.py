@@ -96,6 +96,16 @@ def test_class_weights_balance_the_loss_and_padding_adds_nothing():
     assert several.loss(logits, several.targets(rows)).item() == pytest.approx(-each.sum() / 6, rel=1e-5)
 
 
+@pytest.mark.parametrize("weights", [None, torch.tensor([0.5, 1.0, 3.0])])
+def test_vectorised_clients_each_get_their_own_cross_entropy(weights):
+    logits = torch.randn(2, 4, 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    labels, objective = torch.tensor([[0, 2, 1, 2], [1, 0, PADDING, PADDING]]), Objective(3, weights)
+    together = torch.vmap(objective.loss)(logits, labels)
+    alone = torch.stack([objective.loss(*client) for client in zip(logits, labels, strict=True)])
+    torch.testing.assert_close(together, alone)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), logits) for each in (together, alone)))
+
+
 @pytest.fixture
 def films(tmp_path):
     records = survey(tmp_path, 30)
