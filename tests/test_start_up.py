@@ -9,9 +9,10 @@ TRAIN = """
 import sys
 from fedmm import experiment
 from fedmm.config.files import load_config
+from fedmm.testing.lab import without_pages
 
-experiment.render_page = lambda *_, **__: ""
-experiment.train(load_config(sys.argv[1:]))
+with without_pages():
+    experiment.train(load_config(sys.argv[1:]))
 print(*sys.modules)
 """
 

@@ -13,13 +13,13 @@ import pytest
 from lab import Lab
 from scipy.stats import ttest_rel
 
-from fedmm import experiment
 from fedmm.suites import display
 from fedmm.suites.figures import figures
 from fedmm.suites.layout import Layout
 from fedmm.suites.records import read_folder
 from fedmm.suites.report import report
 from fedmm.suites.table import Table
+from fedmm.testing.lab import without_pages
 from fedmm.utils.errors import UserError
 
 FIGURES = {
@@ -32,8 +32,7 @@ ODD = "<b>50%_&$"
 
 @pytest.fixture(scope="module")
 def real_run(tiny, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(experiment, "render_page", lambda *_: "")
+    with without_pages():
         return Lab(tiny, tmp_path_factory.mktemp("real")).train(
             "method=promptfl", "federation.directions=true"
         )
