@@ -1,6 +1,5 @@
 """Running an experiment and using its result, from Python."""
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from os import PathLike, fspath
@@ -20,12 +19,10 @@ from fedmm.runs.saved import Prediction, SavedRun
 from fedmm.utils.batching import chunks
 from fedmm.utils.console import without_bars
 from fedmm.utils.errors import UserError
-from fedmm.utils.hashing import digest
+from fedmm.utils.hashing import digest, own_random_state
 
 ImageSource = str | PathLike[str] | Image.Image | None
 CHUNK_ROWS = 256
-# Models draw from torch's one random state, and a pass uses all cores, so even different runs take turns.
-_TURN = threading.RLock()
 
 
 class Run:
@@ -96,7 +93,8 @@ class Run:
         self, rows: list[Row], client: Any, classes: Sequence[str] | None
     ) -> list[Prediction | None]:
         owner = self._saved.client_named(_value(client, "client") or None)
-        with _TURN, without_bars():
+        # Threads take turns here, which also keeps them from changing each other's model.
+        with own_random_state(), without_bars():
             return self._saved.predict(rows, owner, classes)
 
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
 from fedmm.completion.generator import Fill
 from fedmm.data.rows import Picture
+from fedmm.utils.cache import CacheFolder
 from fedmm.utils.errors import Damaged
-from fedmm.utils.storage import FORMAT, read_json, replacing, write_json
+from fedmm.utils.storage import read_json
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Entry:
 
 class FillStore:
     def __init__(self, cache_dir: Path) -> None:
-        self.folder = cache_dir / "fills" / f"v{FORMAT}"
+        self._cache = CacheFolder(cache_dir, "fills")
+        self.folder = self._cache.path
 
     def get(self, key: str) -> Entry | None:
         """None if the entry is absent, or damaged and so to be made again."""
@@ -45,7 +47,7 @@ class FillStore:
     def put(self, key: str, entry: Entry) -> None:
         fill = entry.fill
         if fill.picture:  # first, so that no entry names a picture that is not there
-            with replacing(self._path("pictures", fill.picture.digest)) as draft:
+            with self._cache.replacing(self._path("pictures", fill.picture.digest)) as draft:
                 draft.write_bytes(fill.picture.read())
         record = {
             "picture": fill.picture and fill.picture.digest,
@@ -55,11 +57,11 @@ class FillStore:
             "flaw": fill.flaw,
             "attempts": entry.attempts,
         }
-        write_json(self._path("entries", key, ".json"), record)
+        self._cache.write_json(self._path("entries", key, ".json"), record)
 
     def claim(self, key: str) -> BaseFileLock | None:
         """The sole right to make this entry, unless another process has it. A kill gives it up."""
-        lock = FileLock(self.folder / "locks" / key)
+        lock = self._cache.lock(self.folder / "locks" / key)
         try:
             lock.acquire(blocking=False)
         except Timeout:

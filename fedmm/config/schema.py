@@ -16,6 +16,7 @@ from fedmm.encoders.catalog import EncoderSettings
 from fedmm.federation.optim import Optim
 from fedmm.federation.privacy.settings import Privacy
 from fedmm.federation.server import FederationSettings
+from fedmm.utils.cache import DEFAULT_CACHE
 from fedmm.utils.devices import Precision
 
 Chosen = SerializeAsAny[Choice]
@@ -37,9 +38,7 @@ class Config(Section):
     output: Location = Field(
         Path("runs/fedmm"), description="The run folder. A named config or dataset gives its name."
     )
-    cache_dir: Location = Field(
-        Path("~/.cache/fedmm"), description="Features and fills, shared between runs."
-    )
+    cache_dir: Location = Field(DEFAULT_CACHE, description="Features and fills, shared between runs.")
     data: Annotated[Chosen, one_of("dataset", "demo")] = Choice(name="demo")
     missing: Missing = Missing()
     completion: CompletionSettings = CompletionSettings()

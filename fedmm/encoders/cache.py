@@ -7,22 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from safetensors import SafetensorError
 from torch import Tensor
 
 from fedmm.encoders.shard_index import shards_with
+from fedmm.utils.cache import CacheFolder
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
-from fedmm.utils.storage import FORMAT, read_tensors, write_tensors
+from fedmm.utils.storage import read_tensors
 
 
 class FeatureCache:
     """A `[length, width]` tensor for each key. `recipe` is all that determines it besides the key."""
 
     def __init__(self, cache_dir: Path, recipe: Mapping[str, object]) -> None:
-        self.folder = cache_dir / "features" / f"v{FORMAT}" / digest(recipe)
+        self._cache = CacheFolder(cache_dir, "features")
+        self.folder = self._cache.path / digest(recipe)
         self._places: dict[str, tuple[Tensor, int, int]] = {}
 
     def find(self, keys: Collection[str]) -> list[str]:
@@ -30,8 +32,11 @@ class FeatureCache:
         wanted = {key for key in keys if key not in self._places}
         names = os.listdir(self.folder) if wanted and self.folder.is_dir() else ()  # noqa: PTH208  # it is quicker
         present = {name for name in names if name.endswith(".safetensors")}
-        for name in shards_with(wanted, self.folder, present, self._keys_in) if present else ():
-            if not wanted or not (shard := self._read(name, check=True)):
+        if not present:
+            return sorted(wanted)
+        for name in shards_with(wanted, self.folder, self._cache.file_mode, present, self._keys_in):
+            shard = self._read(name, check=True) if wanted else None
+            if not shard:
                 continue
             tensors, record = shard
             start = 0
@@ -60,7 +65,7 @@ class FeatureCache:
         self._places.clear()
 
     def lock(self) -> AbstractContextManager[object]:
-        lock = FileLock(self.folder / ".lock")
+        lock = self._cache.lock(self.folder / ".lock")
         try:
             return lock.acquire(blocking=False)
         except Timeout:
@@ -70,7 +75,7 @@ class FeatureCache:
     def add(self, features: Mapping[str, Tensor]) -> None:
         record = {"keys": list(features), "lengths": [len(values) for values in features.values()]}
         shard = self.folder / f"{digest(record)}.safetensors"
-        write_tensors(shard, {"values": torch.cat(list(features.values()))}, record)
+        self._cache.write_tensors(shard, {"values": torch.cat(list(features.values()))}, record)
 
     def bytes_of(self, key: str) -> int:
         values, _, length = self._places[key]

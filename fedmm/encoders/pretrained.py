@@ -17,6 +17,7 @@ from safetensors import SafetensorError
 from fedmm.utils.console import shows_bars
 from fedmm.utils.errors import UnsuitableModel, UserError, first_few
 from fedmm.utils.files import folder_digest
+from fedmm.utils.hashing import own_random_state
 
 Pooling = Literal["own", "pooler"]
 LOADING = {"USE_HUB_KERNELS": "0", "DISABLE_SAFETENSORS_CONVERSION": "1"}
@@ -85,7 +86,7 @@ class Pretrained:
         pinned = {} if self.is_folder else {"revision": self.revision}
         try:
             # Loading happens on demand, and must not shift anyone's draws.
-            with torch.random.fork_rng([]), _loading():
+            with own_random_state(), _loading():
                 return loader.from_pretrained(self.location, **pinned, **arguments)
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             raise self.refusal(str(error).strip().splitlines()[0].rstrip(".")) from error
@@ -155,7 +156,7 @@ class Pretrained:
     def trying(self, cause: str) -> Iterator[None]:
         """Around a trial of an unknown architecture, which can fail in any way. It shifts nobody's draws."""
         try:
-            with torch.random.fork_rng([]):
+            with own_random_state():
                 yield
         except (UserError, torch.OutOfMemoryError):
             raise

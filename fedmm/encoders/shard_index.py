@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from fedmm.utils.storage import FORMAT
+from fedmm.utils.cache import CACHE_VERSION
 
 TABLES = """
 CREATE TABLE IF NOT EXISTS shards (name TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -15,10 +15,17 @@ CREATE TABLE IF NOT EXISTS places (key TEXT, shard TEXT, PRIMARY KEY (key, shard
 
 
 def shards_with(
-    keys: Collection[str], folder: Path, present: set[str], keys_in: Callable[[str], Sequence[str] | None]
+    keys: Collection[str],
+    folder: Path,
+    mode: int,
+    present: set[str],
+    keys_in: Callable[[str], Sequence[str] | None],
 ) -> list[str]:
     """Of the `present` shards. `keys_in` reads one that the index has not met, or gives None if it cannot."""
-    file = folder / f"index-v{FORMAT}.sqlite"
+    file = folder / f"index-v{CACHE_VERSION}.sqlite"
+    if not file.exists():
+        with suppress(OSError):  # SQLite would let everyone read it
+            file.touch(mode)
     try:
         return _search(file, keys, present, keys_in)
     except sqlite3.DatabaseError as error:

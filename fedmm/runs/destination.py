@@ -12,9 +12,10 @@ from fedmm.data.tables.lines import Line
 from fedmm.data.tables.reading import NoHeader, read_sheet
 from fedmm.data.tables.workbooks import additions_to
 from fedmm.data.tables.writing import column_names
+from fedmm.utils.cache import CacheFolder
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
-from fedmm.utils.storage import FORMAT, read_json, write_json
+from fedmm.utils.storage import read_json
 
 ADDED = ("prediction", "probability")
 RANKED = re.compile(r"top_\d+(_probability)?")
@@ -23,11 +24,12 @@ RANKED = re.compile(r"top_\d+(_probability)?")
 class Destination:
     def __init__(self, path: Path, header: Sequence[str], cache_dir: Path) -> None:
         self.path, self.header = path, header
-        self.note = cache_dir / "predictions" / f"v{FORMAT}" / f"{digest(str(path.resolve()))}.json"
+        self.cache = CacheFolder(cache_dir, "predictions")
+        self.note = self.cache.path / f"{digest(str(path.resolve()))}.json"
 
     def note_as_ours(self) -> None:
         with suppress(OSError):  # the cache may be read-only
-            write_json(self.note, {"sha256": self._digest(), "header": digest(self.header)})
+            self.cache.write_json(self.note, {"sha256": self._digest(), "header": digest(self.header)})
 
     def require_free(self, source: Path) -> None:
         out, noted = self.path, None

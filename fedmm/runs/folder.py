@@ -27,13 +27,13 @@ from fedmm.runs.records import (
 )
 from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.hashing import digest
+from fedmm.utils.permissions import OWNER_ONLY
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import (
     read_json,
     read_tensors,
     to_json,
     write_json,
-    write_secret,
     write_tensors,
     write_text,
 )
@@ -146,7 +146,8 @@ class RunFolder:
         stored = read_json(self.secret, "about", "key") if self.secret.exists() else {}
         # A checkpoint vouches for the settings and rows, whose digest a later release's new option changes.
         if not stored or (stored["about"] != about and not self.checkpoint.exists()):
-            write_secret(self.secret, stored := {"about": about, "key": os.urandom(KEY_BYTES).hex()})
+            stored = {"about": about, "key": os.urandom(KEY_BYTES).hex()}
+            write_json(self.secret, stored, OWNER_ONLY)
         return bytes.fromhex(stored["key"])
 
     def write_page(self, html: str) -> None:

@@ -27,7 +27,6 @@ from fedmm.runtimes.simulation.trainer import obstacle_to_vectorising
 from fedmm.utils.devices import is_out_of_memory
 from fedmm.utils.errors import UnsuitableModel, UserError, first_few
 from fedmm.utils.hashing import digest, torch_seeded
-from fedmm.utils.storage import FORMAT
 
 UNREADABLE_SHARE = 0.05
 
@@ -64,7 +63,7 @@ def load_data(config: Config) -> Loaded:
     scenario: Scenario = build("scenario", config.scenario)
     clients, seed = config.federation.clients, config.seed
     place = digest(config.data.name, str(getattr(config.data, "root", "")))
-    with remembered_in(config.cache_dir / "pictures" / f"v{FORMAT}" / f"{place}.json"):
+    with remembered_in(config.cache_dir, place):
         splits = scenario.arrange(load_splits(source, seed, clients, partition.by_site), seed)
     if not splits.has_text and config.missing != Missing(
         **config.missing.model_dump(include={"image_share", "test_image_share", "dropout"})

@@ -17,8 +17,9 @@ from fedmm.sites.plan import Plan, model_folders
 from fedmm.utils.console import say
 from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.files import folder_digest
+from fedmm.utils.permissions import OWNER_ONLY
 from fedmm.utils.processes import Processes
-from fedmm.utils.storage import read_json, write_secret
+from fedmm.utils.storage import read_json, write_json
 
 KEYS = "coordinator.keys"
 SITE_NAME = r"\w[\w .-]{0,63}"
@@ -103,9 +104,11 @@ def invite(file: str, sites: Sequence[str], address: str, out: Path) -> None:
             folders=folders,
             credentials=own,
         )
-        write_secret(path, invitation.model_dump())
-    write_secret(
-        out / KEYS, Keys(sites=names, terms=terms, server=server, administrator=administrator).model_dump()
+        write_json(path, invitation.model_dump(), OWNER_ONLY)
+    write_json(
+        out / KEYS,
+        Keys(sites=names, terms=terms, server=server, administrator=administrator).model_dump(),
+        OWNER_ONLY,
     )
     say("\n".join(map(str, paths)))
     say(

@@ -26,7 +26,6 @@ from fedmm.sites.plan import Plan
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import digest
-from fedmm.utils.storage import FORMAT
 
 FEW_ROWS = 5
 
@@ -35,7 +34,7 @@ def read_rows(plan: Plan, table: Path, name: str, renamed: Sequence[str]) -> Fed
     """By the table's own split, or else by the plan's fractions."""
     config, options = plan.config, plan.data.model_copy(update={"root": table.resolve()})
     reads_text = "text" in plan.modalities
-    with remembered_in(config.cache_dir / "pictures" / f"v{FORMAT}" / f"{digest(str(options.root))}.json"):
+    with remembered_in(config.cache_dir, digest(str(options.root))):
         splits = DeclaredTable(options, [*renamed, *["group"] * bool(options.columns.group)]).rows_by_split(
             plan.class_names, plan.objective.is_multi_label, reads_text
         )

@@ -6,9 +6,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from fedmm.utils.cache import CacheFolder
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
-from fedmm.utils.storage import FORMAT, read_json, write_json
+from fedmm.utils.storage import read_json
 
 SETTLED_NS = 3 * 10**9  # a file system's clock may tick every two seconds, and hide a write within a tick
 
@@ -33,12 +34,13 @@ def folder_digest(folder: Path, cache_dir: Path | None = None) -> str:
     states = [state_of(path.absolute()) for path in sorted(paths)]
     if not cache_dir or None in states:
         return _digest_of(paths, folder)
-    note = cache_dir / "folders" / f"v{FORMAT}" / f"{digest(str(folder.absolute()), states)}.json"
+    cache = CacheFolder(cache_dir, "folders")
+    note = cache.path / f"{digest(str(folder.absolute()), states)}.json"
     with suppress(OSError, UserError):
         return read_json(note, "digest")["digest"]
     found = _digest_of(paths, folder)
     with suppress(OSError):  # the cache may be read-only
-        write_json(note, {"digest": found})
+        cache.write_json(note, {"digest": found})
     return found
 
 

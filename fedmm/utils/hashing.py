@@ -2,12 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
 import torch
+
+_RANDOM_STATE = threading.RLock()
 
 
 def digest_bytes(content: bytes) -> str:
@@ -31,12 +34,23 @@ def rng_for(*parts: object) -> np.random.Generator:
 
 
 @contextmanager
+def own_random_state(devices: Sequence[int] = ()) -> Iterator[None]:
+    """Sole use of torch's global random state, which is put back afterwards.
+
+    A process has one such state, so threads take turns: whatever may draw from it runs inside this.
+    """
+    with _RANDOM_STATE, torch.random.fork_rng(devices):
+        yield
+
+
+@contextmanager
 def torch_seeded(*parts: object) -> Iterator[None]:
     """Seed what only draws from torch's global state (initialisers, dropout), then restore that state."""
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices):
+    seed = derive_seed(*parts)
+    with own_random_state(devices):
         # torch.manual_seed takes a millisecond to queue a seed for each kind of device that is absent.
-        torch.default_generator.manual_seed(seed := derive_seed(*parts))
+        torch.default_generator.manual_seed(seed)
         if devices:
             torch.cuda.manual_seed(seed)
         elif torch.backends.mps.is_available():

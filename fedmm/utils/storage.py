@@ -3,7 +3,7 @@
 import json
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from operator import getitem
@@ -16,14 +16,16 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from fedmm.utils.errors import Damaged, UserError
+from fedmm.utils.permissions import ORDINARY, make_folder
 
 FORMAT = 1
+Migration = Callable[[dict[str, Any]], dict[str, Any]]  # from a record of format 1 to today's
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
+def replacing(path: Path, mode: int = ORDINARY) -> Iterator[Path]:
     """Yield a draft path, which takes `path`'s place once the block has succeeded."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent, mode)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
     try:
         draft.touch(mode)
@@ -36,65 +38,80 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
+def write_text(path: Path, text: str, mode: int = ORDINARY) -> None:
+    with replacing(path, mode) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
-def to_json(record: Mapping[str, Any], indent: int | None = None) -> str:
-    return json.dumps({"format": FORMAT, **record}, indent=indent, allow_nan=False) + "\n"
+def to_json(record: Mapping[str, Any], indent: int | None = None, version: int | None = None) -> str:
+    return json.dumps({"format": version or FORMAT, **record}, indent=indent, allow_nan=False) + "\n"
 
 
-def from_json(text: str | bytes, origin: Path | str, *keys: str) -> dict[str, Any]:
-    """It must have these `keys`, in which a dot leads into a section."""
+def from_json(
+    text: str | bytes, origin: Path | str, *keys: str, migrate: Migration | None = None
+) -> dict[str, Any]:
+    """A stored record, in today's format.
+
+    Args:
+        text: The JSON.
+        origin: Where it comes from, for messages.
+        keys: Those that it must have. A dot leads into a section.
+        migrate: Applied to a record of format 1. Kinds of file that have not changed need none.
+    """
     try:
         record = json.loads(text)
-        is_ours = record["format"] == FORMAT
-        for key in keys if is_ours else ():
+        version = record["format"]
+        if version not in range(1, FORMAT + 1):
+            raise UserError(
+                f"{origin} has format {version}, and this fedmm reads formats up to {FORMAT}. "
+                "Upgrade fedmm if a newer one wrote it, or use another folder."
+            )
+        del record["format"]
+        for key in keys:
             reduce(getitem, key.split("."), record)
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        return migrate(record) if migrate and version == 1 else record
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise Damaged(f"{origin} is damaged, or not fedmm's ({cause}).") from error
-    if (version := record.pop("format", None)) != FORMAT:
-        raise UserError(
-            f"{origin} has format {version}, and this fedmm reads format {FORMAT}. "
-            "Upgrade fedmm if a newer one wrote it, or use another folder."
-        )
-    return record
 
 
-def write_json(path: Path, record: Mapping[str, Any]) -> None:
-    write_text(path, to_json(record, indent=2))
+def write_json(
+    path: Path, record: Mapping[str, Any], mode: int = ORDINARY, version: int | None = None
+) -> None:
+    write_text(path, to_json(record, 2, version), mode)
 
 
-def write_secret(path: Path, record: Mapping[str, Any]) -> None:
-    """Only its owner can read it."""
-    with replacing(path, 0o600) as draft:
-        draft.write_text(to_json(record, indent=2), encoding="utf-8")
+def read_json(path: Path, *keys: str, migrate: Migration | None = None) -> dict[str, Any]:
+    return from_json(path.read_bytes(), path, *keys, migrate=migrate)
 
 
-def read_json(path: Path, *keys: str) -> dict[str, Any]:
-    return from_json(path.read_bytes(), path, *keys)
-
-
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+def write_tensors(
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    record: Mapping[str, Any],
+    mode: int = ORDINARY,
+    version: int | None = None,
+) -> None:
     stored = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as draft:
+    metadata = {"fedmm": to_json({**record, "crc32": _checksum(stored)}, version=version)}
+    with replacing(path, mode) as draft:
         try:
-            save_file(stored, draft, metadata={"fedmm": to_json({**record, "crc32": _checksum(stored)})})
+            save_file(stored, draft, metadata=metadata)
         except SafetensorError as error:  # its name for a full disk, too
             raise OSError(f"Cannot write {path}: {error}") from error
 
 
-def read_tensors(path: Path, check: bool = True) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(
+    path: Path, check: bool = True, migrate: Migration | None = None
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors, mapped from the file rather than read, and the record stored beside them."""
     with safe_open(path, "pt") as file:
         try:
-            record = from_json((file.metadata() or {}).get("fedmm", "{}"), path)
+            record = from_json((file.metadata() or {}).get("fedmm", "{}"), path, migrate=migrate)
         except Damaged as error:
             raise SafetensorError("its record cannot be read") from error
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    if check and "crc32" in record and record["crc32"] != _checksum(tensors):  # the first files had none
+    if check and "crc32" in record and record["crc32"] != _checksum(tensors):  # it is optional in format 1
         raise SafetensorError("its content does not match its checksum")
     return tensors, record
 

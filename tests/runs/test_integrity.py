@@ -127,7 +127,7 @@ def test_a_method_that_keeps_running_statistics_is_refused(lab, no_pages):
 
 def test_all_of_a_runs_files_have_the_same_permissions(lab, no_pages):
     lab.train(LINEAR)
-    files = [*(lab.folder / "run").glob("[!.]*.*"), *(lab.folder / "cache").rglob("*.safetensors")]
+    files = (lab.folder / "run").glob("[!.]*.*")
     assert {file.stat().st_mode for file in files} == {lab.file.stat().st_mode}
 
 

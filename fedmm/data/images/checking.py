@@ -9,10 +9,11 @@ from fedmm.data.images.decoding import BadPicture, decode
 from fedmm.data.images.digests import noted_in
 from fedmm.data.rows import Picture
 from fedmm.utils.batching import chunks
+from fedmm.utils.cache import CacheFolder
 from fedmm.utils.console import progress
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest_bytes
-from fedmm.utils.storage import read_json, write_json
+from fedmm.utils.storage import read_json
 
 LISTED = 100
 WORTH_STORING = 200  # pictures
@@ -60,7 +61,7 @@ def _flaw_of(picture: Picture, with_look: bool) -> str | None:
 def require_readable(pictures: Sequence[Picture]) -> None:
     bad = [f"{each.name} {flaw}" for each, flaw in zip(pictures, flaws_of(pictures), strict=True) if flaw]
     if bad:
-        listed = "\n  ".join([*bad[:LISTED], *["..."] * (len(bad) > LISTED)])
+        listed = "\n  ".join(bad if len(bad) <= LISTED else [*bad[:LISTED], "..."])
         raise UserError(f"{len(bad):,} picture(s) cannot be used. Replace or remove them:\n  {listed}")
 
 
@@ -69,16 +70,17 @@ def forget_looks() -> None:
 
 
 @contextmanager
-def remembered_in(file: Path) -> Iterator[None]:
+def remembered_in(cache_dir: Path, dataset_key: str) -> Iterator[None]:
     """What is checked inside the block is neither hashed nor decoded again by a later command."""
-    stored = {}
+    cache, stored = CacheFolder(cache_dir, "pictures"), {}
+    file = cache.path / f"{dataset_key}.json"
     with suppress(OSError, UserError):
         stored = read_json(file, "looks")
-    _LOOKS.update(looks := stored.get("looks", {}))
-    digests = stored.get("digests", {})
+    looks, digests = stored.get("looks", {}), stored.get("digests", {})
+    _LOOKS.update(looks)
     known, hashed = len(_LOOKS), len(digests)
     with noted_in(digests):
         yield
     if max(len(_LOOKS) - known, len(digests) - hashed) >= WORTH_STORING:
         with suppress(OSError):  # the cache may be read-only
-            write_json(file, {"looks": looks | dict([*_LOOKS.items()][known:]), "digests": digests})
+            cache.write_json(file, {"looks": looks | dict([*_LOOKS.items()][known:]), "digests": digests})

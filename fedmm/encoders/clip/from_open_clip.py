@@ -13,6 +13,7 @@ from fedmm.encoders.clip.frozen_layers import FrozenMlp, frozen_linear
 from fedmm.encoders.clip.resnet import FrozenResNet
 from fedmm.encoders.layers import Layer, Transform
 from fedmm.encoders.pretrained import Pretrained, ShapeOnlyModel
+from fedmm.utils.hashing import own_random_state
 
 INDEX, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 # Keys that hand a tower or the tokenizer to another library, which would download it unasked.
@@ -62,7 +63,7 @@ def _read(source: Pretrained) -> tuple[Any, Any, Any]:
             raise source.refusal("its towers are not open_clip's own. Use its transformers version")
         # Left to find the weights, open_clip might unpickle a file, or carry on with none.
         logging.getLogger("open_clip.factory").setLevel(logging.ERROR)  # it would call the model random
-        with torch.random.fork_rng([]), no_init_weights():  # the checkpoint must have every weight
+        with own_random_state(), no_init_weights():  # the checkpoint must have every weight
             model, _, preprocess = open_clip.create_model_and_transforms(
                 name, load_weights=False, force_quick_gelu=_needs_quick_gelu(source.location)
             )
