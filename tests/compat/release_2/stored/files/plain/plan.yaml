@@ -1,0 +1,5 @@
+extends: table
+cache_dir: /fixtures/stored/cache
+encoders: {image: /fixtures/stored/models/vit, text: /fixtures/stored/models/bert, clip: /fixtures/stored/models/clip, grid: 1}
+trackers: []
+data: {name: table, class_names: [blue, green, red]}
