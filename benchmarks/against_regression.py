@@ -54,7 +54,7 @@ def regression(config: Config) -> dict[str, float]:
 
     def table(rows: list[Row], shown: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
         batch = feed.fixed_batch(rows)
-        parts = [normalize(batch[each].summary) * batch.has(each.modality)[:, None] for each in sources]
+        parts = [normalize(batch[each].summary) * batch.present[each.modality][:, None] for each in sources]
         features = torch.cat(
             [part * (each in shown) for part, each in zip(parts, MODALITIES, strict=True)], 1
         )
@@ -62,7 +62,7 @@ def regression(config: Config) -> dict[str, float]:
 
     models = []
     for read, penalty in product(CASES.values(), PENALTIES):
-        rows = [row for row in data.train if any(map(row.shows, read))]
+        rows = [row for row in data.train if any(map(row.is_available, read))]
         with warnings.catch_warnings(action="ignore"):
             models.append(LogisticRegression(C=penalty, max_iter=300).fit(*table(rows, read)))
     scores = {}

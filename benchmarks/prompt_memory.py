@@ -55,7 +55,9 @@ def main(folder: str, name: str, class_list: str) -> None:
     )
     labels = torch.randint(len(names), (SIZE,), device=device)
     batch = Batch(
-        {method.inputs[0]: Features(features, features[:, None], shown[:, None])}, labels, shown, shown
+        {method.inputs[0]: Features(features, features[:, None], shown[:, None])},
+        labels,
+        {"image": shown, "text": shown},
     )
 
     found = []

@@ -195,7 +195,7 @@ class Method(ReleasedHooks, nn.Module, ABC):
 
 def modality_shares(method: Method, rows: Sequence[Row]) -> dict[str, float]:
     """For each parameter under `trained_by`, the share of these rows that have all that it needs."""
-    patterns = Counter(frozenset(filter(row.shows, MODALITIES)) for row in rows)
+    patterns = Counter(frozenset(filter(row.is_available, MODALITIES)) for row in rows)
     shares = {}
     for name in method.trained():
         if needs := {each for each, starts in method.trained_by.items() if name.startswith(tuple(starts))}:

@@ -47,13 +47,13 @@ class Retrieval(Generator):
         """The complete peers, or failing those the ones that have what is missing; and their digest."""
         name = gap.peers[0].id
         if name not in self._pools:
-            able = [row for row in gap.peers if row.owns(self.context.modality)]
-            donors = sorted([row for row in able if row.gap is None] or able, key=lambda row: row.id)
+            able = [row for row in gap.peers if row.is_observed(self.context.modality)]
+            donors = sorted([row for row in able if not row.gaps()] or able, key=lambda row: row.id)
             self._pools[name] = donors, digest([row.fingerprint for row in donors])
         return self._pools[name]
 
     def prepare(self, gaps: Sequence[Gap]) -> None:
-        comparable = [gap for gap in gaps if self.pool(gap)[0][0].gap is None]
+        comparable = [gap for gap in gaps if not self.pool(gap)[0][0].gaps()]
         pools = {gap.peers[0].id: self.pool(gap)[0] for gap in comparable}
         rows = [gap.row for gap in comparable] + [row for donors in pools.values() for row in donors]
         self.encoder.prepare(item for row in rows for item in self.items(row))
@@ -68,7 +68,7 @@ class Retrieval(Generator):
 
     def choose(self, job: Job) -> Row:
         donors, name = self.pool(job.gap)
-        if donors[0].gap is not None:  # they lack the modality to compare by
+        if donors[0].gaps():  # they lack the modality to compare by
             return donors[job.seed % len(donors)]
         if name not in self._embeddings:
             self._embeddings[name] = torch.stack([self.embed(donor) for donor in donors])

@@ -26,7 +26,7 @@ ONE_SGD_STEP = [
 def test_one_full_batch_step_a_client_equals_one_step_on_the_pooled_rows(lab, monkeypatch):
     def one_caption_each(source, *rest):
         splits = load_splits(source, *rest)
-        return replace(splits, train=[replace(row, texts=row.texts[:1]) for row in splits.train])
+        return replace(splits, train=[row.with_value("text", row.texts[:1]) for row in splits.train])
 
     monkeypatch.setattr("fedmm.runs.preparation.load_splits", one_caption_each)
     overrides = [*ONE_SGD_STEP, "partition={name: dirichlet, min_rows: 2, alpha: 0.5}"]
@@ -126,7 +126,9 @@ def test_the_test_rows_have_no_bearing_on_the_weights(lab, monkeypatch):
 
     def other_test_rows(source, *rest):
         splits = load_splits(source, *rest)
-        return replace(splits, test=[replace(row, label=0, texts=("red",)) for row in splits.test[:4]])
+        return replace(
+            splits, test=[replace(row, label=0).with_value("text", ("red",)) for row in splits.test[:4]]
+        )
 
     monkeypatch.setattr("fedmm.runs.preparation.load_splits", other_test_rows)
     changed = lab.train(*overrides, output="changed")

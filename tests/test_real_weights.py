@@ -1,7 +1,6 @@
 """Pretrained models from the hub. Run with `make test-real`."""
 
 import sys
-from dataclasses import replace
 
 import open_clip
 import pytest
@@ -75,7 +74,7 @@ def test_blip_answers_equal_plain_generate_calls(sample_data, tmp_path, dataset)
 def test_siglip_agrees_more_with_true_pairs_than_with_swapped_ones(sample_data, tmp_path):
     config = load_config([f"data={{name: cub200, root: {sample_data / 'cub200'}, classes: 6, shots: 1}}"])
     rows = load_data(config).splits.train
-    swapped = [replace(row, texts=rows[number - 1].texts) for number, row in enumerate(rows)]
+    swapped = [row.with_value("text", rows[number - 1].texts) for number, row in enumerate(rows)]
     judge = Judge(need("google/siglip-base-patch16-224"), None, tmp_path, Processes())
     true, false = judge.score(rows), judge.score(swapped)
     assert sum(true[row.id] > false[row.id] for row in rows) >= 5

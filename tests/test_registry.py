@@ -123,7 +123,7 @@ def test_a_dataset_a_method_and_an_aggregator_come_from_the_working_directory(la
 def test_generators_with_the_same_recipes_keep_their_own_fills(lab):
     for name, generated in (("Hello", 12), ("Goodbye", 12), ("Hello", 0)):
         done = lab.complete("missing={ratio: 0.5, image_share: 0}", f"completion.text=mine:{name}")
-        assert {row.texts for row in done.after.train if row.gap} == {(name,)}
+        assert {row.texts for row in done.after.train if row.gaps()} == {(name,)}
         assert done.summary()["generated"]["text"] == generated
 
 

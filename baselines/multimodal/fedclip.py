@@ -50,7 +50,7 @@ class FedCLIP(FineTuned):
         return self.classifier(self.representation(batch))
 
     def loss(self, batch: Batch) -> Losses:
-        paired = batch.shows["image"] & batch.shows["text"]
+        paired = batch.present_on_host["image"] & batch.present_on_host["text"]
         can_align = paired.sum() > 1
         if self.aligning and not can_align:
             return {}
@@ -65,7 +65,7 @@ class FedCLIP(FineTuned):
 
     def shares(self, rows: Sequence[Row]) -> dict[str, float]:
         """In the first stage only complete pairs train, so only they give a client its weight."""
-        pairs = sum(not row.masked for row in rows)
+        pairs = sum(not row.missing() for row in rows)
         return dict.fromkeys(self.trained(), (pairs > 1) * pairs / len(rows)) if self.aligning else {}
 
     def contrastive(self, pairs: Tensor) -> Tensor:

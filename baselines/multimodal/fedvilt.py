@@ -32,7 +32,11 @@ class FedViLT(FineTuned):
 
     def loss(self, batch: Batch) -> Losses:
         """A row's loss is the weighted mean over the tasks that it can take part in."""
-        image, text, single = batch.shows["image"], batch.shows["text"], self.options.single_weight
+        image, text, single = (
+            batch.present_on_host["image"],
+            batch.present_on_host["text"],
+            self.options.single_weight,
+        )
         tasks = {
             "image_only": (batch.masking("text"), single * image),
             "text_only": (batch.masking("image"), single * text),

@@ -98,7 +98,7 @@ class Gaussian(Method):
                 head = self.heads[modality]
                 multiple = torch.where(is_paired, head.trust[1], head.trust[0])
                 evidence = head.evidence(own, head.discriminant.logits(own), multiple, prior)
-                logits = logits + evidence * batch.has(modality)[:, None]
+                logits = logits + evidence * batch.present[modality][:, None]
         return logits
 
     def _features(self, batch: Batch) -> dict[Any, Tensor]:
@@ -132,7 +132,7 @@ class Gaussian(Method):
             evidence[modality] = head.evidence(
                 features, head.discriminant.left_out(features, labels), multiples, prior
             )
-            usable[modality] = batch.has(modality) & (head.discriminant.counts[labels] > ENOUGH)
+            usable[modality] = batch.present[modality] & (head.discriminant.counts[labels] > ENOUGH)
 
         def losses(evidence: Tensor, rows: Tensor) -> Tensor:
             logits = prior + evidence

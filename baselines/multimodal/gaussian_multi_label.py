@@ -36,7 +36,8 @@ class MultiLabelGaussian(Method):
     def forward(self, batch: Batch) -> Tensor:
         with torch.autocast(self.prior.device.type, enabled=False):
             return self.prior + sum(
-                self.heads[each.modality](normalize(batch[each].summary)) * batch.has(each.modality)[:, None]
+                self.heads[each.modality](normalize(batch[each].summary))
+                * batch.present[each.modality][:, None]
                 for each in self.inputs
             )
 

@@ -47,7 +47,7 @@ class PrivateGaussian(MultiLabelGaussian):
         for batch in work.batches():
             members = batch.objective.membership(batch.labels).cpu().double()
             members = torch.cat([members, 1 - members.amax(1, keepdim=True)], 1)
-            shown = torch.stack([batch.shows[each.modality] for each in self.inputs]).double()
+            shown = torch.stack([batch.present_on_host[each.modality] for each in self.inputs]).double()
             for each, weights in zip(self.inputs, row_weights(members.sum(1), shown), strict=True):
                 features = normalize(batch[each].summary.cpu().double().nan_to_num(0, 0, 0))
                 weighted = members * weights[:, None]

@@ -38,7 +38,7 @@ class Linear(Method):
     def forward(self, batch: Batch) -> Tensor:
         logits = [
             self.heads[each.modality](SCALE * normalize(batch[each].summary, dim=-1))
-            * batch.has(each.modality)[:, None]
+            * batch.present[each.modality][:, None]
             for each in self.inputs
         ]
         return torch.stack(logits).sum(0)

@@ -52,5 +52,5 @@ class MissingPrompts(Method):
         return self.head(self.vilt.read(self.vilt.embed(batch), prompts, self.options.kind == "attention"))
 
     def shares(self, rows: Sequence[Row]) -> dict[str, float]:
-        cases = [f"no_{row.gap}" if row.masked else "complete" for row in rows]
+        cases = [f"no_{row.missing()[0]}" if row.missing() else "complete" for row in rows]
         return {f"prompts.{case}": cases.count(case) / len(rows) for case in CASES}

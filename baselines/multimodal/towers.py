@@ -48,7 +48,7 @@ class Tower(nn.Module, ABC):
     def encode(self, collated: Any) -> Tensor: ...
 
     def forward(self, batch: Batch) -> Tensor:
-        shown = row_numbers(batch.shows[self.source.modality], batch.labels.device)
+        shown = row_numbers(batch.present_on_host[self.source.modality], batch.labels.device)
         vectors = torch.zeros(len(batch), self.width, device=shown.device)
         if not len(shown):
             return vectors

@@ -38,9 +38,9 @@ class Vilt(nn.Module):
         ids, in_text = batch[self.tokens]
         in_text = in_text & batch.has_text[:, None]
         in_text[:, 0] = True
-        length = None if batch.shows["text"].any() else 1  # what all rows mask need not be computed
+        length = None if batch.present_on_host["text"].any() else 1  # what all rows mask need not be computed
         tokens, mask = self.embed_text(ids[:, :length]), in_text[:, :length]
-        if batch.shows["image"].any():
+        if batch.present_on_host["image"].any():
             image = self.embed_image(batch[self.pixels])
             tokens = torch.cat([tokens, image], 1)
             mask = torch.cat([mask, batch.has_image[:, None].expand(image.shape[:2])], 1)

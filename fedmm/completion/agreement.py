@@ -51,13 +51,13 @@ class Judge:
             for *_, row in completion.after.located_rows()
             if row.id in outcomes and outcomes[row.id].status in FILLED
         ]
-        complete = [row for row in completion.before.train if row.gap is None]
+        complete = [row for row in completion.before.train if not row.gaps()]
         real = sorted(complete, key=lambda row: derive_seed("agreement", row.id))[:REAL_PAIRS]
         scores = self.score([*filled, *real])
         for row in filled:
             if self.threshold is not None and scores[row.id] < self.threshold:
                 outcomes[row.id] = replace(outcomes[row.id], status="rejected")
-        groups = {"real": real} | {m: [row for row in filled if row.gap == m] for m in MODALITIES}
+        groups = {"real": real} | {m: [row for row in filled if m in row.imputed] for m in MODALITIES}
         agreement = {
             "model": self.source.name,
             "threshold": self.threshold,

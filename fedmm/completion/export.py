@@ -71,15 +71,15 @@ def export(completion: Completion, models: dict[str, Any], folder: Path) -> None
 def _record(completion: Completion, client: int | None, row: Row) -> dict[str, Any]:
     record = {
         "id": row.id,
-        "image": {"bytes": row.picture.read(), "path": None} if row.shows("image") else None,
-        "texts": list(row.texts) if row.shows("text") else None,
+        "image": {"bytes": row.picture.read(), "path": None} if row.is_available("image") else None,
+        "texts": list(row.texts) if row.is_available("text") else None,
         "label": row.label if row.labels is None else list(row.labels),
         "client": client,
     }
     outcome = completion.outcomes.get(row.id)
     for modality in MODALITIES:
         synthetic, origin, source = False, "original", None
-        if not row.owns(modality):
+        if not row.is_observed(modality):
             synthetic = outcome is not None and outcome.status in FILLED
             origin = completion.generators[modality] if synthetic else "missing"
             source = outcome.fill.source if outcome and synthetic else None

@@ -43,13 +43,15 @@ def gaps_of(data: FederatedData) -> list[Gap]:
         by_label = defaultdict(list)
         for row in rows:
             by_label[row.label].append(row.unlabelled())
-        gaps += [Gap(row.unlabelled(), data.label_of(row), by_label[row.label]) for row in rows if row.gap]
+        gaps += [
+            Gap(row.unlabelled(), data.label_of(row), by_label[row.label]) for row in rows if row.missing()
+        ]
     return gaps + unowned_gaps([*data.validation, *data.test])
 
 
 def unowned_gaps(rows: Iterable[Row]) -> list[Gap]:
     """Gaps in rows that belong to no client."""
-    return [Gap(row.unlabelled()) for row in rows if row.gap]
+    return [Gap(row.unlabelled()) for row in rows if row.missing()]
 
 
 class Filler:
@@ -79,7 +81,7 @@ class Filler:
         """The outcome for each gap, by its row's id."""
         # All is planned first: a wrong text model must not come to light after a night of images.
         plans = {
-            modality: [(gap, generator.plan(gap)) for gap in gaps if gap.row.gap == modality]
+            modality: [(gap, generator.plan(gap)) for gap in gaps if gap.modality == modality]
             for modality, generator in self.generators.items()
         }
         outcomes: dict[str, Outcome] = {}
@@ -94,7 +96,7 @@ class Filler:
         """The outcomes that need no work, and by modality the number of fills that are still to be made."""
         outcomes, unmade = {}, set()
         for modality, generator in self.generators.items():
-            for gap in (gap for gap in gaps if gap.row.gap == modality):
+            for gap in (gap for gap in gaps if gap.modality == modality):
                 if isinstance(plan := generator.plan(gap), Outcome):
                     outcomes[gap.row.id] = plan
                 elif (entry := self.store and self.store.get(generator.key(plan))) and entry.is_final(

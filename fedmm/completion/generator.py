@@ -27,6 +27,11 @@ class Gap:
     peers: Sequence[Row] = ()  # the same client's rows of that label, with their own gaps still open
 
     @property
+    def modality(self) -> str:
+        """The one that is missing."""
+        return self.row.missing()[0]
+
+    @property
     def is_training(self) -> bool:
         return self.label is not None
 

@@ -2,31 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from fedmm.completion.generator import Outcome
 from fedmm.data.federated import FederatedData
-from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, Modality, Row
 
 FILLED = ("generated", "reused")
 
 
 def apply(rows: Iterable[Row], outcomes: Mapping[str, Outcome]) -> list[Row]:
-    """The rows with every gap filled, masked or dropped. A gap that has no outcome is masked."""
+    """The rows with their imputed values, less those that are dropped. What stays missing is masked."""
     done = []
     for row in rows:
         outcome = outcomes.get(row.id, Outcome("placeholder"))
-        if row.gap is None:
+        if outcome.status in FILLED:
+            made = Row.of(row.id, outcome.fill.picture, outcome.fill.texts).values
+            for name in made.keys() & row.missing():
+                row = row.with_value(name, made[name], imputed=True)
+        if outcome.status != "dropped":
             done.append(row)
-        elif outcome.status in FILLED:
-            done.append(
-                replace(row, image=row.image or outcome.fill.picture, texts=row.texts or outcome.fill.texts)
-            )
-        elif outcome.status != "dropped":
-            done.append(with_placeholder(row, row.gap))
     return done
 
 
@@ -41,11 +38,11 @@ class Completion:
 
     @cached_property
     def after(self) -> FederatedData:
-        """A training row that shows nothing of what the method reads is left out."""
+        """A training row that has nothing of what the method reads is left out."""
         clients = (apply(rows, self.outcomes) for rows in self.before.clients)
         return FederatedData(
             self.before.class_names,
-            [[row for row in rows if any(map(row.shows, self.read))] for rows in clients],
+            [[row for row in rows if any(map(row.is_available, self.read))] for rows in clients],
             apply(self.before.validation, self.outcomes),
             apply(self.before.test, self.outcomes),
             self.before.sites,
@@ -53,13 +50,10 @@ class Completion:
 
     def summary(self) -> dict[str, Any]:
         """The content of completion.json. Counts are of rows, in all splits."""
-        gaps = [
-            (row, self.outcomes[row.id]) for *_, row in self.before.located_rows() if row.id in self.outcomes
-        ]
-        counts: Counter[tuple[str, str | None]] = Counter((outcome.status, row.gap) for row, outcome in gaps)
-        failures = Counter(
-            (row.gap, outcome.fill.flaw) for row, outcome in gaps if outcome.status == "failed"
-        )
+        rows = [row for *_, row in self.before.located_rows() if row.id in self.outcomes]
+        gaps = [(row.missing()[0], self.outcomes[row.id]) for row in rows]
+        counts: Counter[tuple[str, str]] = Counter((outcome.status, name) for name, outcome in gaps)
+        failures = Counter((name, outcome.fill.flaw) for name, outcome in gaps if outcome.status == "failed")
         return {
             "generators": self.generators,
             **{

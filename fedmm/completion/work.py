@@ -63,7 +63,7 @@ def _job(orders: Orders, key: str, attempt: int) -> Job:
 
 
 def _work_through(queue: deque[str], generator: Generator, orders: Orders, store: FillStore) -> list[str]:
-    modality, total = str(orders[queue[0]][0].row.gap), len(queue)
+    modality, total = orders[queue[0]][0].modality, len(queue)
     made: list[str] = []
     with progress(f"Filling {modality}s ({generator.options.name})", total, modality) as bar:
         while queue:

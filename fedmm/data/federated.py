@@ -63,5 +63,5 @@ def fingerprints(splits: Splits, data: FederatedData) -> dict[str, str]:
     return {
         "split": digest(splits.class_names, [[row.fingerprint for row in rows] for rows in parts]),
         "partition": digest([[row.id for row in rows] for rows in data.clients]),
-        "gaps": digest({row.id: row.gap for *_, row in data.located_rows() if row.gap}),
+        "gaps": digest({row.id: ",".join(row.gaps()) for *_, row in data.located_rows() if row.gaps()}),
     }

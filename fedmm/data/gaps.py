@@ -70,7 +70,7 @@ def open_gaps(rows: Sequence[Row], ratio: float, image_share: float, seed: int) 
     A row's place in line and the modality it loses do not depend on the ratio, so the gaps at a higher
     ratio include those at a lower one. Labels play no part.
     """
-    line = sorted((row.id for row in rows if row.gap is None), key=lambda id_: derive_seed(seed, "gaps", id_))
+    line = sorted((row.id for row in rows if not row.gaps()), key=lambda id_: derive_seed(seed, "gaps", id_))
     share = Fraction(str(image_share))  # as typed: in binary, 0.29 * 100 falls short of 29
     losses: dict[str, Modality] = {
         row_id: "image" if floor(share * (place + 1)) > floor(share * place) else "text"
@@ -80,11 +80,12 @@ def open_gaps(rows: Sequence[Row], ratio: float, image_share: float, seed: int) 
 
 
 def count_fills(rows: Sequence[Row]) -> dict[str, int]:
-    return {each: sum(row.gap == each and not row.masked for row in rows) for each in MODALITIES}
+    return {each: sum(each in row.imputed for row in rows) for each in MODALITIES}
 
 
 def count_gaps(rows: Iterable[Row]) -> dict[str, int]:
     counts = {"complete": 0, "no_image": 0, "no_text": 0}
     for row in rows:
-        counts[f"no_{row.gap}" if row.gap else "complete"] += 1
+        gaps = row.gaps()
+        counts[f"no_{gaps[0]}" if gaps else "complete"] += 1
     return counts

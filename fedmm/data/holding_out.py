@@ -12,23 +12,25 @@ Unit = Sequence[Row]  # rows that stay together
 
 def units_of(rows: Sequence[Row]) -> list[Unit]:
     """Rows are linked by a picture or a group that they share, also through other rows."""
-    leaders = list(range(len(rows)))
-
-    def leader(number: int) -> int:
-        while leaders[number] != number:
-            leaders[number] = leaders[leaders[number]]
-            number = leaders[number]
-        return number
-
-    first: dict[tuple[str, str], int] = {}
+    first_with: dict[tuple[str, str], int] = {}
+    starts, ends = [], []
     for number, row in enumerate(rows):
         for kind, key in (("picture", row.image and look_of(row.image)), ("group", row.group)):
-            if key:
-                own, other = leader(number), leader(first.setdefault((kind, key), number))
-                leaders[own] = other
+            first = first_with.setdefault((kind, key), number) if key else number
+            if first != number:
+                starts.append(number)
+                ends.append(first)
+    if not starts:
+        return [[row] for row in rows]
+
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array(([True] * len(starts), (starts, ends)), shape=(len(rows), len(rows)))
+    _, components = connected_components(links, directed=False)
     units = defaultdict(list)
-    for number, row in enumerate(rows):
-        units[leader(number)].append(row)
+    for component, row in zip(components.tolist(), rows, strict=True):
+        units[component].append(row)
     return [sorted(unit, key=lambda row: row.id) for unit in units.values()]
 
 

@@ -1,12 +1,11 @@
-"""The FedMVP supplement's stand-ins for an absent modality. They are always masked."""
+"""The FedMVP supplement's stand-ins, which take a missing input's place in a batch and are always masked."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 from PIL import Image
 
-from fedmm.data.rows import Modality, Picture, Row
+from fedmm.data.rows import Picture, Row
 from fedmm.utils.hashing import rng_for
 
 DUMMY_SENTENCE = "This is a photo."
@@ -19,7 +18,9 @@ def noise() -> Picture:
     return Picture.from_image("noise", Image.fromarray(np.round((values + 1) * 127.5).astype(np.uint8)))
 
 
-def with_placeholder(row: Row, modality: Modality) -> Row:
-    if modality == "image":
-        return replace(row, image=noise(), gap="image", masked=True)
-    return replace(row, texts=(DUMMY_SENTENCE,), gap="text", masked=True)
+def fingerprint_as_read(row: Row) -> str:
+    """Of a row after completion, with the stand-ins that a batch would give it."""
+    missing = row.missing()
+    for name in missing:
+        row = row.with_value(name, noise() if name == "image" else (DUMMY_SENTENCE,))
+    return row.fingerprint_with(has_stand_in=bool(missing))

@@ -1,11 +1,10 @@
 """A row as the engine sees it."""
 
 import io
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from PIL import Image
 
@@ -14,8 +13,8 @@ from fedmm.data.images.digests import file_digest
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest, digest_bytes
 
-Modality = Literal["image", "text"]
-MODALITIES: tuple[Modality, ...] = ("image", "text")
+Modality = Literal["image", "text"]  # an input's kind
+MODALITIES: tuple[Modality, ...] = ("image", "text")  # the usual inputs are named after their kinds
 OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
 NO_LABEL = -1
 
@@ -23,16 +22,20 @@ NO_LABEL = -1
 class Picture:
     """An image file's content, read and decoded only when asked for."""
 
+    _digest: str | None = None
+
     def __init__(self, name: str, read: Callable[[], bytes], is_file: bool = False) -> None:
         """`is_file` says that `name` is the path that `read` reads."""
         self.name, self._read, self.is_file = name, read, is_file
 
     @classmethod
     def from_file(cls, path: Path) -> "Picture":
+        """The image in the file at `path`."""
         return cls(str(path), path.read_bytes, is_file=True)
 
     @classmethod
     def from_image(cls, name: str, image: Image.Image) -> "Picture":
+        """A PIL `image`, kept as a PNG. Messages call it by `name`."""
         buffer = io.BytesIO()
         image.save(buffer, "PNG")
         return cls(name, buffer.getvalue)
@@ -40,15 +43,24 @@ class Picture:
     def read(self) -> bytes:
         """Always the bytes of its digest, by which features and fills are stored."""
         content = self._read()
-        if vars(self).setdefault("digest", now := digest_bytes(content)) != now:
+        now = digest_bytes(content)
+        self._digest = self._digest or now
+        if self._digest != now:
             raise UserError(f"{self.name} has changed since it was first read. Run the command again.")
         return content
 
-    @cached_property
+    @property
     def digest(self) -> str:
+        """A key for its content."""
+        if self._digest is None:
+            self._digest = self._find_digest()
+        return self._digest
+
+    def _find_digest(self) -> str:
         return file_digest(self.name, self._read) if self.is_file else digest_bytes(self._read())
 
     def decode(self) -> Image.Image:
+        """As a viewer would show it, in RGB."""
         try:
             return decode(self.read())
         except BadPicture as flaw:
@@ -64,24 +76,27 @@ class DecodedPicture(Picture):
     def read(self) -> bytes:
         return Picture.from_image(self.name, self.image).read()
 
-    @cached_property
-    def digest(self) -> str:
+    def _find_digest(self) -> str:
         return digest(self.image.size, digest_bytes(self.image.tobytes()))
 
     def decode(self) -> Image.Image:
         return self.image
 
 
+Value = Picture | tuple[str, ...]  # of one input: an image, or the texts that describe the row
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`gap` names the modality that is not the row's own: absent at first, then filled or masked."""
+    """One example. Its inputs go by name, and one that is absent from `values` is missing.
+
+    In a dataset that has no texts at all, nothing is missing: each row's `text` is an empty tuple.
+    """
 
     id: str
     label: int
-    image: Picture | None
-    texts: tuple[str, ...]
-    gap: Modality | None = None
-    masked: bool = False
+    values: Mapping[str, Value] = field(default_factory=dict)
+    imputed: frozenset[str] = frozenset()  # the inputs whose values a generator made
     domain: str | None = None
     site: str | None = None  # where a table says that the row belongs
     group: str | None = None  # whose rows our splits keep together
@@ -97,33 +112,19 @@ class Row:
         label: int = NO_LABEL,
         **places: Any,
     ) -> "Row":
-        """Every row starts here, where its gap is worked out. A dataset without texts misses none."""
+        """A row with the two usual inputs. `has_text` says whether its dataset has texts."""
+        values: dict[str, Value] = {"image": image} if image else {}
         texts = tuple(texts)
-        gap: Modality | None = "image" if not image else "text" if has_text and not texts else None
-        return cls(id_, label, image, texts, gap, **places)
+        if texts or not has_text:
+            values["text"] = texts
+        return cls(id_, label, values, **places)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
     @property
-    def is_empty(self) -> bool:
-        return not self.image and not self.texts
-
-    @property
-    def all_labels(self) -> tuple[int, ...]:
-        return (self.label,) if self.labels is None else self.labels
-
-    def owns(self, modality: Modality) -> bool:
-        return self.gap != modality
-
-    def shows(self, modality: Modality) -> bool:
-        """Whether a model should look at this modality: it is real or filled, not a placeholder."""
-        return self.owns(modality) or not self.masked
-
-    def without(self, modality: Modality) -> "Row":
-        if modality == "image":
-            return replace(self, image=None, gap="image", masked=False)
-        return replace(self, texts=(), gap="text", masked=False)
-
-    def unlabelled(self) -> "Row":
-        return replace(self, label=NO_LABEL, labels=None)
+    def image(self) -> Picture | None:
+        return cast(Picture | None, self.values.get("image"))
 
     @property
     def picture(self) -> Picture:
@@ -132,6 +133,53 @@ class Row:
         return self.image
 
     @property
+    def texts(self) -> tuple[str, ...]:
+        return cast(tuple[str, ...], self.values.get("text", ()))
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self.values.values())
+
+    @property
+    def all_labels(self) -> tuple[int, ...]:
+        return (self.label,) if self.labels is None else self.labels
+
+    def is_available(self, name: str) -> bool:
+        """Whether a model can read this input, be it the row's own or imputed."""
+        return name in self.values
+
+    def is_observed(self, name: str) -> bool:
+        """Whether the row came with this input."""
+        return name in self.values and name not in self.imputed
+
+    def missing(self, inputs: Iterable[str] = MODALITIES) -> list[str]:
+        """Those of `inputs` that have no value, and so are masked."""
+        return [name for name in inputs if name not in self.values]
+
+    def gaps(self, inputs: Iterable[str] = MODALITIES) -> list[str]:
+        """Those of `inputs` that the row came without, whether or not they have since been imputed."""
+        return [name for name in inputs if name not in self.values or name in self.imputed]
+
+    def without(self, name: str) -> "Row":
+        kept = {other: value for other, value in self.values.items() if other != name}
+        return replace(self, values=kept, imputed=self.imputed - {name})
+
+    def with_value(self, name: str, value: Value, imputed: bool = False) -> "Row":
+        made = self.imputed | {name} if imputed else self.imputed - {name}
+        return replace(self, values={**self.values, name: value}, imputed=made)
+
+    def unlabelled(self) -> "Row":
+        return replace(self, label=NO_LABEL, labels=None)
+
+    def fingerprint_with(self, has_stand_in: bool) -> str:
+        """Of its name, label and content. Runs and imputed values are stored by it, so it must not change."""
+        parts = [self.id, self.label, self.image and self.image.digest, self.texts, has_stand_in]
+        parts += filter(None, (self.domain, self.site, self.labels))
+        for name in sorted(self.values.keys() - set(MODALITIES)):
+            value = self.values[name]
+            parts.append((name, value.digest if isinstance(value, Picture) else value))
+        return digest(*parts)
+
+    @property
     def fingerprint(self) -> str:
-        parts = (self.id, self.label, self.image and self.image.digest, self.texts, self.masked)
-        return digest(*parts, *filter(None, (self.domain, self.site, self.labels)))
+        return self.fingerprint_with(has_stand_in=False)

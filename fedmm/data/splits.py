@@ -55,12 +55,12 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
     for row_id, label, split, domain in zip(ids, labels, splits, domains, strict=True):
         if is_multi_label:
             if (kept := {label_of[each] for each in label if each in label_of}) or not label:
-                listed[split].append(Row(row_id, 0, None, (), domain=domain, labels=tuple(sorted(kept))))
+                listed[split].append(Row(row_id, 0, domain=domain, labels=tuple(sorted(kept))))
         elif label in label_of:
-            listed[split].append(Row(row_id, label_of[label], None, (), domain=domain))
-    for split in listed.keys() - {None, "train", "validation", "test", UNUSED}:
+            listed[split].append(Row(row_id, label_of[label], domain=domain))
+    if unknown := listed.keys() - {None, "train", "validation", "test", UNUSED}:
         raise UserError(
-            f"{options.name} puts rows in the split '{split}'. Give train, validation, test or None."
+            f"{options.name} puts rows in the split '{unknown.pop()}'. Give train, validation, test or None."
         )
     rows = _Rows(table, number_of, has_text, options.legacy)
     train, test = rows.divide(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
@@ -89,7 +89,8 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
         validation, _ = _draw_from_classes(_by_domain(validation), options.val_shots, class_names, seed)
     rows.read([*train, *validation, *test])  # together, so that all bad pictures are listed at once
     train, validation, test = map(rows.read, (train, validation, test))
-    dataset = digest(class_names, ids, labels, texts_of(table).to_pylist(), *["grouped"] * rows.are_grouped)
+    grouping = ["grouped"] if rows.are_grouped else []
+    dataset = digest(class_names, ids, labels, texts_of(table).to_pylist(), *grouping)
     return Splits(
         class_names, train, validation, test, options.shots_per_client, dataset, has_text, is_multi_label
     )

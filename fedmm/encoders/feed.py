@@ -3,15 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 
 from fedmm.data.images.transforms import Augmentation, View
 from fedmm.data.objectives import PADDING, Objective
-from fedmm.data.placeholders import with_placeholder
-from fedmm.data.rows import MODALITIES, Modality, Row
+from fedmm.data.placeholders import DUMMY_SENTENCE, noise
+from fedmm.data.rows import MODALITIES, Picture, Row
 from fedmm.encoders.catalog import Views
 from fedmm.encoders.inputs import Batch, Input, Variants
 from fedmm.utils.batching import chunks
@@ -20,7 +20,7 @@ from fedmm.utils.hashing import derive_seed
 
 BATCHES_AHEAD = 2
 VARIANT_ROWS = 512
-Items = dict[Modality, list[Any]]
+Items = dict[str, list[Any]]  # by the input's name: views of images, or texts
 
 
 class Draw(NamedTuple):
@@ -42,9 +42,9 @@ def shuffled(rows: Sequence[Row], batch_size: int, rng: np.random.Generator) -> 
 
 
 def with_dropout(rows: Sequence[Row], chance: float, rng: np.random.Generator) -> list[Row]:
-    """By that chance, a row that shows both modalities has one masked: either, as often as the other."""
+    """By that chance, a row that has both modalities has one masked: either, as often as the other."""
     return [
-        with_placeholder(row, MODALITIES[draw < chance / 2]) if draw < chance and not row.masked else row
+        row.without("text" if draw < chance / 2 else "image") if draw < chance and not row.missing() else row
         for row, draw in zip(rows, rng.random(len(rows)).tolist(), strict=True)
     ]
 
@@ -61,19 +61,24 @@ class Feed:
     ) -> None:
         self.inputs, self.views, self.seed, self.device = inputs, views, seed, device
         self.augmentation, self.objective = augmentation, objective or Objective()
+        self._kinds = {source.input_name: source.modality for source in inputs}
 
     def prepare(self, training: Sequence[Row] = (), fixed: Sequence[Row] = ()) -> None:
         items = self.items(training, fixed)
         for source in self.inputs:
-            source.prepare(items[source.modality])
+            source.prepare(items[source.input_name])
 
     def items(self, training: Sequence[Row], fixed: Sequence[Row]) -> Items:
         """All that `batches` can draw from the training rows, and `fixed_batch` from the rest."""
-        return {
-            "image": [view for row in training for view in self._cached_views(row)]
-            + [View(row.picture) for row in fixed],
-            "text": [text for row in training for text in row.texts] + [self.caption(row) for row in fixed],
-        }
+        items: Items = {}
+        for name, kind in self._kinds.items():
+            if kind == "image":
+                items[name] = [view for row in training for view in self._cached_views(row, name)]
+                items[name] += [View(_picture(row, name)) for row in fixed]
+            else:
+                items[name] = [text for row in training for text in _texts(row, name)]
+                items[name] += [self.caption(row, name) for row in fixed]
+        return items
 
     def epoch(self, rows: Sequence[Row], batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
         return self.batches(shuffled(rows, batch_size, rng))
@@ -82,12 +87,9 @@ class Feed:
         """The inputs hear of each batch a little before it is due."""
         waiting: deque[tuple[list[Row], Items]] = deque()
         for draws in plan:
-            items: Items = {
-                "image": [self._view(draw.row, draw.view) for draw in draws],
-                "text": [_caption(draw.row, draw.caption) for draw in draws],
-            }
+            items = {name: [self._drawn(draw, name) for draw in draws] for name in self._kinds}
             for source in self.inputs:
-                source.anticipate(items[source.modality])
+                source.anticipate(items[source.input_name])
             waiting.append(([draw.row for draw in draws], items))
             if len(waiting) > BATCHES_AHEAD:
                 yield self._batch(*waiting.popleft())
@@ -99,8 +101,14 @@ class Feed:
         return self.batches(chunks([Draw(row, self._caption_draw(row), 0) for row in rows], batch_size))
 
     def variants(self, rows: Sequence[Row], source: Input[Any, Any]) -> Iterator[Variants]:
-        for chunk in chunks([row for row in rows if row.shows(source.modality)], VARIANT_ROWS):
-            own = [self._cached_views(row) if source.modality == "image" else row.texts for row in chunk]
+        name = source.input_name
+        for chunk in chunks([row for row in rows if row.is_available(name)], VARIANT_ROWS):
+            own: list[Sequence[Any]]
+            if source.modality == "image":
+                # Live views are never cached, so there the image without augmentation stands for them.
+                own = [self._cached_views(row, name) or [self._view(row, name, 0)] for row in chunk]
+            else:
+                own = [_texts(row, name) for row in chunk]
             owners = torch.arange(len(chunk)).repeat_interleave(torch.tensor([*map(len, own)]))
             values = source.collate([item for items in own for item in items])
             yield Variants(values, owners, self.objective.targets(chunk))
@@ -111,46 +119,63 @@ class Feed:
 
     def fixed(self, rows: Sequence[Row]) -> Callable[[], Batch]:
         """What makes that batch afresh at each call, with no more work for each row than a copy."""
-        items, shows = self.items((), rows), _shows(rows)
-        collators = {source: source.collator(items[source.modality]) for source in self.inputs}
+        items, present = self.items((), rows), self._present(rows)
+        collators = {source: source.collator(items[source.input_name]) for source in self.inputs}
         hidden = self.objective.targets([rows[0].unlabelled()] * len(rows))
         return lambda: Batch.from_host(
             {source: collate() for source, collate in collators.items()},
             send(hidden.clone(), self.device),
-            {modality: shown.clone() for modality, shown in shows.items()},
+            {name: own.clone() for name, own in present.items()},
             self.objective,
         )
 
-    def _cached_views(self, row: Row) -> list[View]:
-        views = (self._view(row, number) for number in range(1 if self.views == "live" else self.views))
-        return [view for view in views if view.recurs]
-
-    def _view(self, row: Row, draw: int) -> View:
-        if not row.shows("image"):
-            return View(row.picture)
-        if self.views == "live":
-            return View(row.picture, draw, False, self.augmentation)
-        return View(row.picture, draw % self.views, True, self.augmentation)
-
-    def caption(self, row: Row) -> str:
+    def caption(self, row: Row, name: str = "text") -> str:
         """The one that is read when the row is scored."""
-        return _caption(row, self._caption_draw(row))
+        return _caption(_texts(row, name), self._caption_draw(row))
 
     def _caption_draw(self, row: Row) -> int:
-        return derive_seed(self.seed, "caption", row.id) if len(row.texts) > 1 else 0
+        has_choice = any(isinstance(value, tuple) and len(value) > 1 for value in row.values.values())
+        return derive_seed(self.seed, "caption", row.id) if has_choice else 0
+
+    def _drawn(self, draw: Draw, name: str) -> View | str:
+        if self._kinds[name] == "image":
+            return self._view(draw.row, name, draw.view)
+        return _caption(_texts(draw.row, name), draw.caption)
+
+    def _cached_views(self, row: Row, name: str) -> list[View]:
+        views = (self._view(row, name, number) for number in range(1 if self.views == "live" else self.views))
+        return [view for view in views if view.recurs]
+
+    def _view(self, row: Row, name: str, draw: int) -> View:
+        picture = _picture(row, name)
+        if not row.is_available(name):
+            return View(picture)
+        if self.views == "live":
+            return View(picture, draw, False, self.augmentation)
+        return View(picture, draw % self.views, True, self.augmentation)
 
     def _batch(self, rows: Sequence[Row], items: Items) -> Batch:
         return Batch.from_host(
-            {source: source.collate(items[source.modality]) for source in self.inputs},
+            {source: source.collate(items[source.input_name]) for source in self.inputs},
             send(self.objective.targets(rows), self.device),
-            _shows(rows),
+            self._present(rows),
             self.objective,
         )
 
+    def _present(self, rows: Sequence[Row]) -> dict[str, torch.Tensor]:
+        names = dict.fromkeys((*MODALITIES, *self._kinds))
+        return {name: torch.tensor([name in row.values for row in rows]) for name in names}
 
-def _shows(rows: Sequence[Row]) -> dict[Modality, torch.Tensor]:
-    return {modality: torch.tensor([row.shows(modality) for row in rows]) for modality in MODALITIES}
+
+def _picture(row: Row, name: str) -> Picture:
+    """The row's, or the stand-in."""
+    return cast(Picture, row.values.get(name) or noise())
 
 
-def _caption(row: Row, draw: int) -> str:
-    return row.texts[draw % len(row.texts)] if row.texts else ""  # a dataset may have no text at all
+def _texts(row: Row, name: str) -> tuple[str, ...]:
+    """The row's, or the stand-in."""
+    return cast(tuple[str, ...], row.values.get(name, (DUMMY_SENTENCE,)))
+
+
+def _caption(texts: Sequence[str], draw: int) -> str:
+    return texts[draw % len(texts)] if texts else ""  # a dataset may have no text at all

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fedmm.data.objectives import Objective, is_real
-from fedmm.data.rows import MODALITIES, Modality
+from fedmm.data.rows import Modality
 from fedmm.utils.devices import send
 from fedmm.utils.errors import UserError
 
@@ -19,9 +19,14 @@ Collated = TypeVar("Collated")  # a tensor, or a named tuple of them, with a row
 
 
 class Input(ABC, Generic[Item, Collated]):
-    """One way to turn a modality into tensors."""
+    """One way to turn one of the rows' inputs into tensors."""
 
-    modality: ClassVar[Modality]
+    modality: ClassVar[Modality]  # the kind of input that it reads
+
+    @property
+    def input_name(self) -> str:
+        """Which of a row's values it reads."""
+        return self.modality
 
     def prepare(self, items: Iterable[Item]) -> None:
         """Work ahead for the items that will be asked for. Every process calls this, with the same items."""
@@ -57,29 +62,45 @@ class Variants(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
+    """Some rows as tensors. `batch[input]` gives the values of any input in the method's `inputs`.
+
+    Attributes:
+        labels: `[B]`, or `[B, classes]` of 0 and 1 with several labels a row. They are hidden in scoring.
+        present: For each input's name, `[B]`: false where the row lacks it, and a stand-in is masked.
+    """
+
     inputs: dict[Input[Any, Any], Any]
-    labels: Tensor  # [B]; NO_LABEL when scoring, and PADDING where a row only fills a batch up
-    has_image: Tensor  # [B], false where a placeholder stands
-    has_text: Tensor
-    objective: Objective = field(default_factory=Objective)  # if multi-label, `labels` is [B, classes]
+    labels: Tensor  # NO_LABEL when scoring, and PADDING where a row only fills a batch up
+    present: Mapping[str, Tensor]
+    objective: Objective = field(default_factory=Objective)
+    _host_copy: Mapping[str, Tensor] | None = None
 
     @classmethod
     def from_host(
         cls,
         inputs: dict[Input[Any, Any], Any],
         labels: Tensor,
-        shows: Mapping[Modality, Tensor],
+        present: Mapping[str, Tensor],
         objective: Objective,
     ) -> "Batch":
-        has_image, has_text = (send(shows[modality], labels.device) for modality in MODALITIES)
-        batch = cls(inputs, labels, has_image, has_text, objective)
-        vars(batch)["shows"] = shows
-        return batch
+        """`present` is on the CPU, and the rest on the device."""
+        sent = {name: send(rows, labels.device) for name, rows in present.items()}
+        return cls(inputs, labels, sent, objective, present)
 
     @cached_property
-    def shows(self) -> Mapping[Modality, Tensor]:
-        """`has_image` and `has_text` on the CPU. To branch on these does not wait for a GPU."""
-        return {"image": self.has_image.cpu(), "text": self.has_text.cpu()}
+    def present_on_host(self) -> Mapping[str, Tensor]:
+        """`present` on the CPU. To branch on these does not wait for a GPU."""
+        return self._host_copy or {name: rows.cpu() for name, rows in self.present.items()}
+
+    @property
+    def has_image(self) -> Tensor:
+        """`[B]`, false where the image is missing."""
+        return self.present["image"]
+
+    @property
+    def has_text(self) -> Tensor:
+        """`[B]`, false where the text is missing."""
+        return self.present["text"]
 
     def __getitem__(self, source: Input[Any, Collated]) -> Collated:
         if source not in self.inputs:
@@ -89,19 +110,16 @@ class Batch:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def has(self, modality: Modality) -> Tensor:
-        return self.has_image if modality == "image" else self.has_text
-
     @property
     def is_real(self) -> Tensor:
         return is_real(self.labels)
 
     def loss(self, logits: Tensor) -> Tensor:
-        """The mean cross-entropy, for one label a row or several, under any class weights."""
+        """The mean cross-entropy of `[B, classes]` logits, for any labels and class weights."""
         return self.objective.loss(logits, self.labels)
 
     def errors(self, logits: Tensor) -> Tensor:
-        """`loss`, for each row."""
+        """`[B]`: each row's cross-entropy, given `[B, classes]` logits."""
         return self.objective.errors(logits, self.labels)
 
     def mean(self, by_row: Tensor) -> Tensor:
@@ -112,18 +130,18 @@ class Batch:
         chosen = rows if isinstance(rows, slice) else row_numbers(rows, self.labels.device)
         inputs = {source: select(value, chosen) for source, value in self.inputs.items()}
         on_host = rows if isinstance(rows, slice) else rows.cpu()
-        shows = {modality: shown[on_host] for modality, shown in self.shows.items()}
-        return Batch.from_host(inputs, self.labels[chosen], shows, self.objective)
+        present = {name: own[on_host] for name, own in self.present_on_host.items()}
+        return Batch.from_host(inputs, self.labels[chosen], present, self.objective)
 
-    def masking(self, modality: Modality) -> "Batch":
-        hidden = {modality: self.shows[modality] & False}
-        return Batch.from_host(self.inputs, self.labels, {**self.shows, **hidden}, self.objective)
+    def masking(self, name: str) -> "Batch":
+        """The same rows, all of them without this input."""
+        present = {**self.present_on_host, name: torch.zeros_like(self.present_on_host[name])}
+        return Batch.from_host(self.inputs, self.labels, present, self.objective)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         inputs = {source: _map(value, change) for source, value in self.inputs.items()}
-        return Batch(
-            inputs, change(self.labels), change(self.has_image), change(self.has_text), self.objective
-        )
+        present = {name: change(rows) for name, rows in self.present.items()}
+        return Batch(inputs, change(self.labels), present, self.objective)
 
 
 def row_numbers(rows: Tensor, device: torch.device) -> Tensor:

@@ -23,9 +23,10 @@ Scales = Mapping[str, float]  # by pattern
 
 def pattern_of(row: Row, modalities: Sequence[Modality]) -> str:
     """What a method is shown of a row whose gap has been filled or masked."""
-    if row.gap not in modalities:
+    gaps = row.gaps(modalities)
+    if not gaps:
         return "complete"
-    return f"{'masked' if row.masked else 'filled'}_{row.gap}"
+    return f"filled_{gaps[0]}" if gaps[0] in row.imputed else f"masked_{gaps[0]}"
 
 
 def scaled(logits: Tensor, rows: Sequence[Row], modalities: Sequence[Modality], scales: Scales) -> Tensor:

@@ -106,7 +106,7 @@ class Marking:
 
     def _quote(self, place: int) -> Mistake:
         row, answers = self.exam.rows[place], self.answers
-        shown = list(filter(row.shows, self.inference.method.modalities))
+        shown = list(filter(row.is_available, self.inference.method.modalities))
         image = row.picture.name if "image" in shown else None
         text = self.inference.feed.caption(row)[:LONGEST_QUOTE] if "text" in shown else None
         confidence = float(answers.confidence[place])

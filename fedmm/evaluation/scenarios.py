@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from fedmm.config.options import Part
 from fedmm.data.federated import FederatedData
-from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, OTHER, Modality, Row
 from fedmm.data.splits import Splits
 from fedmm.evaluation.intervals import Estimate
@@ -53,12 +52,14 @@ class EvaluationContext:
 def scored_rows(data: FederatedData, modalities: Sequence[Modality]) -> list[Row]:
     """All that a scenario may ask predictions for."""
     rows = [*data.test, *data.validation]
-    return rows + [_alone(row, each, modalities) for each in modalities for row in rows if row.owns(each)]
+    return rows + [
+        _alone(row, each, modalities) for each in modalities for row in rows if row.is_observed(each)
+    ]
 
 
 def _alone(row: Row, modality: Modality, modalities: Sequence[Modality]) -> Row:
     # Masking what the method does not read would only have the same row predicted twice.
-    return with_placeholder(row, OTHER[modality]) if OTHER[modality] in modalities else row
+    return row.without(OTHER[modality]) if OTHER[modality] in modalities else row
 
 
 class Scenario(Part, ABC):
@@ -99,13 +100,13 @@ class Scenario(Part, ABC):
         self, test: Sequence[Query], modalities: Sequence[Modality], classes: int
     ) -> dict[str, Sequence[Query]]:
         """What is scored under each prefix of the metrics."""
-        cases = {"": test, "complete_": [each for each in test if each.row.gap is None]}
+        cases = {"": test, "complete_": [each for each in test if not each.row.gaps()]}
         for modality in MODALITIES:
-            cases[f"no_{modality}_"] = [each for each in test if each.row.gap == modality]
+            cases[f"no_{modality}_"] = [each for each in test if not each.row.is_observed(modality)]
             cases[f"{modality}_only_"] = [
                 Query(_alone(row, modality, modalities), weight)
                 for row, weight in test
-                if modality in modalities and row.owns(modality)
+                if modality in modalities and row.is_observed(modality)
             ]
         return cases
 

@@ -41,7 +41,7 @@ def sample_cards(splits: Splits, completion: Completion) -> dict[str, list[Card]
     for split, client, row in sorted(located, key=lambda each: derive_seed("gallery", each[2].id)):
         status = completion.outcomes[row.id].status
         place = f"{split} row" if client is None else f"client {client}"
-        groups["filled" if status in FILLED else status, str(row.gap)][split].append((row, place))
+        groups["filled" if status in FILLED else status, row.missing()[0]][split].append((row, place))
 
     def card(row: Row, place: str) -> Card:
         outcome, original = completion.outcomes[row.id], originals[row.id]
@@ -50,7 +50,7 @@ def sample_cards(splits: Splits, completion: Completion) -> dict[str, list[Card]
             place=place,
             present=_cell(row.image, row.texts),
             made=_cell(outcome.fill.picture, outcome.fill.texts),
-            original=_cell(original.image, ()) if row.gap == "image" else _cell(None, original.texts),
+            original=_cell(original.image, ()) if row.image is None else _cell(None, original.texts),
             outcome=outcome,
             score=completion.scores.get(row.id),
         )

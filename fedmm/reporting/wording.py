@@ -37,7 +37,7 @@ def describe_data(config: Config, loaded: Loaded) -> list[str]:
         lines.append(_describe_gaps("Training", data.train))
     held_out = {"Validation": data.validation, "Test": data.test}
     return lines + [
-        _describe_gaps(split, rows) for split, rows in held_out.items() if any(r.gap for r in rows)
+        _describe_gaps(split, rows) for split, rows in held_out.items() if any(row.gaps() for row in rows)
     ]
 
 

@@ -12,7 +12,6 @@ from fedmm.config.options import build
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
 from fedmm.data.objectives import Objective, objective_for
-from fedmm.data.placeholders import with_placeholder
 from fedmm.data.rows import MODALITIES, Row
 from fedmm.encoders.feed import Feed
 from fedmm.evaluation.evaluator import Evaluator
@@ -59,7 +58,7 @@ def rows_read(config: Config, data: FederatedData, method: Method) -> tuple[list
     """Those that are trained on, and those that are scored."""
     training = data.train if method.trained() else []
     if training and dropout_for(config, method):
-        training += [with_placeholder(training[0], modality) for modality in MODALITIES]
+        training += [training[0].without(modality) for modality in MODALITIES]  # for their stand-ins
     return training, scored_rows(data, method.modalities)
 
 

@@ -21,7 +21,7 @@ def forecast(config: Config, loaded: Loaded) -> list[str]:
     modalities = config.modalities
     gaps, lines = gaps_of(loaded.data), []
     for modality in modalities:
-        if count := sum(gap.row.gap == modality for gap in gaps):
+        if count := sum(gap.modality == modality for gap in gaps):
             lines.append(f"{count:,} {modality} gaps go to {getattr(config.completion, modality).name}.")
     try:
         filler = Filler(config.completion, modalities, loaded.source.subject, encoders, config.cache_dir)

@@ -15,6 +15,7 @@ from fedmm.data.federated import FederatedData, distribute
 from fedmm.data.gaps import Missing
 from fedmm.data.images.checking import remembered_in
 from fedmm.data.objectives import Objective, objective_for
+from fedmm.data.placeholders import fingerprint_as_read
 from fedmm.data.rows import Modality, Row
 from fedmm.data.sources.base import Source, Subject, template_sets
 from fedmm.data.splits import Splits, load_splits
@@ -90,7 +91,7 @@ class Completed:
     models: dict[str, Any]  # the generators' and the judge's, by setting
 
     def describe_probe(self) -> dict[str, int] | None:
-        with_image = sum(row.shows("image") for row in self.probe)
+        with_image = sum(row.is_available("image") for row in self.probe)
         return {"rows": len(self.probe), "with_image": with_image} if self.probe else None
 
 
@@ -101,7 +102,7 @@ def probe_for(config: Config, loaded: Loaded) -> Sequence[Row]:
 
 def digest_probe(probe: Sequence[Row]) -> str:
     # A probe row's id holds a file name and a line number, which do not affect the result.
-    return digest([replace(row, id="").fingerprint for row in probe])
+    return digest([fingerprint_as_read(replace(row, id="")) for row in probe])
 
 
 def complete_data(config: Config, loaded: Loaded, encoders: Encoders) -> Completed:
@@ -202,7 +203,7 @@ def _is_trained_on(modality: Modality, config: Config, loaded: Loaded) -> bool:
         return False
     is_generated = getattr(config.completion, modality) != getattr(CompletionSettings(), modality)
     is_secret = config.privacy.is_on  # whether any row has it
-    return is_generated or is_secret or any(row.owns(modality) for row in loaded.data.train)
+    return is_generated or is_secret or any(row.is_observed(modality) for row in loaded.data.train)
 
 
 def warnings_about_inputs(loaded: Loaded, encoders: Encoders) -> list[str]:

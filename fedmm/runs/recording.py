@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 from fedmm.data.federated import fingerprints
+from fedmm.data.placeholders import fingerprint_as_read
 from fedmm.encoders.catalog import Encoders
 from fedmm.federation.client import ClientSetup
 from fedmm.federation.state import State
@@ -31,7 +32,9 @@ class Recording:
     def begin(self) -> State | None:
         """The checkpoint to resume from, if there is one. The encoders must have been chosen."""
         completed = self.completed
-        filled = [row.fingerprint for *_, row in completed.completion.after.located_rows() if row.gap]
+        filled = [
+            fingerprint_as_read(row) for *_, row in completed.completion.after.located_rows() if row.gaps()
+        ]
         self._prints = self.row_fingerprints | {
             "fills": digest(filled),
             "probe": digest_probe(completed.probe),

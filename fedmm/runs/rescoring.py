@@ -209,7 +209,7 @@ class _OnTable:
         )
         self.owners = self._owners(rows, client)
         self.notes += self._overlaps(rows)
-        if unread := [each for each in run.modalities if not any(row.owns(each) for row in rows)]:
+        if unread := [each for each in run.modalities if not any(row.is_observed(each) for row in rows)]:
             self.notes.append(f"No row has its own {unread[0]} (data.columns.{unread[0]}).")
         held = {label for row in rows for label in row.all_labels}
         if run.objective.is_multi_label and (

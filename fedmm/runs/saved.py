@@ -176,7 +176,7 @@ class SavedRun:
         given = [place for place, row in enumerate(rows) if not row.is_empty]
         data = FederatedData(self.results["classes"], [], [], [rows[place] for place in given])
         filled = zip(given, self.imputation.complete(data).completion.after.test, strict=True)
-        shown = {place: row for place, row in filled if any(map(row.shows, self.modalities))}
+        shown = {place: row for place, row in filled if any(map(row.is_available, self.modalities))}
         places = list(shown)
         for batch, logits in self._logits([*shown.values()], [owners[place] for place in shown]):
             own = [places[number] for number in batch]

@@ -18,7 +18,7 @@ def current_data(config: Config) -> dict[str, str]:
         return {}
     loaded = load_data(config)
     probe = probe_for(config, loaded)
-    is_given = probe and not any(row.gap for row in probe)  # one with gaps is made from the class names
+    is_given = probe and not any(row.gaps() for row in probe)  # one with gaps is made from the class names
     return fingerprints(loaded.splits, loaded.data) | ({"probe": digest_probe(probe)} if is_given else {})
 
 

@@ -77,7 +77,7 @@ def guard_small_classes(plan: Plan, data: FederatedData) -> None:
         (label, each)
         for row in data.train
         for each in plan.modalities
-        if row.owns(each)
+        if row.is_observed(each)
         for label in row.all_labels
     )
     least = privacy.min_rows or FEW_ROWS

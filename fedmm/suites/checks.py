@@ -61,7 +61,7 @@ def check_suite(suite: Suite) -> list[list[Config]]:
             except UserError as error:
                 problems[str(error)] += [config.output.name for config in configs]
                 continue
-            has_gaps = any(row.gap for *_, row in loaded.data.located_rows())
+            has_gaps = any(row.gaps() for *_, row in loaded.data.located_rows())
             for config in configs:
                 trainings[config.output] = _training_of(config, loaded)
                 stacking = config.speed.together and _key(config, STACKING)
@@ -86,7 +86,7 @@ def _training_of(config: Config, loaded: Loaded) -> str:
     """A key for all that decides the weights."""
     gaps = {"test_ratio", "test_image_share"}
     unused: dict[str, Any] = {"output": True, "calibrate": True, "data": {"metric"}, "missing": gaps}
-    if not any(row.gap for row in loaded.data.train) and not strategy_for(config).probe:
+    if not any(row.gaps() for row in loaded.data.train) and not strategy_for(config).probe:
         unused |= {"completion": True, "missing": {*gaps, "image_share"}}
     return digest(config.model_dump(mode="json", exclude=unused))
 
@@ -125,5 +125,5 @@ def _key(config: Config, sections: tuple[str, ...]) -> str:
 def _check_models(config: Config, loaded: Loaded, backbones: BackboneCache) -> None:
     encoders = Encoders(config.encoders, config.cache_dir, Processes(), ShapeOnlyModel, backbones)
     filler = Filler(config.completion, config.modalities, loaded.source.subject, encoders, config.cache_dir)
-    filler.preview(list({(gap.row.gap, gap.is_training): gap for gap in gaps_of(loaded.data)}.values()))
+    filler.preview(list({(gap.modality, gap.is_training): gap for gap in gaps_of(loaded.data)}.values()))
     method_for(config, loaded, encoders)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from subprocess import CompletedProcess
 from typing import Any, ClassVar
@@ -92,7 +91,7 @@ class MethodContract:
         assert {name.split("/")[-1] for name in watched.run.weights} == set(trained)
 
     def test_a_rows_scores_do_not_depend_on_its_batch_mates(self, specimen: Specimen) -> None:
-        rows = [*specimen.short.test, replace(specimen.long.test[0], texts=("a red " * 12,))]
+        rows = [*specimen.short.test, specimen.long.test[0].with_value("text", ("a red " * 12,))]
         alone = torch.cat([specimen.logits([row]) for row in rows])
         torch.testing.assert_close(specimen.logits(rows), alone, rtol=1e-4, atol=1e-4)
 
@@ -101,13 +100,9 @@ class MethodContract:
         self, specimen: Specimen, modality: Modality
     ) -> None:
         rows = specimen.long.test
-        field = {"image": "image", "text": "texts"}[modality]
-        swapped = [replace(row, **{field: getattr(rows[n - 3], field)}) for n, row in enumerate(rows)]
+        swapped = [row.with_value(modality, rows[n - 3].values[modality]) for n, row in enumerate(rows)]
         # Complete rows share the batch, so that the masked content is really computed with.
-        masked = [
-            specimen.logits([*(replace(row, gap=modality, masked=True) for row in each), *rows])
-            for each in (rows, swapped)
-        ]
+        masked = [specimen.logits_masking(modality, each, rows) for each in (rows, swapped)]
         remedy = f"A masked {modality} changes the logits. Multiply what it gives by batch.has_{modality}."
         assert torch.allclose(masked[0], masked[1], rtol=1e-5, atol=1e-5), remedy
         is_read = not torch.allclose(specimen.logits(rows), specimen.logits(swapped), atol=1e-4)

@@ -11,6 +11,7 @@ from torch import Tensor
 from fedmm import experiment
 from fedmm.data.rows import Row
 from fedmm.encoders.catalog import BackboneCache
+from fedmm.encoders.inputs import Batch
 from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.messages import Update
 from fedmm.method import RoundContext, Tensors
@@ -104,6 +105,17 @@ class Specimen:
 
     def logits(self, rows: Sequence[Row]) -> Tensor:
         return self.saved.logits(rows, client=0)
+
+    def logits_masking(self, name: str, masked: Sequence[Row], others: Sequence[Row]) -> Tensor:
+        """Of one batch, in which the `masked` rows' own values stand where a stand-in would."""
+        self.logits(others)  # which puts the model in place
+        inference, rows = self.saved.inference, [*masked, *others]
+        inference.feed.prepare(fixed=rows)
+        batch = inference.feed.fixed_batch(rows)
+        is_kept = torch.arange(len(rows)) >= len(masked)
+        present = {**batch.present_on_host, name: batch.present_on_host[name] & is_kept}
+        changed = Batch.from_host(batch.inputs, batch.labels, present, batch.objective)
+        return inference.run(inference.method, changed).cpu()
 
     def needs_training(self) -> None:
         if not self.short.method.trained():

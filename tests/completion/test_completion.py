@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
+from gaps import gap_of
 from lab import fills_of
-from toys import Scribe, scribe_log
+from toys import Echo, Scribe, scribe_log
 
 from fedmm import experiment
 from fedmm.completion.quality import picture_flaw, text_flaw
 from fedmm.data.placeholders import DUMMY_SENTENCE, noise
+from fedmm.data.rows import Row
 from fedmm.data.splits import load_splits
+from fedmm.encoders.feed import Feed
 from fedmm.utils.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -24,15 +27,15 @@ TEXTS_ONLY = "missing.image_share=0"
 
 def test_placeholders_are_masked_and_drop_spares_the_test_rows(lab):
     masked = lab.complete(HALF)
-    for row in masked.after.train:
-        assert row.masked == (row.gap is not None)
-        assert (row.image is noise(), row.texts == (DUMMY_SENTENCE,)) == (
-            row.gap == "image",
-            row.gap == "text",
-        )
+    assert masked.after.train == masked.before.train
+    batches = Feed([Echo("image"), Echo("text")], 1, 0, torch.device("cpu")).fixed_batch(masked.after.train)
+    for row, view, text in zip(masked.after.train, *batches.inputs.values(), strict=True):
+        assert (view.picture is noise(), text == DUMMY_SENTENCE) == (not row.image, not row.texts)
+    assert batches.has_image.tolist() == [bool(row.image) for row in masked.after.train]
     dropped = lab.complete(HALF, "missing.test_ratio=1", "completion={image: drop, text: drop}")
-    assert [row.gap for row in dropped.after.train] == [None] * 12
-    assert [row.masked for row in dropped.after.test] == [True] * 6
+    assert [gap_of(row) for row in dropped.after.train] == [None] * 12
+    assert [row.missing() for row in dropped.after.test] == [row.gaps() for row in dropped.before.test]
+    assert sum(map(len, map(Row.missing, dropped.after.test))) == 6
     assert dropped.summary()["dropped"] == {"image": 6, "text": 6}
 
 
@@ -40,7 +43,7 @@ def test_only_the_modalities_that_the_method_reads_are_filled(lab, monkeypatch):
     monkeypatch.setattr("toys.Linear.modalities", ("image",))
     completion = lab.complete(HALF, "method=toys:Linear", *lab.scribe())
     assert not scribe_log(lab.folder / "scribe.log")
-    assert [row.gap for row in completion.after.train if row.masked] == ["text"] * 6
+    assert [gap_of(row) for row in completion.after.train if row.missing()] == ["text"] * 6
 
 
 def test_finished_generation_is_never_repeated(lab):
@@ -66,7 +69,7 @@ def test_a_flawed_fill_is_retried_with_new_seeds_then_masked_and_not_tried_again
     summary = failed.summary()
     assert (summary["failed"], summary["generated"]["text"], summary["reused"]["text"]) == (12, 0, 0)
     assert summary["failures"] == [{"modality": "text", "cause": "smudged", "rows": 12}]
-    assert sum(row.masked for row in failed.after.train) == 12
+    assert sum(len(row.missing()) for row in failed.after.train) == 12
 
     assert lab.complete(*settings, "completion.text.retries=5").summary()["generated"]["text"] == 12
     assert len(scribe_log(lab.folder / "scribe.log")) == 36
@@ -164,17 +167,17 @@ def test_agreement_is_clips_cosine_and_a_threshold_masks_what_falls_under_it(lab
     )
     expected = {}
     for row in scored.after.train:
-        if not row.masked:
+        if not row.missing():
             output = model(**processor(text=row.texts[0], images=row.picture.decode(), return_tensors="pt"))
             expected[row.id] = (output.logits_per_image / model.logit_scale.exp()).item()
     assert scored.scores == pytest.approx(expected, abs=1e-5)
-    real = [expected[row.id] for row in scored.after.train if row.gap is None]
+    real = [expected[row.id] for row in scored.after.train if not row.gaps()]
     assert scored.summary()["agreement"]["real"]["mean"] == pytest.approx(np.mean(real), abs=1e-5)
 
     filled = {row_id: score for row_id, score in scored.scores.items() if row_id in scored.outcomes}
     threshold = np.median(list(filled.values()))
     strict = lab.complete(*settings, f"completion.agreement.threshold={threshold}")
-    rejected = {row.id for row in strict.after.train if row.masked and row.id in filled}
+    rejected = {row.id for row in strict.after.train if row.missing() and row.id in filled}
     assert rejected == {row_id for row_id, score in filled.items() if score < threshold} != set()
     assert sum(strict.summary()["rejected"].values()) == len(rejected)
     assert strict.summary()["generated"] == {"image": 0, "text": 0}
@@ -194,11 +197,12 @@ def test_the_export_says_what_is_synthetic_and_from_what(lab):
         client, row = rows[record["id"]]
         assert (record["client"], record["label"]) == (client, row.label)
         assert np.array_equal(record["image"], row.picture.decode())
-        assert (record["image_synthetic"], record["text_synthetic"]) == (row.gap == "image", False)
-        assert record["image_origin"] == ("diffusion" if row.gap == "image" else "original")
-        assert (row.texts[0].rstrip(".") in (record["image_source"] or "")) == (row.gap == "image")
+        assert (record["image_synthetic"], record["text_synthetic"]) == (row.gaps() == ["image"], False)
+        assert record["image_origin"] == ("diffusion" if row.gaps() == ["image"] else "original")
+        is_prompt = any(text.rstrip(".") in (record["image_source"] or "") for text in row.texts)
+        assert is_prompt == (row.gaps() == ["image"])
         assert (record["texts"], record["text_origin"]) == (
-            (None, "missing") if row.masked else (list(row.texts), "original")
+            (None, "missing") if row.missing() else (list(row.texts), "original")
         )
 
 

@@ -34,7 +34,7 @@ def plant(lab, recipe, texts=(), picture=None):
 def test_fills_stored_in_format_1_are_found(lab):
     settings = ["missing.ratio=0.1", *lab.diffusion(), *lab.blip(), "completion.text.template=A {answer1}"]
     data = load_data(lab.config(*settings)).data
-    no_image, no_text = (next(row for row in data.train if row.gap == gap) for gap in ("image", "text"))
+    no_image, no_text = (next(row for row in data.train if row.gaps() == [gap]) for gap in ("image", "text"))
     drawn = {
         "generator": "diffusion",
         "model": Pretrained(lab.tiny["sd"], "", "model_index.json").revision,

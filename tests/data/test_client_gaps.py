@@ -9,7 +9,10 @@ from fedmm.utils.errors import UserError
 
 def clients_of(*sizes):
     picture = Picture("p", bytes)
-    return [[Row(f"{k}-{n}", 0, picture, ("text",)) for n in range(size)] for k, size in enumerate(sizes)]
+    return [
+        [Row(f"{k}-{n}", 0, {"image": picture, "text": ("text",)}) for n in range(size)]
+        for k, size in enumerate(sizes)
+    ]
 
 
 def counts(clients, seed=0, **missing):

@@ -33,7 +33,7 @@ def cells(rows):
 
 
 def test_only_a_domain_changes_a_fingerprint():
-    row = Row("a", 1, None, ("text",))
+    row = Row.of("a", None, ["text"], label=1)
     assert row.fingerprint == digest("a", 1, None, ("text",), False) != replace(row, domain="art").fingerprint
 
 

@@ -102,7 +102,12 @@ def test_a_groups_rows_stay_together_and_a_given_split_is_warned_of(tmp_path):
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9), st.integers(0, 2)), min_size=1, max_size=20))
 def test_units_are_the_connected_rows_and_none_is_divided(cells):
     rows = [
-        Row(str(n), label, Picture("", picture(shade).__bytes__), (), group=str(group) if group else None)
+        Row(
+            str(n),
+            label,
+            {"image": Picture("", picture(shade).__bytes__)},
+            group=str(group) if group else None,
+        )
         for n, (shade, group, label) in enumerate(cells)
     ]
     linked = [[a[0] == b[0] or a[1] == b[1] != 0 for b in cells] for a in cells]
@@ -162,7 +167,7 @@ def test_test_pictures_in_an_unknown_layout_are_refused(tmp_path, layout):
 def test_a_jpeg_and_its_png_copy_are_one_picture(tmp_path):
     draw(jpeg := tmp_path / "a.jpg")
     pictures = [Picture.from_file(jpeg), Picture.from_image("", Picture.from_file(jpeg).decode())]
-    assert len(units_of([Row(str(n), 0, each, ()) for n, each in enumerate(pictures)])) == 1
+    assert len(units_of([Row(str(n), 0, {"image": each}) for n, each in enumerate(pictures)])) == 1
 
 
 def test_stating_its_format_does_not_make_a_config_the_first_releases(lab):

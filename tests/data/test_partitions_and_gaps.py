@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gaps import gap_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
@@ -77,7 +78,9 @@ def test_dirichlet_follows_the_rule_as_flip_states_it():
 
 
 def pairs(count, label=0):
-    return [Row(str(number), label, Picture("", bytes), ("text",)) for number in range(count)]
+    return [
+        Row(str(number), label, {"image": Picture("", bytes), "text": ("text",)}) for number in range(count)
+    ]
 
 
 @given(st.integers(0, 150), st.integers(0, 100), st.integers(0, 100), st.integers(0, 100), st.integers(0, 5))
@@ -94,14 +97,15 @@ def test_gaps_have_exact_counts_and_nest(count, percent, other_percent, image_pe
         "no_text": incomplete - no_image,
     }
     assert all(
-        ((row.image is None), (not row.texts)) == (row.gap == "image", row.gap == "text") for row in high
+        ((row.image is None), (not row.texts)) == (row.gaps() == ["image"], row.gaps() == ["text"])
+        for row in high
     )
-    assert all(few.gap in (None, many.gap) for few, many in zip(low, high, strict=True))
+    assert all(gap_of(few) in (None, gap_of(many)) for few, many in zip(low, high, strict=True))
 
 
 def test_gaps_follow_the_seed_and_not_labels_or_order():
     def gaps(rows, seed):
-        return {row.id: row.gap for row in open_gaps(rows, 0.5, 0.5, seed)}
+        return {row.id: gap_of(row) for row in open_gaps(rows, 0.5, 0.5, seed)}
 
     assert gaps(pairs(40), 0) == gaps(pairs(40, label=3)[::-1], 0) != gaps(pairs(40), 1)
 

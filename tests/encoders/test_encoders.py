@@ -8,7 +8,7 @@ import transformers as hf
 from PIL import Image
 
 from fedmm.data.images.transforms import View, augment
-from fedmm.data.placeholders import with_placeholder
+from fedmm.data.placeholders import noise
 from fedmm.data.rows import NO_LABEL
 from fedmm.encoders.feed import Feed
 from fedmm.encoders.inputs import Input
@@ -157,24 +157,22 @@ class Echo(Input):
 
 @pytest.mark.parametrize(("views", "expected"), [(1, 1), (3, 3), ("live", 30)])
 def test_epochs_show_each_row_once_with_fresh_draws(rows, views, expected):
-    rows = [with_placeholder(rows[0], "image"), *rows[1:]]
+    rows = [rows[0].without("image"), *rows[1:]]
     images, texts = Echo("image"), Echo("text")
     feed, rng = Feed([images, texts], views, 0, torch.device("cpu")), np.random.default_rng(0)
     batches = [batch for _ in range(30) for batch in feed.epoch(rows, 4, rng)]
     assert [len(batch.labels) for batch in batches[:2]] == [4, 2]
     seen = [pair for batch in batches for pair in zip(batch[images], batch[texts], strict=True)]
     for row in rows:
-        own = [(view.number, text) for view, text in seen if view.picture is row.picture]
+        own = [(view.number, text) for view, text in seen if view.picture is (row.image or noise())]
         assert len(own) == 30
         assert {text for _, text in own} == set(row.texts)
-        assert len({number for number, _ in own}) == (1 if row.masked else expected)
+        assert len({number for number, _ in own}) == (1 if row.missing() else expected)
 
 
 def test_a_scoring_batch_has_no_labels_and_no_augmentation(rows):
     images = Echo("image")
-    batch = Feed([images], "live", 0, torch.device("cpu")).fixed_batch(
-        [rows[0], with_placeholder(rows[1], "text")]
-    )
+    batch = Feed([images], "live", 0, torch.device("cpu")).fixed_batch([rows[0], rows[1].without("text")])
     assert batch.labels.tolist() == [NO_LABEL] * 2
     assert [view.number for view in batch[images]] == [0, 0]
     assert (batch.has_image.tolist(), batch.has_text.tolist()) == ([True, True], [True, False])

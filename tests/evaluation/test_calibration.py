@@ -27,7 +27,7 @@ def test_the_scale_is_the_likeliest(distortion):
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(3000, 5))
     labels = [rng.choice(5, p=own) for own in softmax(logits, 1)]
-    rows = [Row(str(n), label, None, ()) for n, label in enumerate(labels)]
+    rows = [Row(str(n), label) for n, label in enumerate(labels)]
     best = minimize_scalar(
         lambda scale: -log_softmax(scale * logits, 1)[range(3000), labels].sum(), (0.5, 2)
     ).x
@@ -40,12 +40,12 @@ def test_several_labels_share_a_scale():
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(3000, 4))
     sets = [tuple(np.flatnonzero(own).tolist()) for own in rng.random(logits.shape) < expit(logits)]
-    rows = [Row(str(n), 0, None, (), labels=own) for n, own in enumerate(sets)]
+    rows = [Row(str(n), 0, labels=own) for n, own in enumerate(sets)]
     assert fitted(5 * logits, rows, objective_for(4, True)) == pytest.approx(0.2, rel=0.05)
 
 
 def test_a_few_rows_that_are_all_right_do_not_make_a_model_certain():
-    rows = [Row(str(n), 0, None, ()) for n in range(10)]
+    rows = [Row(str(n), 0) for n in range(10)]
     assert 1 < fitted(np.tile([2.0, 0.0], (10, 1)), rows, objective_for(2, False)) < 2.5
 
 

@@ -78,7 +78,7 @@ def test_the_interval_holds_the_true_score_about_19_times_in_20(draw, metric):
 
 def test_copies_in_one_group_do_not_narrow_it():
     truths, chances = single_label(np.random.default_rng(2), 30)
-    rows = [Row(f"{n}-{copy}", 0, None, (), group=f"patient {n}") for n in range(30) for copy in range(10)]
+    rows = [Row(f"{n}-{copy}", 0, group=f"patient {n}") for n in range(30) for copy in range(10)]
     copies = truths.repeat(10), chances.repeat(10, 0)
     alone, grouped, ungrouped = (
         np.diff(each.interval())[0]

@@ -84,7 +84,7 @@ def test_single_label_scores_are_scikit_learns(seed, classes):
 
 def test_class_weights_balance_the_loss_and_padding_adds_nothing():
     labels, logits = [0, 0, 0, 1, 2, 2], torch.randn(7, 3, generator=torch.Generator().manual_seed(0))
-    rows = [Row("", label, None, ()) for label in (*labels, PADDING)]
+    rows = [Row("", label) for label in (*labels, PADDING)]
     single = Objective(3).balanced(rows[:6], torch.device("cpu"))
     weights = compute_class_weight("balanced", classes=np.arange(3), y=labels)
     expected = metrics.log_loss(labels, logits[:6].softmax(1), sample_weight=weights[labels])

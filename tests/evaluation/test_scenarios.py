@@ -26,7 +26,7 @@ SKEWED = [
     st.lists(st.integers(0, 3), max_size=40),
 )
 def test_each_client_is_asked_in_its_own_label_proportions_and_counts_by_its_size(clients, labels):
-    test = [Row(str(number), label, None, ()) for number, label in enumerate([0, 1, 2, 3, *labels])]
+    test = [Row(str(number), label) for number, label in enumerate([0, 1, 2, 3, *labels])]
     held = [Counter((label, None) for label in client) for client in clients]
     context = EvaluationContext(FederatedData([], [], [], test), held, 0)
     held_out = Personalised(Personalised.Options(name="")).held_out(context)
@@ -53,7 +53,7 @@ def test_scores_by_case_are_those_of_the_rows_in_that_case(lab):
     run, test = lab.train(*words), lab.complete(*words).after.test
     saved, metrics = SavedRun(run.folder), run.results["metrics"]
     for prefix, gap in (("complete_", None), ("no_image_", "image"), ("no_text_", "text")):
-        rows = [row for row in test if row.gap == gap]
+        rows = [row for row in test if row.gaps() == [gap]]
         assert (metrics[f"{prefix}rows"], metrics[f"{prefix}accuracy"]) == (len(rows), accuracy(saved, rows))
     assert run.results["by_client"] is None
 

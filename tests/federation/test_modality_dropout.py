@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 import torch
+from gaps import gap_of
 
-from fedmm.data.placeholders import with_placeholder
 from fedmm.encoders.feed import with_dropout
 from fedmm.federation.training import LocalTraining
 from fedmm.method import modality_shares
@@ -15,8 +15,8 @@ pytestmark = pytest.mark.usefixtures("no_pages")
 def test_only_rows_with_both_lose_one_and_by_the_given_chance(lab):
     rows = lab.complete("missing.ratio=0.5").after.train * 200
     seen = with_dropout(rows, 0.4, rng_for(0))
-    assert all(new is old for new, old in zip(seen, rows, strict=True) if old.masked)
-    changed = Counter(new.gap for new, old in zip(seen, rows, strict=True) if not old.masked)
+    assert all(new is old for new, old in zip(seen, rows, strict=True) if old.missing())
+    changed = Counter(gap_of(new) for new, old in zip(seen, rows, strict=True) if not old.missing())
     assert [changed[gap] / 2400 for gap in ("image", "text", None)] == pytest.approx(
         [0.2, 0.2, 0.6], abs=0.03
     )
@@ -27,7 +27,7 @@ def test_each_epoch_draws_anew_and_a_run_repeats(lab, monkeypatch):
 
     def watched(self, rows, seed):
         plan = steps(self, rows, seed)
-        draws = [(draw.row.id, draw.row.gap) for step in plan for batch in step for draw in batch]
+        draws = [(draw.row.id, gap_of(draw.row)) for step in plan for batch in step for draw in batch]
         epochs.extend([dict(draws[: len(rows)]), dict(draws[len(rows) :])])
         return plan
 
@@ -67,7 +67,7 @@ def test_a_missing_aware_prompt_that_only_dropout_trains_is_kept(lab):
 def test_a_tensor_said_to_need_a_modality_learns_nothing_without_it(lab, method, modality):
     model, batch = lab.method(f"method={method}")
     model.backward(model.loss(batch.masking(modality)))
-    rows = [with_placeholder(row, modality) for row in lab.complete().after.train]
+    rows = [row.without(modality) for row in lab.complete().after.train]
     idle = {name for name, share in modality_shares(model, rows).items() if not share}
     learning = {
         name for name, value in model.trained().items() if value.grad is not None and value.grad.any()

@@ -95,7 +95,7 @@ def test_one_row_moves_all_that_is_sent_by_at_most_one_but_only_if_it_is_clipped
     server, simulation, context = parts_of(lab, *words, *BY_ROW, "privacy.noise=server")
     rows = (client := simulation.clients[0]).rows
     neighbours = [(rows, [each for each in rows if each is not row]) for row in rows]
-    neighbours += [([row], [row, other]) for row in rows if row.gap for other in rows[:3]]
+    neighbours += [([row], [row, other]) for row in rows if row.gaps() for other in rows[:3]]
     assert sensitivity(client, server.broadcast, context, neighbours) == pytest.approx(1, abs=1e-6)
     monkeypatch.setattr(gaussian_private, "row_weights", lambda labels, shown: shown)
     assert sensitivity(client, server.broadcast, context, neighbours) > 1.4

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers as hf
 from diffusers import AutoPipelineForText2Image
+from gaps import gap_of
 from lab import fills_of
 
 from fedmm.completion.generator import Gap, GeneratorContext, Job
@@ -29,7 +30,7 @@ def generator_for(lab, modality, overrides, subject=Cub200.subject):
 
 
 def captioned(text, row_id="row"):
-    return Row(row_id, -1, None, (text,), gap="image")
+    return Row.of(row_id, None, [text])
 
 
 @pytest.mark.parametrize(
@@ -73,7 +74,7 @@ def test_a_picture_is_the_same_alone_and_in_a_batch(lab, model, name):
     def pictures(batch_size):
         settings = [f"completion.image.batch_size={batch_size}", f"cache_dir={lab.folder / str(batch_size)}"]
         rows = lab.complete(NO_IMAGES, *lab.diffusion(model, name), *settings).after.train
-        return np.array([row.picture.decode() for row in rows if row.gap], int)
+        return np.array([row.picture.decode() for row in rows if row.gaps()], int)
 
     alone, batched = pictures(1), pictures(4)
     assert alone.shape == (6, 16, 16, 3)
@@ -106,7 +107,7 @@ def test_a_bad_picture_is_never_stored(lab, model, cause):
     completion = lab.complete(NO_IMAGES, *lab.diffusion(model))
     (failure,) = completion.summary()["failures"]
     assert cause in failure["cause"] and failure["rows"] == 6
-    assert all(row.masked for row in completion.after.train if row.gap)
+    assert all(row.missing() for row in completion.after.train if row.gaps())
     assert not (lab.folder / "cache/fills/v1/pictures").exists()
 
 
@@ -229,27 +230,28 @@ def test_retrieval_takes_the_nearest_complete_row_of_the_same_client_and_label(l
         return sum(bert(**tokenizer(text, return_tensors="pt"))[0][0].mean(0) for text in row.texts)
 
     for rows in completion.after.clients:
-        for row in filter(lambda row: row.gap, rows):
-            donors = [other for other in rows if other.label == row.label and other.gap is None]
+        for row in filter(lambda row: gap_of(row), rows):
+            donors = [other for other in rows if other.label == row.label and not other.gaps()]
             closeness = [
-                torch.cosine_similarity(embed(row, row.gap), embed(other, row.gap), 0) for other in donors
+                torch.cosine_similarity(embed(row, gap_of(row)), embed(other, gap_of(row)), 0)
+                for other in donors
             ]
             nearest = [
                 other for other, each in zip(donors, closeness, strict=True) if each > max(closeness) - 1e-6
             ]
-            if row.gap == "image":
+            if row.gaps() == ["image"]:
                 assert row.picture.digest in [other.picture.digest for other in nearest]
             else:
                 assert row.texts in [other.texts for other in nearest]
     assert completion.summary()["generated"] == {"image": 14, "text": 14}
-    assert all(row.masked for row in completion.after.test)
+    assert all(row.missing() for row in completion.after.test)
     assert completion.summary()["failed"] == 0
 
 
 def test_retrieval_with_no_donor_fails_to_a_placeholder(lab):
     completion = lab.complete("missing.ratio=0.5", "federation.clients=24", "completion.image=retrieval")
     assert completion.summary()["failed"] == 6
-    assert all(row.masked for row in completion.after.train if row.gap)
+    assert all(row.missing() for row in completion.after.train if row.gaps())
 
 
 def test_retrieval_never_reuses_a_fill_from_another_partition(lab):
@@ -259,6 +261,6 @@ def test_retrieval_never_reuses_a_fill_from_another_partition(lab):
             "missing.ratio=1", "completion.image=retrieval", f"federation.clients={clients}"
         )
         for rows in completion.after.clients:
-            own = {(row.label, row.picture.digest) for row in rows if row.owns("image")}
-            assert {(row.label, row.picture.digest) for row in rows if row.shows("image")} == own
+            own = {(row.label, row.picture.digest) for row in rows if row.is_observed("image")}
+            assert {(row.label, row.picture.digest) for row in rows if row.is_available("image")} == own
         assert completion.summary()["failed"] < 12

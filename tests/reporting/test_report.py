@@ -12,7 +12,7 @@ HOSTILE = "<script>alert(1)</script> [/bold] $\\oops{$"
 def test_the_page_is_self_contained_and_keeps_text_as_text(lab, monkeypatch):
     def renamed(source, *rest):
         splits = load_splits(source, *rest)
-        train = [replace(row, texts=(HOSTILE,)) for row in splits.train]
+        train = [row.with_value("text", (HOSTILE,)) for row in splits.train]
         return replace(splits, class_names=[HOSTILE, "$\\oops{$", "c"], train=train)
 
     monkeypatch.setattr("fedmm.runs.preparation.load_splits", renamed)

@@ -10,6 +10,7 @@ from torch import nn
 
 import fedmm
 from fedmm.completion.generator import Fill, Generator
+from fedmm.encoders.inputs import Input
 from fedmm.method import Method
 from fedmm.testing.colours import Colours
 from fedmm.utils.hashing import digest
@@ -18,6 +19,20 @@ from fedmm.utils.hashing import digest
 class ColoursAtSites(Colours):
     def _record(self, label, number):
         return super()._record(label, number) | {"site": ("Alta", "Bergen", "Bergen", "Oslo")[number % 4]}
+
+
+class Echo(Input):
+    """It collates the views or texts of one named input as they are."""
+
+    def __init__(self, modality, name=None):
+        self.modality, self.name = modality, name or modality
+
+    @property
+    def input_name(self):
+        return self.name
+
+    def collate(self, items):
+        return list(items)
 
 
 class Linear(Method):

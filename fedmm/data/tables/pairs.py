@@ -134,7 +134,7 @@ def read_probe(path: Path) -> list[Row]:
     table.check_pictures(cells := table.cells(table.filled_lines()))
     rows = table.rows(cells)
     for place, row in zip(cells.places, rows, strict=True):
-        if row.gap:
+        if row.gaps():
             table.findings.error(place, "A gap", "Every row of a probe set needs an image and a text.")
     table.findings.settle()
     return rows

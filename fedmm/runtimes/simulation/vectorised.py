@@ -75,12 +75,12 @@ def _padded(step: Sequence[Sequence[Draw]]) -> list[Draw]:
 def _losses(method: Method, stack: Tensors, batch: Batch, clients: int) -> Losses:
     """Each term for each client. `batch` holds the clients' rows one after another."""
 
-    def of_one(tensors: Tensors, *fields: Any) -> Losses:
-        losses = _with(method, tensors, method.loss, Batch(*fields, objective=batch.objective))  # type: ignore[misc]
+    def of_one(tensors: Tensors, inputs: Any, labels: Tensor, present: Any) -> Losses:
+        losses = _with(method, tensors, method.loss, Batch(inputs, labels, present, batch.objective))
         return {name: loss.float() for name, loss in losses.items()}
 
     split = batch.map(lambda values: values.unflatten(0, (clients, -1)))
-    return torch.vmap(of_one)(stack, split.inputs, split.labels, split.has_image, split.has_text)
+    return torch.vmap(of_one)(stack, split.inputs, split.labels, split.present)
 
 
 class _Caller(nn.Module):

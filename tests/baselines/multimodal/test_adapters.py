@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers as hf
+from gaps import gap_of
 from torch.nn.functional import cross_entropy
 
 from fedmm.federation.training import LocalTraining
@@ -173,7 +174,7 @@ def test_each_prompt_is_averaged_by_the_clients_rows_of_its_case(lab, monkeypatc
 
     def spy(self, broadcast, private, rows, *rest):
         result = plain(self, broadcast, private, rows, *rest)
-        sent.append((broadcast, result.shared, [row.gap for row in rows]))
+        sent.append((broadcast, result.shared, [gap_of(row) for row in rows]))
         return result
 
     monkeypatch.setattr(LocalTraining, "run", spy)

@@ -9,8 +9,8 @@ from torch.nn.functional import cross_entropy, normalize
 
 from fedmm.baselines.multimodal.attention import Block, sinusoids
 from fedmm.baselines.multimodal.fedmvp import FedMVP, margin, matching
-from fedmm.data.placeholders import with_placeholder
 from fedmm.encoders.feed import Feed
+from fedmm.encoders.inputs import Batch
 from fedmm.method import Task
 from fedmm.runs.preparation import load_data
 
@@ -143,13 +143,16 @@ def test_each_loss_can_be_switched_off(lab, switch, left):
 @pytest.mark.parametrize("joint_input", ["tokens", "pixels"])
 def test_scores_depend_on_neither_batch_mates_nor_masked_content(lab, joint_input):
     model, batch_of, rows = model_and_batcher(lab, f"method.joint_input={joint_input}")
-    masked = [with_placeholder(rows[0], "image"), with_placeholder(rows[1], "text"), *rows[2:]]
-    swapped = [replace(masked[0], image=rows[5].image), replace(masked[1], texts=("red " * 30,)), *rows[2:]]
+    masked = [rows[0].without("image"), rows[1].without("text"), *rows[2:]]
+    swapped = batch_of(
+        [rows[0].with_value("image", rows[5].image), rows[1].with_value("text", ("red " * 30,)), *rows[2:]]
+    )
+    hidden = Batch(swapped.inputs, swapped.labels, batch_of(masked).present)
     logits = model(batch_of(masked))
     torch.testing.assert_close(torch.cat([model(batch_of([row])) for row in masked]), logits)
-    torch.testing.assert_close(model(batch_of(swapped)), logits)
-    torch.testing.assert_close(model.loss(batch_of(swapped)), model.loss(batch_of(masked)))
-    unmasked = model(batch_of([replace(row, masked=False) for row in swapped]))
+    torch.testing.assert_close(model(hidden), logits)
+    torch.testing.assert_close(model.loss(hidden), model.loss(batch_of(masked)))
+    unmasked = model(swapped)
     assert ((unmasked - logits)[:2].abs().amax(1) > 1e-3).all()
 
 
@@ -166,7 +169,7 @@ def test_with_pixels_the_vit_acts_only_through_the_losses(lab):
 
 def test_the_pixel_path_alone_can_fit_its_pictures(lab):
     model, batch_of, rows = model_and_batcher(lab, "method.joint_input=pixels")
-    batch = batch_of([with_placeholder(row, "text") for row in rows])
+    batch = batch_of([row.without("text") for row in rows])
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(150):
         optimizer.zero_grad()

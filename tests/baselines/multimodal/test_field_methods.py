@@ -50,7 +50,7 @@ def test_pmcmfl_fills_a_gap_by_matching_and_contrasts_with_every_known_class(pmc
     for row, ours in zip(rows_of(batch), method(batch), strict=True):
         own = {each.modality: method.embed[each.modality](row[each].summary)[0] for each in method.inputs}
         for gap, other in (("image", "text"), ("text", "image")):
-            if not row.has(gap):
+            if not row.present[gap]:
                 cosines = cosine_similarity(own[other][None], method.prototypes[other][:3])
                 best = cosines.argsort(descending=True)[:2]
                 own[gap] = (cosines[best] / 0.07).softmax(0) @ method.prototypes[gap][best]

@@ -7,7 +7,6 @@ from torch.nn.functional import cross_entropy, normalize
 from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
 from fedmm.baselines.multimodal.discriminant import Gaussians, Moments
 from fedmm.data.images.transforms import View
-from fedmm.data.placeholders import with_placeholder
 from fedmm.runs.saved import SavedRun
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -31,7 +30,7 @@ def centred(values):
 def test_it_is_scikit_learns_discriminant_of_the_pooled_rows(lab, clients):
     run = lab.train(*MANY, PLAIN, f"federation.clients={clients}")
     data = lab.complete(*MANY, PLAIN).after
-    rows = [row for row in data.train if row.shows("image")]
+    rows = [row for row in data.train if row.is_available("image")]
     oracle = LinearDiscriminantAnalysis("lsqr", shrinkage=0.3)
     oracle.fit(np.concatenate(features_of(lab, "image", rows)), [row.label for row in rows])
     expected = oracle.decision_function(np.concatenate(features_of(lab, "image", data.test)))
@@ -40,7 +39,7 @@ def test_it_is_scikit_learns_discriminant_of_the_pooled_rows(lab, clients):
     pictures = [row.without("text") for row in data.test]
     answers = SavedRun(run.folder).predict(pictures)
     assert [answer.label for answer in answers] == [data.class_names[n] for n in expected.argmax(1)]
-    logits = SavedRun(run.folder).logits([with_placeholder(row, "text") for row in data.test])
+    logits = SavedRun(run.folder).logits([row.without("text") for row in data.test])
     np.testing.assert_allclose(centred(logits.numpy()), centred(expected), atol=2e-3)
     assert run.results["rounds"] == 1
 
@@ -59,7 +58,7 @@ def test_the_tuned_fit_is_the_same_under_any_partition(lab):
 def test_a_row_counts_once_and_all_its_views_or_captions_are_used(lab, modality):
     words = (*MANY, PLAIN, "encoders.views=3", "data.rows_per_class=8")
     weights, data = lab.train(*words).weights, lab.complete(*words).after
-    rows = [row for row in data.train if row.shows(modality)]
+    rows = [row for row in data.train if row.is_available(modality)]
     views = (lambda row: [View(row.picture, n) for n in range(3)]) if modality == "image" else None
     variants, labels = features_of(lab, modality, rows, items=views), np.array([row.label for row in rows])
     means = np.stack(

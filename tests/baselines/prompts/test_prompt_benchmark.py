@@ -185,7 +185,7 @@ def test_a_prompt_method_trains_on_filled_images(lab, rounds, generator):
     run = lab.train("method=promptfl", "missing.ratio=0.25", "federation={clients: 1, rounds: 1}", *fill)
     assert run.completion["generated"] == {"image": 3, "text": 0}
     ((_, rows, _),) = rounds
-    assert (len(rows), sum(row.gap == "image" and not row.masked for row in rows)) == (24, 3)
+    assert (len(rows), sum(row.gaps() == ["image"] and not row.missing() for row in rows)) == (24, 3)
 
 
 @pytest.mark.parametrize("model", ["siglip", "open_resnet", "open_vit"])

@@ -8,6 +8,7 @@ from urllib.error import URLError
 import numpy as np
 import pytest
 import torchvision
+from gaps import gap_of
 from stand_ins import lay_out, named, numbered, sizes, source_of, splits_of
 
 from fedmm import registry
@@ -51,7 +52,7 @@ def test_sample_caltech_from_its_parent_folder(sample_data):
     coop = splits_of(name="caltech101", root=sample_data)
     assert sizes(coop) == (400, 100, 300) and not coop.has_text
     row = coop.train[0]
-    assert (row.texts, row.gap, row.domain, row.picture.decode().mode) == ((), None, None, "RGB")
+    assert (row.texts, gap_of(row), row.domain, row.picture.decode().mode) == ((), None, None, "RGB")
     drawn = splits_of(name="caltech101", root=sample_data / "caltech-101", split="random")
     assert sizes(drawn) == (640, 0, 160)
     listed = named(coop, "train") | named(coop, "validation") | named(coop, "test")
@@ -324,7 +325,7 @@ def test_flowers_in_a_coop_users_folder(sample_data, tmp_path):
         for root in (tmp_path, sample_data / "flowers102")
     )
     assert not bare.has_text and named(bare, "train") == named(captioned, "train")
-    assert {(row.texts, row.gap) for row in bare.train} == {((), None)}
+    assert {(row.texts, gap_of(row)) for row in bare.train} == {((), None)}
     with pytest.raises(UserError, match=r"(?s)setid\.mat.*data\.split=coop"):
         splits_of(name="flowers102", root=tmp_path)
     (tmp_path / "oxford_flowers/imagelabels.mat").symlink_to(sample_data / "flowers102/imagelabels.mat")

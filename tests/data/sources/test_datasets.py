@@ -111,16 +111,14 @@ def test_flowers_without_their_captions_are_the_same_rows_with_no_text(sample_da
 
 @pytest.mark.parametrize(("source", "train", "test"), [("cub200", 10610, 1178), ("flowers102", 7370, 819)])
 def test_the_fedmvp_split_has_the_papers_sizes(source, train, test):
-    rows = [Row(str(number), number % 97, None, ()) for number in range(train + test)]
+    rows = [Row(str(number), number % 97) for number in range(train + test)]
     share = truediv(*benchmarks()[source].splits["fedmvp"].test_rows)
     assert len(hold_out([[row] for row in rows], share, 0, "test")) == test
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.floats(0.05, 0.5), st.integers(0, 9))
 def test_holding_out_is_stratified_and_loses_no_class(class_sizes, share, seed):
-    rows = [
-        Row(f"{label}-{n}", label, None, ()) for label, size in enumerate(class_sizes) for n in range(size)
-    ]
+    rows = [Row(f"{label}-{n}", label) for label, size in enumerate(class_sizes) for n in range(size)]
     ids = hold_out([[row] for row in rows], share, seed, "test")
     kept, held = ([row for row in rows if (row.id in ids) == side] for side in (False, True))
     assert {row.label for row in kept} == set(range(len(class_sizes)))

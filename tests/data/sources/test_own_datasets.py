@@ -2,6 +2,7 @@ import zipfile
 
 import datasets
 import pytest
+from gaps import gap_of
 from stand_ins import lay_out, named, numbered, picture, sizes, source_of, splits_of
 
 from fedmm.data.dataset_table import make_table, rows_of
@@ -93,11 +94,15 @@ def test_hub_parquet_with_hidden_test_labels_and_blank_texts(tmp_path, capsys, m
     splits = splits_of(name="hub", root=str(tmp_path), columns={"text": "caption"})
     assert named(splits, "train") == {"train/0": "sea lion", "train/1": "zebra", "train/2": "sea lion"}
     assert [row.id for row in splits.test] == [f"validation/{number}" for number in range(3)]
-    assert [(row.texts, row.gap) for row in splits.train] == [(("one",), None), ((), "text"), ((), "text")]
+    assert [(row.texts, gap_of(row)) for row in splits.train] == [
+        (("one",), None),
+        ((), "text"),
+        ((), "text"),
+    ]
     assert splits.test[2].picture.read() == picture(2)
     assert "3 rows of 'test' that have no label" in capsys.readouterr().out
     assert not datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
-    assert {row.gap for row in splits_of(name="hub", root=str(tmp_path)).train} == {None}
+    assert {gap_of(row) for row in splits_of(name="hub", root=str(tmp_path)).train} == {None}
 
 
 def test_hub_image_folder(tmp_path):
@@ -200,4 +205,4 @@ def test_a_plug_ins_records_without_texts_make_a_dataset_of_pictures():
     records = [{"id": str(n), "image": {"bytes": picture(n)}, "label": n % 2} for n in range(4)]
     assert "texts" not in make_table(records, ["a", "b"]).column_names
     records[0]["texts"] = ["one"]
-    assert [row.gap for row in rows_of(make_table(records, ["a", "b"]))] == [None, "text", "text", "text"]
+    assert [gap_of(row) for row in rows_of(make_table(records, ["a", "b"]))] == [None, "text", "text", "text"]

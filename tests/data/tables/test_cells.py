@@ -7,6 +7,7 @@ from datetime import date
 import datasets
 import openpyxl
 import pytest
+from gaps import gap_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from stand_ins import splits_of
@@ -23,7 +24,7 @@ def own_cache(tmp_path_factory, monkeypatch):
 def rows_in(root, **data):
     splits = splits_of(**{"name": "table", "root": str(root)} | data)
     rows = [(row, part) for part in ("train", "test") for row in getattr(splits, part)]
-    return [(row.texts, splits.class_names[row.label], row.site, part, row.gap) for row, part in rows]
+    return [(row.texts, splits.class_names[row.label], row.site, part, gap_of(row)) for row, part in rows]
 
 
 TEXTS = st.text(st.sampled_from(list(",;|\t\"\n 'aé中0=-")), max_size=6) | st.sampled_from(

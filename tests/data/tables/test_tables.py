@@ -8,6 +8,7 @@ import numpy as np
 import openpyxl
 import pandas
 import pytest
+from gaps import gap_of
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -82,7 +83,7 @@ def content_of(loaded):
             row.image and row.image.digest,
             row.texts,
             data.class_names[row.label],
-            row.gap,
+            gap_of(row),
         )
         for split, client, row in data.located_rows()
     ]
@@ -91,7 +92,7 @@ def content_of(loaded):
 def test_only_an_empty_cell_is_a_gap(load):
     data = load().data
     assert (data.class_names, data.sites) == (["007", "None"], ["north", "south"])
-    assert [(row.texts, row.gap) for row in data.train + data.test] == [
+    assert [(row.texts, gap_of(row)) for row in data.train + data.test] == [
         (('red, "round"; café',), None),
         (("NA",), None),
         (("two\nlines",), "image"),
@@ -199,7 +200,7 @@ def test_all_problems_are_named_at_once_with_their_rows(load, tmp_path):
 
 def test_a_bad_path_is_a_gap_only_when_asked(load, capsys):
     data = load(changed(0, "image", "lost.png"), "data.bad_images=gap").data
-    assert data.train[0].gap == "image"
+    assert data.train[0].gaps() == ["image"]
     assert "does not exist in row 2 (lost.png). That is taken as a gap" in capsys.readouterr().out
 
 
@@ -273,8 +274,8 @@ def test_without_a_split_column_each_class_gives_its_share_and_real_gaps_stay(lo
     content = delimited([["Photo", "text", "label", "client"], *rows])
     loaded = load(content, "data.columns.image=photo", "missing={ratio: 0.5, image_share: 1}")
     assert sorted(row.label for row in loaded.data.test) == [0] * 4 + [1] * 2
-    real = sum(row.gap == "text" for row in loaded.splits.train)
-    gaps = [row.gap for row in loaded.data.train]
+    real = sum(row.gaps() == ["text"] for row in loaded.splits.train)
+    gaps = [gap_of(row) for row in loaded.data.train]
     assert (gaps.count("text"), gaps.count("image")) == (real, (24 - real) // 2)
     assert [{row.site for row in rows} for rows in loaded.data.clients] == [{"s0"}, {"s1"}, {"s2"}]
 
@@ -282,7 +283,7 @@ def test_without_a_split_column_each_class_gives_its_share_and_real_gaps_stay(lo
 def test_a_table_with_no_text_column_has_no_text_gaps_and_no_demo_settings(load):
     loaded = load([row for row in ROWS if row[0]], "data.columns.text=null")
     assert not loaded.splits.has_text
-    assert {row.gap for row in loaded.data.train} == {None}
+    assert {gap_of(row) for row in loaded.data.train} == {None}
 
 
 def saved(image, kind, **options):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -54,7 +53,9 @@ def test_zero_shot_logits_equal_the_librarys_own_from_the_picture_file_on(lab, f
     pictures = [
         row.picture.decode().crop((0, 9, 128, 70 + 9 * n)) for n, row in enumerate(rows)
     ]  # not square
-    rows = [replace(row, image=Picture.from_image("", own)) for row, own in zip(rows, pictures, strict=True)]
+    rows = [
+        row.with_value("image", Picture.from_image("", own)) for row, own in zip(rows, pictures, strict=True)
+    ]
     feed = Feed(method.inputs, 1, 0, method.clip.text.embeddings.device)
     feed.prepare(fixed=rows)
     expected = plain_clip(folder).logits(pictures, [f"the {name} is blue." for name in method.names])

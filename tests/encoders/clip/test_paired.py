@@ -1,7 +1,5 @@
 """The agreement score's towers, against the libraries' own forward passes."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from plain_clip import PlainClip
@@ -13,7 +11,7 @@ from fedmm.utils.processes import Processes
 @pytest.mark.parametrize("name", ["clip", "siglip", "open_resnet"])
 def test_agreement_is_the_librarys_cosine_and_a_long_text_is_cut_as_it_cuts(lab, name):
     rows = lab.complete().after.test
-    rows[0] = replace(rows[0], texts=("a red star " * 60,))
+    rows[0] = rows[0].with_value("text", ("a red star " * 60,))
     plain = PlainClip(lab.tiny[name])
     expected = plain.cosines([row.picture.decode() for row in rows], [row.texts[0] for row in rows])
     scores = Judge(lab.tiny[name], None, lab.folder, Processes()).score(rows)
