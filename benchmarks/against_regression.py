@@ -22,12 +22,13 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import normalize
 
 from fedmm import experiment
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.imputation import complete_data
 from fedmm.config.files import load_config
 from fedmm.config.schema import Config
 from fedmm.data.rows import MODALITIES, Row
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
-from fedmm.runs.preparation import complete_data, load_data
 from fedmm.testing.lab import without_pages
 from fedmm.utils.processes import Processes
 
@@ -81,7 +82,7 @@ def scores_of(method: str, words: list[str], overrides: list[str], output: Path)
     length = SMALL_PRESETS if method == "fedmvp" else []
     words = [*words, f"method={method}", *length, "federation.score_every=1000", *overrides]
     config = load_config([*words, f"output={output}"])
-    return experiment.train(config)["metrics"]
+    return experiment.train(config).metrics
 
 
 def main(arguments: argparse.Namespace) -> None:

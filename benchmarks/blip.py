@@ -10,12 +10,12 @@ from pathlib import Path
 
 from PIL import Image
 
+from fedmm.assembly.dataset import load_data
 from fedmm.completion.generator import GeneratorContext
 from fedmm.config.files import load_config
-from fedmm.config.options import build
 from fedmm.encoders.catalog import Encoders
 from fedmm.generators.blip import Blip
-from fedmm.runs.preparation import load_data
+from fedmm.options import build
 from fedmm.utils.processes import Processes
 
 

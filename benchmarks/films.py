@@ -14,7 +14,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 import fedmm
-from fedmm.runs.records import rounds_of
+from fedmm.runs.opening import rounds_of
 from fedmm.testing.lab import without_pages
 
 PROTOCOL = [

@@ -19,15 +19,17 @@ from typing import Any
 import torch
 from timing import operations, peak_bytes, product_rate, profile, python_profile, seconds
 
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.imputation import complete_data
+from fedmm.assembly.simulating import simulate
+from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.config.files import load_config
 from fedmm.config.schema import Config
 from fedmm.data.images.transforms import View
 from fedmm.encoders.catalog import Encoders
 from fedmm.federation.rounds import run_rounds
 from fedmm.federation.server import Server
-from fedmm.runs.assembly import simulate
 from fedmm.runs.folder import RunFolder
-from fedmm.runs.preparation import complete_data, load_data, method_for
 from fedmm.runtimes.simulation.runtime import Simulation
 from fedmm.utils.devices import DTYPES, autocast, has_fast_bf16
 from fedmm.utils.processes import Processes, own_cores
@@ -72,10 +74,9 @@ def federation_of(config: Config, one_batch: bool = False) -> tuple[Server, Simu
         rows = data.train[:: len(data.train) // size][:size]
         loaded = replace(loaded, data=replace(data, clients=[rows], validation=[], test=data.test[:1]))
     encoders, made = Encoders(config.encoders, config.cache_dir, processes), []
-    method, completed = method_for(config, loaded, encoders), complete_data(config, loaded, encoders)
-    took = seconds(
-        lambda: made.extend(simulate(config, method, completed.completion, completed.probe, processes))
-    )
+    task = task_for(config, loaded, encoders)
+    method, completed = method_to_train(config, task), complete_data(config, loaded, encoders)
+    took = seconds(lambda: made.extend(simulate(config, task, method, completed)))
     encoded = {encoder.modality: encoder.encoded for encoder in encoders.used.values() if encoder.encoded}
     return *made, {"seconds": took, "encoded": encoded}
 
@@ -84,7 +85,7 @@ def rounds_of(server: Server, simulation: Simulation, config: Config) -> Callabl
     """Each call trains, aggregates, scores and writes a checkpoint."""
     folder, rounds = RunFolder(config, simulation.processes), run_rounds(server, simulation)
     folder.path.mkdir(parents=True, exist_ok=True)
-    return lambda: folder.save_round(next(rounds), simulation.checkpoint(server.state), {})
+    return lambda: folder.save_round(next(rounds).record, simulation.checkpoint(server.state), {})
 
 
 def cold(words: list[str], is_step: bool) -> Figures:

@@ -22,6 +22,7 @@ hf.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased").save_pretraine
 """
 # A batch is all that a client holds when there are many, so both runs take the same steps.
 FEDMVP = """
+extends: fedmvp-paper
 cache_dir: cache
 data: {name: demo, classes: 5, rows_per_class: 500}
 encoders: {image: vit, text: bert}

@@ -18,8 +18,8 @@ import torch
 from PIL import Image
 
 import fedmm
+from fedmm.commands.predict import predict_table
 from fedmm.encoders.cache import FeatureCache
-from fedmm.runs.prediction import predict_table
 from fedmm.testing.lab import without_pages
 from fedmm.testing.models import TinyModels
 

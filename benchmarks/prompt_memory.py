@@ -17,11 +17,11 @@ from timing import seconds
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from fedmm.assembly.tasks import build_method, define_task
 from fedmm.config.files import load_config
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch, Features
 from fedmm.method import Method
-from fedmm.runs.preparation import build_method
 from fedmm.utils.processes import Processes
 
 SIZE = 16
@@ -47,7 +47,10 @@ def main(folder: str, name: str, class_list: str) -> None:
     resnet, processes = save_clip(Path(folder, "rn50")), Processes()
     config, device = load_config([f"method={name}", f"encoders.clip={resnet}"]), processes.device
     names = [line.split(maxsplit=1)[1] for line in Path(class_list).read_text().splitlines()]
-    method = build_method(config, names, Encoders(config.encoders, config.cache_dir, processes)).to(device)
+    task = define_task(
+        config, Encoders(config.encoders, config.cache_dir, processes), names, False, ["image"]
+    )
+    method = build_method(config, task).to(device)
     torch.manual_seed(0)
     features, shown = (
         torch.randn(SIZE, 1024, device=device),

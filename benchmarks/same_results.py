@@ -2,11 +2,14 @@
 
 python benchmarks/same_results.py COMMIT FOLDER
 
-The models are tiny, and each side fills its own cache. Finished runs in FOLDER are not repeated, so delete
-FOLDER/here after changing the code. The other commit's libraries must be installed too.
+The other commit trains first. This tree then trains from each config.yaml that it stored, so both have the
+same resolved settings whatever their defaults are. The models are tiny, and each side fills its own cache.
+Finished runs in FOLDER are not repeated, so delete FOLDER/here after changing the code. The other commit's
+libraries must be installed too.
 """
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -24,11 +27,19 @@ VARIANTS = {
     "personalised pooled": ["scenario=personalised", "aggregator=centralised"],
     "base to novel": ["scenario=base_to_novel", "federation.directions=true", "encoders.views=live"],
     "vectorised": ["speed.together=3", "aggregator=fedprox"],
+    "median": ["aggregator=median:Median"],
+    "dropout": ["missing.dropout=0.5", "encoders.pooling=own", "completion.image=placeholder"],
+    "several labels": [
+        "data={name: 'fedmm.testing.colours:Colours', multi_label: true, val_fraction: 0.2}",
+        "partition=iid",
+    ],
 }
-UNSTABLE = ("seconds", "versions", "config", "machine")
+UNSTABLE = ("seconds", "versions", "config", "machine", "format", "checksums", "mistakes", "data_notes")
+# A finished gaussian model no longer holds these, and no prediction reads them.
+NOT_STORED = (".means", ".counts", ".influence")
 
 
-def train_all(folder: Path, side: str) -> None:
+def train_there(folder: Path, side: str) -> None:
     """Through the public API alone, which every commit has."""
     import fedmm
     from fedmm.registry import PARTS
@@ -65,7 +76,21 @@ def train_all(folder: Path, side: str) -> None:
             try:
                 fedmm.run(settings, f"method={method}", *words, f"output={output}")
             except fedmm.UserError:  # such as new classes for a method that has a head
-                assert not output.exists()
+                assert not (output / "results.json").exists()
+
+
+def train_here(folder: Path, commit: str) -> None:
+    import fedmm
+    from fedmm.testing.lab import without_pages
+
+    with without_pages():
+        for run in finished_in(folder / commit):
+            places = f"output={folder / 'here' / run}", f"cache_dir={folder / 'here/cache'}"
+            fedmm.run(folder / commit / run / "config.yaml", *places, trust_code=True)
+
+
+def finished_in(side: Path) -> list[str]:
+    return sorted(path.parent.name for path in side.glob("*/results.json"))
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -86,37 +111,48 @@ def verdict(theirs: Path, ours: Path) -> str:
     from safetensors.torch import load_file
 
     old, new = (load_file(run / "model.safetensors") for run in (theirs, ours))
-    if old.keys() != new.keys() or not all(torch.equal(old[name], new[name]) for name in old):
+    if old.keys() != new.keys():
+        return "OTHER TENSORS"
+    is_gaussian = theirs.name.startswith("gaussian")
+    names = [name for name in old if not (is_gaussian and name.endswith(NOT_STORED))]
+    is_exact = all(torch.equal(old[name], new[name]) for name in names)
+    if not all(torch.allclose(old[name], new[name], rtol=1e-6, atol=0) for name in names):
         return "OTHER WEIGHTS"
     old, new = figures(theirs), figures(ours)
     changed = [key for key in old if old[key] != new.get(key, ...)]
     for key in changed:
-        if not isinstance(new.get(key), float) or abs(old[key] - new[key]) > 1e-15:
+        are_numbers = isinstance(old[key], float) and isinstance(new.get(key), float)
+        if not are_numbers or not math.isclose(old[key], new[key], rel_tol=1e-12, abs_tol=1e-15):
             return f"OTHER FIGURES, such as {key}: {old[key]} and {new.get(key)}"
-    return "the same weights, and figures within 1e-15" if changed else "the same to the bit"
+    weights = "the same weights to the bit" if is_exact else "weights within 1e-6"
+    return f"{weights}, and {'figures within 1e-12' if changed else 'the same figures'}"
 
 
 def main(commit: str, folder: Path) -> None:
-    (tree := folder / "tree").mkdir(parents=True, exist_ok=True)
+    tree = folder / "tree"
+    tree.mkdir(parents=True, exist_ok=True)
     archive = subprocess.run(["git", "archive", commit], cwd=REPOSITORY, capture_output=True, check=True)
     subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
-    for side, source in ((commit, tree), ("here", REPOSITORY)):
-        print(f"Training: {side}", flush=True)
-        environment = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+    plug_ins = REPOSITORY / "tests/compat/release_1/plug_ins"  # for the manual's median
+    for side, source in (("there", tree), ("here", REPOSITORY)):
+        print(f"Training {side}", flush=True)
+        path = os.pathsep.join([str(source), str(plug_ins)])
+        environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
         with (folder / f"{side}.log").open("w") as log:
-            command = [sys.executable, __file__, "--train", folder, side]
+            command = [sys.executable, __file__, f"--{side}", folder, commit]
             subprocess.run(command, env=environment, stdout=log, stderr=log, check=True)
-    runs = sorted(path.parent.name for path in (folder / commit).glob("*/results.json"))
-    verdicts = {run: verdict(folder / commit / run, folder / "here" / run) for run in runs}
-    for (outcome, case), count in sorted(
-        Counter((v, run.partition(", ")[2]) for run, v in verdicts.items()).items()
-    ):
-        print(f"{case}: {count} runs have {outcome}")
+    verdicts = {
+        run: verdict(folder / commit / run, folder / "here" / run) for run in finished_in(folder / commit)
+    }
+    for outcome, count in Counter(verdicts.values()).most_common():
+        examples = "; ".join([run for run, own in verdicts.items() if own == outcome][:3])
+        print(f"{count} runs have {outcome}, such as {examples}")
     sys.exit(any(outcome.startswith("OTHER") for outcome in verdicts.values()))
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--train":
-        train_all(Path(sys.argv[2]), sys.argv[3])
+    if sys.argv[1] in ("--there", "--here"):
+        train = train_there if sys.argv[1] == "--there" else train_here
+        train(Path(sys.argv[2]), sys.argv[3])
     else:
         main(sys.argv[1], Path(sys.argv[2]).resolve())

@@ -14,7 +14,8 @@ from fedmm.data.rows import Picture
 from fedmm.data.sources.base import Source
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Method, Task
+from fedmm.method import Method
+from fedmm.task import Task
 from fedmm.utils.hashing import rng_for
 
 

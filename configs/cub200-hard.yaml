@@ -4,7 +4,5 @@ missing: {ratio: 0.7}
 encoders:
   image: facebook/dinov2-small
   text: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
-  pooling: own
 federation: {clients: 3, rounds: 20, local_epochs: 2, score_every: 20}
 method: {name: gaussian}
-short_run: true

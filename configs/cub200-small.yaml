@@ -7,4 +7,3 @@ completion:
 federation: {clients: 5, rounds: 10, local_epochs: 2}
 method: {name: fedmvp}
 optim: {batch_size: 16}
-short_run: true  # FedMVP's options, dropout and learning rate for few steps: see docs/fedmvp.md

@@ -1,4 +1,5 @@
 # FedMVP's recipe on CUB-200, IID clients; wants a GPU
+extends: fedmvp-paper
 seed: 5481
 data: {name: cub200, root: data/cub200, split: fedmvp}
 missing: {ratio: 0.3, image_share: 0.5}

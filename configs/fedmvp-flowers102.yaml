@@ -1,4 +1,5 @@
 # FedMVP's recipe on Flowers-102, IID clients; wants a GPU
+extends: fedmvp-paper
 seed: 5481
 data: {name: flowers102, root: data/flowers102, split: fedmvp}
 missing: {ratio: 0.3, image_share: 0.5}

@@ -11,9 +11,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from fedmm import registry
-from fedmm.config.options import Choice
 from fedmm.config.schema import Config
 from fedmm.federation.optim import Optim
+from fedmm.options import Choice
 
 PAGE = Path(__file__).with_name("settings.md")
 MARK = "<!-- The rest is written by docs/settings_reference.py. -->\n"

@@ -10,12 +10,13 @@ from pandas.api.types import is_list_like
 from PIL import Image
 
 from fedmm import experiment
+from fedmm.assembly.saved_run import Prediction, SavedRun
 from fedmm.config.files import load_config, resolve
+from fedmm.config.trust import any_code, imported_code
 from fedmm.data.images.decoding import as_shown
 from fedmm.data.rows import DecodedPicture, Picture, Row
 from fedmm.data.tables.cells import BadCell, text_of, texts_in, value_in
 from fedmm.data.tables.picture_paths import PicturePaths
-from fedmm.runs.saved import Prediction, SavedRun
 from fedmm.utils.batching import chunks
 from fedmm.utils.console import without_bars
 from fedmm.utils.errors import UserError
@@ -26,12 +27,19 @@ CHUNK_ROWS = 256
 
 
 class Run:
-    """A finished run. Its models load at the first prediction and stay; any thread may ask for one."""
+    """A finished run. Its models load at the first prediction and stay; any thread may ask for one.
 
-    def __init__(self, folder: str | PathLike[str], *overrides: str) -> None:
-        self._saved = SavedRun(Path(folder).expanduser(), overrides, serves=True)
+    Attributes:
+        folder: Where it is stored.
+        results: The content of its results.json.
+    """
+
+    def __init__(self, folder: str | PathLike[str], *overrides: str, trust_code: bool = False) -> None:
+        """It takes the arguments of `load`."""
+        trust = any_code if trust_code else imported_code
+        self._saved = SavedRun(Path(folder).expanduser(), overrides, serves=True, trust=trust)
         self.folder: Path = self._saved.folder
-        self.results: dict[str, Any] = self._saved.results
+        self.results: dict[str, Any] = self._saved.results.as_json()
 
     def predict(
         self,
@@ -41,11 +49,21 @@ class Run:
         client: str | int | None = None,
         classes: Sequence[str] | None = None,
     ) -> Prediction:
-        """Classify a picture, a text or both. What is absent is filled as it was for the run's test rows."""
+        """Classify an image, a text or both. What is missing is imputed as it was for the run's test rows.
+
+        Args:
+            image: A file's path, or a PIL image.
+            text: A description of the same thing.
+            client: Whose model answers, if the run's clients have their own.
+            classes: For a prompt method, the names to choose among in place of the run's.
+
+        Raises:
+            UserError: If the method reads neither of what is given, or the image does not open.
+        """
         if prediction := self._predict([self._row(image, text)], client, classes)[0]:
             return prediction
         raise UserError(
-            f"{self.results['method']} has nothing to read. Give {' or '.join(self._saved.modalities)}."
+            f"{self.results['method']} has nothing to read. Give {' or '.join(self._saved.task.modalities)}."
         )
 
     def predict_many(
@@ -56,7 +74,17 @@ class Run:
         client: str | int | None = None,
         classes: Sequence[str] | None = None,
     ) -> list[Prediction | None]:
-        """`predict` for each row, in batches. A row with nothing that the method reads gets None."""
+        """`predict` for many rows, in batches.
+
+        Args:
+            images: One for each row, or None where a row has none.
+            texts: Likewise.
+            client: Whose model answers all the rows.
+            classes: As for `predict`.
+
+        Returns:
+            A prediction for each row, or None for one that has nothing that the method reads.
+        """
         given = {name: own for name, own in (("images", images), ("texts", texts)) if own is not None}
         if not given or not all(
             is_list_like(own, allow_sets=False)
@@ -100,9 +128,10 @@ class Run:
 
 def _value(cell: Any, role: str) -> str:
     try:
-        texts_in(value := value_in(cell, role))
+        value = value_in(cell, role)
+        texts_in(value)
     except BadCell as flaw:
-        advice = " For many rows, use predict_many." * (role == "text")
+        advice = " For many rows, use predict_many." if role == "text" else ""
         raise UserError(f"{flaw.args[0]}. {flaw.args[1]}{advice}") from None
     return value
 
@@ -125,15 +154,37 @@ def _picture(image: ImageSource) -> Picture | None:
         ) from None
 
 
-def run(config: str | PathLike[str] | Mapping[str, Any] = "demo", *overrides: str) -> Run:
-    """As `fedmm train`: run or resume an experiment, from a YAML file, a preset's name or its settings."""
-    settings = (
-        resolve(config, overrides) if isinstance(config, Mapping) else load_config([str(config), *overrides])
-    )
+def run(
+    config: str | PathLike[str] | Mapping[str, Any] = "demo", *overrides: str, trust_code: bool = False
+) -> Run:
+    """Run an experiment or resume it, as `fedmm train` does.
+
+    Args:
+        config: A table, a YAML file, a preset's name, or the settings themselves.
+        overrides: Each as `key=value`.
+        trust_code: Whether a run's own config.yaml may import classes that could have been sent with it.
+
+    Raises:
+        UserError: If the settings or the data cannot be used.
+    """
+    if isinstance(config, Mapping):
+        settings = resolve(config, overrides)
+    else:
+        settings = load_config([str(config), *overrides], trust_code)
     experiment.train(settings)
-    return Run(settings.output)
+    return Run(settings.output, trust_code=True)  # these very settings have just run
 
 
-def load(folder: str | PathLike[str], *overrides: str) -> Run:
-    """Open a finished run. It takes the overrides that `fedmm predict` takes."""
-    return Run(folder, *overrides)
+def load(folder: str | PathLike[str], *overrides: str, trust_code: bool = False) -> Run:
+    """Open a finished run.
+
+    Args:
+        folder: Its `output`.
+        overrides: Those that `fedmm predict` takes, each as `key=value`.
+        trust_code: Whether to import a `module:Class` that it names, which runs that module. A class that
+            your program has already imported needs no such leave.
+
+    Raises:
+        UserError: If the folder holds no finished run, is damaged, or names code that is not trusted.
+    """
+    return Run(folder, *overrides, trust_code=trust_code)

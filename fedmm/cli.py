@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from fedmm import registry
+from fedmm.config.trust import Trust, any_code, no_code
 from fedmm.utils.console import is_speaker, printable
 from fedmm.utils.errors import UserError
 
@@ -35,6 +36,10 @@ Words = Annotated[
         show_default=False,
     ),
 ]
+TrustCode = Annotated[
+    bool,
+    typer.Option("--trust-code", help="Let the run or the plan import the Python classes that it names."),
+]
 DEFERENCE_SECONDS = 10
 YOUNG_OBJECTS = 100_000  # by default, the collector goes through the libraries again and again as they load
 
@@ -48,11 +53,11 @@ def _tune_process() -> None:
 
 
 @contextmanager
-def _session(words: list[str] | None) -> Iterator["Config"]:
+def _session(words: list[str] | None, trust_code: bool) -> Iterator["Config"]:
     with _one_message():
         from fedmm.config.files import load_config
 
-        yield load_config(words or [])
+        yield load_config(words or [], trust_code)
 
 
 @contextmanager
@@ -82,6 +87,10 @@ def _one_message() -> Iterator[None]:
     disband()
 
 
+def _trust(trust_code: bool) -> Trust:
+    return any_code if trust_code else no_code
+
+
 def _fail(message: str) -> NoReturn:
     if not is_speaker():
         # If the main process has met the same mistake, it speaks, and the launcher then ends this one.
@@ -91,9 +100,9 @@ def _fail(message: str) -> NoReturn:
 
 
 @app.command()
-def train(words: Words = None) -> None:
+def train(words: Words = None, trust_code: TrustCode = False) -> None:
     """Run one experiment, or resume it."""
-    with _session(words) as config:
+    with _session(words, trust_code) as config:
         from fedmm import experiment
 
         experiment.train(config)
@@ -105,21 +114,22 @@ def complete(
     export: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Also write the rows as a `datasets` folder.")
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Only fill the gaps, for later runs to reuse."""
-    with _session(words) as config:
-        from fedmm import experiment
+    with _session(words, trust_code) as config:
+        from fedmm.commands.complete import complete
 
-        experiment.complete(config, export)
+        complete(config, export)
 
 
 @app.command()
-def inspect(words: Words = None) -> None:
+def inspect(words: Words = None, trust_code: TrustCode = False) -> None:
     """Check the data; show the clients, labels, gaps and work ahead. Loads no weights."""
-    with _session(words) as config:
-        from fedmm import experiment
+    with _session(words, trust_code) as config:
+        from fedmm.commands.inspect import inspect
 
-        experiment.inspect(config)
+        inspect(config)
 
 
 @app.command()
@@ -158,7 +168,7 @@ def report(
 ) -> None:
     """Make tables and plots from finished runs."""
     with _one_message():
-        from fedmm.suites.report import report
+        from fedmm.reporting.suites.report import report
 
         report(folder.expanduser(), overrides or ())
 
@@ -178,16 +188,16 @@ def evaluate(
     client: Annotated[
         str | None, typer.Option(metavar="NAME", help="Whose model answers a table's rows.")
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Score a finished run again: with other gaps or completion, or on a labelled table."""
     with _one_message():
+        from fedmm.commands.evaluate import evaluate
         from fedmm.config.files import file_and_overrides
-        from fedmm.runs.rescoring import evaluate
 
         table, overrides = file_and_overrides(words or [])
-        evaluate(
-            run.expanduser(), Path(table).expanduser() if table else None, out.expanduser(), overrides, client
-        )
+        rows = Path(table).expanduser() if table else None
+        evaluate(run.expanduser(), rows, out.expanduser(), overrides, client, _trust(trust_code))
 
 
 @app.command()
@@ -210,16 +220,24 @@ def predict(
     top: Annotated[
         int, typer.Option("--top", "--top-k", metavar="K", min=0, help="Also list the K likeliest classes.")
     ] = 0,
+    trust_code: TrustCode = False,
 ) -> None:
     """Classify a table's rows with a finished run."""
     with _one_message():
-        from fedmm.runs.prediction import predict_table
+        from fedmm.commands.predict import predict_table
 
         names = None
         if classes is not None:
             names = [name.strip() for name in next(csv.reader([classes], skipinitialspace=True), [])]
         predict_table(
-            run.expanduser(), table.expanduser(), out.expanduser(), overrides or (), client, names, top
+            run.expanduser(),
+            table.expanduser(),
+            out.expanduser(),
+            overrides or (),
+            client,
+            names,
+            top,
+            _trust(trust_code),
         )
 
 
@@ -236,12 +254,13 @@ def contribute(
     table: OwnTable,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to send.")],
     overrides: Overrides = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """As a site: make the one file that gaussian needs of your table."""
     with _one_message():
-        from fedmm.sites import files
+        from fedmm.sites.contribute import contribute
 
-        files.contribute(plan, table.expanduser(), out.expanduser(), overrides or ())
+        contribute(plan, table.expanduser(), out.expanduser(), overrides or (), _trust(trust_code))
 
 
 @app.command()
@@ -251,15 +270,17 @@ def combine(
         list[str], typer.Argument(metavar="FILE... [key=value ...]", help="One from each site.")
     ],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make.")],
+    trust_code: TrustCode = False,
 ) -> None:
     """Fit one model from the sites' files."""
     with _one_message():
         from fedmm.config.files import file_and_overrides
-        from fedmm.sites import files
+        from fedmm.sites.combine import combine
 
         paths = [word for word in words if file_and_overrides([word])[0]]
         overrides = [word for word in words if word not in paths]
-        files.combine(plan, [Path(path).expanduser() for path in paths], out.expanduser(), overrides)
+        files = [Path(path).expanduser() for path in paths]
+        combine(plan, files, out.expanduser(), overrides, _trust(trust_code))
 
 
 @app.command()

@@ -1,171 +1,200 @@
-"""An experiment from top to bottom: data -> completion -> features -> rounds -> results."""
+"""An experiment from top to bottom: data -> completion -> features -> rounds -> results.
+
+`train` prepares a simulation. `fit` does the rest, for a simulation and for real sites alike.
+"""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import torch
 
-from fedmm.completion.export import check_destination, export
-from fedmm.completion.outcomes import Completion
+from fedmm.assembly.changes import current_data, current_models
+from fedmm.assembly.dataset import load_data, scored_as, warnings_about_inputs
+from fedmm.assembly.imputation import complete_data
+from fedmm.assembly.participants import Participants, SimulatedClients
+from fedmm.assembly.parties import scoring_for
+from fedmm.assembly.simulating import held_out_rows, simulate
+from fedmm.assembly.summary import summarise
+from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.config.schema import Config
 from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import BackboneCache, Encoders
-from fedmm.evaluation.scoring import Scoring
-from fedmm.federation.rounds import Runtime, run_rounds_for
+from fedmm.evaluation.scoring import Scored, Scoring
+from fedmm.federation.rounds import RoundRecord, Runtime, run_rounds, score_round
 from fedmm.federation.server import Server
-from fedmm.federation.state import State
 from fedmm.reporting import terminal
+from fedmm.reporting.examples import render_examples
 from fedmm.reporting.page import render_page
-from fedmm.reporting.tracking import Tracking
-from fedmm.runs.assembly import held_out_rows, scoring_for, simulate
-from fedmm.runs.folder import RunFolder
-from fedmm.runs.forecast import forecast
-from fedmm.runs.preparation import complete_data, load_data, method_for, scored_as, warnings_about_inputs
-from fedmm.runs.recording import Recording
-from fedmm.runs.records import Record
-from fedmm.runs.staleness import current_data, current_models
+from fedmm.reporting.tracking import Tracking, check_trackers
+from fedmm.runs.folder import RunFolder, write_examples
+from fedmm.runs.results import Results
 from fedmm.runtimes.simulation.runtime import Simulation
-from fedmm.utils.console import progress, say
+from fedmm.utils.console import progress, say, silenced
 from fedmm.utils.hashing import digest
 from fedmm.utils.processes import Processes
-from fedmm.utils.storage import write_text
+
+
+@dataclass
+class RunInProgress:
+    """A run folder that is being filled, and how the model is scored for it."""
+
+    runtime: Runtime
+    folder: RunFolder
+    participants: Participants
+    scoring: Scoring
+    history: list[RoundRecord] = field(default_factory=list)
 
 
 def train(
     config: Config,
     backbones: BackboneCache | None = None,
     runtime_around: Callable[[Simulation], Runtime] = lambda simulation: simulation,
-    scored_too: Sequence[Config] = (),
+    variants: Sequence[Config] = (),
+    into_log: bool = False,
     shows_results: bool = True,
-) -> Record:
-    """A runtime around the simulation sees every message, which is how the contract suite watches a run.
+) -> Results:
+    """Run a simulation, or resume it.
 
-    Those `scored_too` differ only in how they are scored. Each gets a whole run from the one training.
+    Args:
+        config: Its settings.
+        backbones: Lets a series of runs load their CLIP once.
+        runtime_around: Wraps the simulation, to see every message. The contract suite watches runs so.
+        variants: Settings that would train the very same model, and differ only in their held-out rows or
+            their metric. Each gets a whole run folder from this one training.
+        into_log: Whether what is printed goes to a file in the run folder, and so must name no row.
+        shows_results: Whether to print the test scores, which a suite that tunes must not.
     """
     processes = Processes()
     folder = RunFolder(config, processes)
     if results := folder.finished_results():
         processes.on_main(partial(folder.require_whole, results))
-        models = current_models(results["models"], config.cache_dir)
-        folder.require_current(results, current_data(config) | models)
+        folder.require_current(
+            results, current_data(config) | current_models(results.models, config.cache_dir)
+        )
         say(f"The run in {folder.path} has already finished. Give another output to repeat it.")
         terminal.show_results(results, folder.path)
         return results
-    tracking = Tracking(config)
+    check_trackers(config)
 
     terminal.show_machine(processes, config)
-    loaded = load_data(config)
-    terminal.show_data(config, loaded)
+    with silenced() if into_log else nullcontext():
+        dataset = load_data(config)
+    terminal.show_data(config, dataset)
     encoders = Encoders(config.encoders, config.cache_dir, processes, backbones=backbones)
-    method = method_for(config, loaded, encoders)
-    for note in (notes := [*warnings_about(loaded.splits), *warnings_about_inputs(loaded, encoders)]):
-        say(note)
+    task = task_for(config, dataset, encoders)
+    method = method_to_train(config, task)
+    notes = [*warnings_about(dataset.splits), *warnings_about_inputs(dataset, encoders)]
+    for note in notes:
+        say(note.text if into_log else note.with_rows)
 
-    with ExitStack() as claims, torch.enable_grad():  # a notebook may have turned it off
-        runs = []
-        for each, own in [(config, loaded), *((other, scored_as(other, loaded)) for other in scored_too)]:
-            claims.enter_context((folder := RunFolder(each, processes)).claimed())
-            runs.append(Recording(folder, own, complete_data(each, own, encoders), encoders))
-        completion, *others = (run.completed.completion for run in runs)
-        terminal.show_completion(runs[0].completed)
-        noise_key = runs[0].folder.noise_key(digest(runs[0].row_fingerprints))
-        server, simulation = simulate(
-            config,
-            method,
-            completion,
-            runs[0].completed.probe,
-            processes,
-            loaded.data_headline,
-            others,
-            noise_key,
-        )
+    with ExitStack() as claims:
+        claims.enter_context(folder.claimed())
+        clients = SimulatedClients(dataset, complete_data(config, dataset, encoders), encoders, notes)
+        terminal.show_completion(clients.completed)
+        others = []
+        for variant in variants:
+            own_folder, own_data = RunFolder(variant, processes), scored_as(variant, dataset)
+            claims.enter_context(own_folder.claimed())
+            completed = complete_data(variant, own_data, encoders)
+            others.append((own_folder, SimulatedClients(own_data, completed, encoders, notes)))
+
+        noise_key = folder.noise_key(digest(clients.row_fingerprints))
+        also_scored = [own.completed.completion for _, own in others]
+        server, simulation = simulate(config, task, method, clients.completed, also_scored, noise_key)
         terminal.show_features(encoders.counts(), encoders.cut_texts())
-        _resume(runs, server, simulation)
-
-        scorers = [
-            (runtime_around(simulation), server.scoring),
-            *(_scorer(run, simulation) for run in runs[1:]),
-        ]
-        with tracking, progress("Training", server.rounds - server.state.round, "round") as bar:
-            for records in run_rounds_for(server, scorers):
-                for run, record in zip(runs, records, strict=True):
-                    run.add(record, simulation.checkpoint(server.state))
-                tracking.log(records[0])
-                bar.set_postfix_str(terminal.round_status(records[0], loaded.data_headline), refresh=False)
-                bar.update()
-
-        for run in runs[1:]:
-            Tracking(run.folder.config).log_all(run.history)
-        results, *_ = [
-            _finish(run, run.results(simulation.setup, notes), simulation.checkpoint(server.state))
-            for run in runs
-        ]
-        processes.wait()
+        runs = [_variant(own_folder, own, simulation) for own_folder, own in others]
+        results = fit(server, runtime_around(simulation), folder, clients, runs)
     if shows_results:
-        terminal.show_results(results, config.output)
+        terminal.show_results(results, folder.path)
     return results
 
 
-def _resume(runs: Sequence[Recording], server: Server, simulation: Simulation) -> None:
-    checkpoint, *_ = [run.begin() for run in runs]
-    assert len({len(run.history) for run in runs}) == 1, "runs that train together stand at the same round"
-    if checkpoint:
-        server.state = simulation.restore(checkpoint)
-        say(f"Resuming after round {checkpoint.round}.")
+def _variant(folder: RunFolder, clients: SimulatedClients, simulation: Simulation) -> RunInProgress:
+    config, dataset = folder.config, clients.dataset
+    runtime = simulation.scored_on(*held_out_rows(config, clients.completed.completion))
+    task = task_for(config, dataset, clients.encoders)
+    return RunInProgress(runtime, folder, clients, scoring_for(config, task, bool(dataset.data.validation)))
 
 
-def _scorer(run: Recording, simulation: Simulation) -> tuple[Runtime, Scoring]:
-    config, loaded = run.folder.config, run.loaded
-    own = simulation.scored_on(*held_out_rows(config, run.completed.completion))
-    return own, scoring_for(config, loaded.data, loaded.data_headline)
+def fit(
+    server: Server,
+    runtime: Runtime,
+    folder: RunFolder,
+    participants: Participants,
+    variants: Sequence[RunInProgress] = (),
+) -> Results:
+    """Resume, train the rounds that are left with a checkpoint after each, and finish the folder.
+
+    Args:
+        server: As it stands before the first round.
+        runtime: Carries its messages: in a simulation, from files, or over a network.
+        folder: Which the caller has claimed.
+        participants: Whose rows it trains on.
+        variants: Further folders, for each of which every round is scored on other held-out rows.
+    """
+    main = RunInProgress(runtime, folder, participants, server.scoring)
+    runs = [main, *variants]
+
+    # 1. Pick up where a checkpoint left off.
+    for run in runs:
+        checkpoint, run.history = run.folder.resume(run.participants.origin)
+        run.folder.write_setup(run.participants.completion_summary())
+        assert len(run.history) == len(main.history), "runs that train together stand at the same round"
+        if checkpoint and run is main:
+            server.state = runtime.restore(checkpoint, run.history)
+            say(f"Resuming after round {checkpoint.round}.")
+
+    # 2. Train. A notebook may have turned gradients off.
+    tracking, rounds_left = Tracking(folder.config), server.rounds - server.state.round
+    with torch.enable_grad(), tracking, progress("Training", rounds_left, "round") as bar:
+        for record, mistakes in run_rounds(server, runtime):
+            rounds = [Scored(record, mistakes)]
+            for variant in variants:
+                own = score_round(server, variant.runtime, variant.scoring)
+                rounds.append(Scored(record | own.record, own.mistakes))
+            for run, scored in zip(runs, rounds, strict=True):
+                if server.state.round == server.rounds:  # first, as no checkpoint keeps the mistakes
+                    _write_examples(run, scored)
+                run.history.append(scored.record)
+                run.folder.save_round(
+                    scored.record, runtime.checkpoint(server.state), run.participants.origin
+                )
+            runtime.end_round()
+            tracking.log(record)
+            bar.set_postfix_str(terminal.round_status(record, server.scoring.task.metric), refresh=False)
+            bar.update()
+    runtime.end_round()  # a kill may have come between the last checkpoint and this
+
+    # 3. Finish.
+    for variant in variants:
+        Tracking(variant.folder.config).log_all(variant.history)
+        _finish(variant, server, runtime)
+    results = _finish(main, server, runtime)
+    server.processes.wait()
+    return results
 
 
-def _finish(run: Recording, results: Record, state: State) -> Record:
-    if (folder := run.folder).processes.is_main:
-        folder.write_page(
-            render_page(folder.config, run.loaded, run.completed.completion, run.history, results)
+def _write_examples(run: RunInProgress, scored: Scored) -> None:
+    """Real sites keep theirs."""
+    folder, clients = run.folder, run.participants
+    if folder.processes.is_main and isinstance(clients, SimulatedClients):
+        completion = clients.completed.completion
+        write_examples(
+            folder.path,
+            render_examples(
+                folder.config, completion, scored.mistakes, clients.notes, clients.dataset.splits
+            ),
         )
-        folder.finish(state, results)
-    return results
 
 
-def complete(config: Config, export_to: Path | None = None) -> dict[str, Any]:
-    """Fill the gaps into the cache, for later runs to reuse."""
-    processes = Processes()
-    folder = RunFolder(config, processes)
-    if export_to:
-        check_destination(export_to)
-    finished = folder.finished_results() is not None
-    loaded = load_data(config)
-    terminal.show_data(config, loaded)
-    for note in warnings_about(loaded.splits):
-        say(note)
-
-    completed = complete_data(config, loaded, Encoders(config.encoders, config.cache_dir, processes))
-    terminal.show_completion(completed)
-    summary = completed.completion.summary()
-    if export_to:
-        processes.on_main(lambda: export(completed.completion, completed.models, export_to))
-        say(f"Dataset: {export_to}")
-    if finished:
-        say(f"The finished run in {folder.path} is left as it is.")
-        return summary
-    with folder.claimed():
-        folder.write_setup(summary)
-        processes.on_main(lambda: folder.write_page(render_page(config, loaded, completed.completion)))
-    say(f"Gallery: {folder.page}")
-    return summary
-
-
-def inspect(config: Config) -> None:
-    loaded = load_data(config)
-    terminal.show_data(config, loaded)
-    terminal.show_clients(loaded.data)
-    lines = [*warnings_about(loaded.splits), *forecast(config, loaded)]
-    say("\n".join(lines))
-    page = config.output / "inspection.html"
-    write_text(page, render_page(config, loaded, Completion(loaded.data, {}, {}), inspection=lines))
-    say(f"Plots: {page}")
+def _finish(run: RunInProgress, server: Server, runtime: Runtime) -> Results:
+    folder = run.folder
+    results = summarise(
+        folder.config, run.scoring, server.method, server.clients, run.participants, run.history
+    )
+    if not folder.processes.is_main:
+        return results
+    folder.write_page(render_page(folder, results, run.participants, run.history))
+    return folder.finish(runtime.checkpoint(server.state), results)

@@ -2,6 +2,9 @@
 
 import inspect
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -110,13 +113,19 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "aggregator": {
         "fedavg": (".federation.aggregators.base:FedAvg", "the mean, weighted by rows or equally"),
-        "fedprox": (".federation.strategies:FedProx", "FedAvg, with clients pulled towards the broadcast"),
+        "fedprox": (
+            ".federation.aggregators.fedprox:FedProx",
+            "FedAvg, with clients pulled towards the broadcast",
+        ),
         "fedavgm": (".federation.aggregators.server_optimisers:FedAvgM", "momentum on the server"),
         "fedadam": (".federation.aggregators.server_optimisers:FedAdam", "Adam on the server"),
         "fedyogi": (".federation.aggregators.server_optimisers:FedYogi", "Yogi on the server"),
-        "cka": (".federation.strategies:CkaGraph", "FedMVP's: weighted by similarity on a probe set"),
-        "local": (".federation.strategies:LocalOnly", "a reference: every client trains alone"),
-        "centralised": (".federation.strategies:Centralised", "a reference: all rows in one place"),
+        "cka": (".federation.aggregators.cka:CkaGraph", "FedMVP's: weighted by similarity on a probe set"),
+        "local": (".federation.aggregators.references:LocalOnly", "a reference: every client trains alone"),
+        "centralised": (
+            ".federation.aggregators.references:Centralised",
+            "a reference: all rows in one place",
+        ),
     },
     "schedule": {
         "constant": (".federation.schedules:Constant", "one rate throughout"),
@@ -133,7 +142,7 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
 }
 
 CONTRACTS = {
-    "method": ".method:Method",
+    "method": ".method:BaseMethod",
     "dataset": ".data.sources.base:Source",
     "generator": ".completion.generator:Generator",
     "partition": ".data.partitions:Partition",
@@ -141,6 +150,37 @@ CONTRACTS = {
     "schedule": ".federation.schedules:Schedule",
     "scenario": ".evaluation.scenarios:Scenario",
 }
+# The engine calls none of these, so a plug-in that has one would train something else than its author meant.
+REMOVED_HOOKS = {
+    "method": {
+        **dict.fromkeys(("begin_round", "begin_client", "meet_client"), "Use enter_round(context)"),
+        "stacks": "Set vectorises",
+        "stack_size": "Define max_vectorised",
+        "short_run_defaults": "Give those values as the defaults of its Options and in optim_defaults",
+    },
+    "aggregator": {
+        "regularise": "Add the term to a method's loss, or use fedprox",
+        "probe": "Use the aggregator cka, with aggregator.probe",
+        "stays_on_client": "Define the method's is_private, or use the aggregator local",
+        "pools_rows": "Use the aggregator centralised",
+        "values_sent": "Take it out: a run counts what is sent",
+    },
+    "dataset": {
+        "has_text": "Leave `texts` out of the records of a dataset that has none",
+        "needs_sites": "Give every record its `site`",
+    },
+}
+_CHECK_IMPORT: ContextVar[Callable[[str], None]] = ContextVar("check_import", default=lambda path: None)
+
+
+@contextmanager
+def checking_imports(check: Callable[[str], None]) -> Iterator[None]:
+    """Inside the block, `check` sees each `module:Class` before it is imported, and may raise."""
+    token = _CHECK_IMPORT.set(check)
+    try:
+        yield
+    finally:
+        _CHECK_IMPORT.reset(token)
 
 
 def parts(kind: str) -> dict[str, tuple[str, str]]:
@@ -158,9 +198,13 @@ def find(kind: str, name: str) -> Any:
     """The class that is registered as `name`, or that `name` gives as `module:Class`."""
     if name in PARTS[kind]:
         return load(PARTS[kind][name][0])
-    if name not in (known := parts(kind)) and ":" not in name:
+    known = parts(kind)
+    if name in known:
+        return _plug_in(kind, known[name][0])
+    if ":" not in name:
         raise ValueError(f"unknown {kind} '{name}'. {suggestion(name, known)} Or give module:Class.")
-    return _plug_in(kind, known[name][0] if name in known else name)
+    _CHECK_IMPORT.get()(name)
+    return _plug_in(kind, name)
 
 
 def load(path: str) -> Any:
@@ -172,7 +216,8 @@ def _plug_in(kind: str, path: str) -> Any:
     module, _, attribute = path.partition(":")
     if not all(word.isidentifier() for word in (*module.split("."), attribute)) or module.endswith(".py"):
         raise ValueError(f"'{path}' is not an import path. For the class Mine in mine.py, write mine:Mine.")
-    if (here := str(Path.cwd())) not in sys.path:
+    here = str(Path.cwd())
+    if here not in sys.path:
         sys.path.append(here)  # last, so that a stray file cannot stand in for a library
     try:
         found = getattr(import_module(module), attribute, None)
@@ -182,7 +227,11 @@ def _plug_in(kind: str, path: str) -> Any:
         ) from error
     contract = load(CONTRACTS[kind])
     if not (isinstance(found, type) and issubclass(found, contract)):
-        raise ValueError(f"{module} has no {kind} named {attribute}. Name a subclass of {contract.__name__}.")
+        public = contract.__name__.removeprefix("Base")
+        raise ValueError(f"{module} has no {kind} named {attribute}. Name a subclass of {public}.")
+    for hook, remedy in REMOVED_HOOKS.get(kind, {}).items():
+        if hasattr(found, hook):
+            raise ValueError(f"{path} has `{hook}`, which fedmm no longer uses. {remedy}.")
     for parent in found.__bases__:
         if issubclass(parent, contract) and not issubclass(found.Options, parent.Options):  # type: ignore[attr-defined]
             raise ValueError(f"{attribute}.Options must be a subclass of {parent.__name__}.Options.")
@@ -191,6 +240,7 @@ def _plug_in(kind: str, path: str) -> Any:
     return found
 
 
+@cache
 def presets() -> dict[str, str]:
     """Each packaged preset's YAML text. Its first line is a comment that sums it up."""
     return _texts(files("fedmm.configs"))

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from fedmm.completion.generator import Fill, Gap, Generator, GeneratorContext, Job, Recipe
 from fedmm.completion.quality import text_flaw
-from fedmm.config.options import ModelName, template_fields
 from fedmm.data.sources.base import Subject
 from fedmm.encoders.pretrained import Pretrained, unload
+from fedmm.options import ModelName, template_fields
 from fedmm.utils import limits
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import torch_seeded
@@ -66,7 +66,11 @@ class Blip(Generator):
         self.vqa = model(options.vqa_model, f"{context.setting}.vqa_model")
         self.captioner = model(options.caption_model or "", f"{context.setting}.caption_model")
         self.captions = "caption" in used
-        self.models = [self.vqa] * bool(self.questions) + [self.captioner] * self.captions
+        self.models = [
+            model
+            for model, is_used in ((self.vqa, self.questions), (self.captioner, self.captions))
+            if is_used
+        ]
 
     def plan(self, gap: Gap) -> Recipe:
         return {

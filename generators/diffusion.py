@@ -14,9 +14,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 
 from fedmm.completion.generator import Fill, Gap, Generator, GeneratorContext, Job, Recipe
 from fedmm.completion.quality import picture_flaw
-from fedmm.config.options import ModelName, Repeats, template_fields
 from fedmm.data.rows import Picture
 from fedmm.encoders.pretrained import Pretrained, unload
+from fedmm.options import ModelName, Repeats, template_fields
 from fedmm.utils import limits
 from fedmm.utils.devices import DTYPES
 from fedmm.utils.errors import UserError

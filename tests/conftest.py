@@ -61,10 +61,11 @@ def lab(tiny, tmp_path):
 @pytest.fixture
 def no_pages(monkeypatch):
     """Drawing the plots takes longer than a tiny run; test_report.py covers them."""
-    monkeypatch.setattr("fedmm.experiment.render_page", lambda *_, **__: "")
+    monkeypatch.setattr("fedmm.experiment.render_page", lambda *_: "")
+    monkeypatch.setattr("fedmm.experiment.render_examples", lambda *_: None)
 
 
 @pytest.fixture
 def no_figures(monkeypatch):
     """Likewise for a suite's; test_suite_reports.py covers them."""
-    monkeypatch.setattr("fedmm.suites.report.figures", lambda _: ())
+    monkeypatch.setattr("fedmm.reporting.suites.report.figures", lambda _: ())

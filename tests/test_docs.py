@@ -17,12 +17,12 @@ from typer.testing import CliRunner
 
 import fedmm
 from fedmm import registry
+from fedmm.assembly import dataset as preparation
 from fedmm.cli import app
 from fedmm.config import files as config_files
 from fedmm.config.schema import overlay
 from fedmm.data.sources.base import Source
 from fedmm.data.sources.demo import Demo
-from fedmm.runs import preparation
 from fedmm.sites import coordinator, member
 from fedmm.suites import runner
 

@@ -4,13 +4,13 @@ import pytest
 import torch
 from toys import Linear
 
+from fedmm.assembly.dataset import load_data
 from fedmm.data.splits import load_splits
 from fedmm.encoders.feed import Feed
 from fedmm.evaluation.scoring import Scoring
 from fedmm.federation.optim import Stepper
 from fedmm.federation.training import LocalTraining
-from fedmm.method import Task
-from fedmm.runs.preparation import load_data
+from fedmm.task import Task
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import torch_seeded
 
@@ -28,7 +28,7 @@ def test_one_full_batch_step_a_client_equals_one_step_on_the_pooled_rows(lab, mo
         splits = load_splits(source, *rest)
         return replace(splits, train=[row.with_value("text", row.texts[:1]) for row in splits.train])
 
-    monkeypatch.setattr("fedmm.runs.preparation.load_splits", one_caption_each)
+    monkeypatch.setattr("fedmm.assembly.dataset.load_splits", one_caption_each)
     overrides = [*ONE_SGD_STEP, "partition={name: dirichlet, min_rows: 2, alpha: 0.5}"]
     config, encoders = lab.config(*overrides), lab.encoders()
     data = load_data(config).data
@@ -130,7 +130,7 @@ def test_the_test_rows_have_no_bearing_on_the_weights(lab, monkeypatch):
             splits, test=[replace(row, label=0).with_value("text", ("red",)) for row in splits.test[:4]]
         )
 
-    monkeypatch.setattr("fedmm.runs.preparation.load_splits", other_test_rows)
+    monkeypatch.setattr("fedmm.assembly.dataset.load_splits", other_test_rows)
     changed = lab.train(*overrides, output="changed")
     assert changed.results["metrics"] != plain.results["metrics"]
     torch.testing.assert_close(changed.weights, plain.weights, rtol=0, atol=0)

@@ -14,13 +14,13 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 from surveys import draw, save, survey, words_for
 
+from fedmm.assembly.dataset import load_data
 from fedmm.config.files import load_config
 from fedmm.data.images import checking
 from fedmm.data.images.transforms import View
 from fedmm.data.placeholders import noise
 from fedmm.encoders.pretrained import Pretrained
 from fedmm.reporting import terminal
-from fedmm.runs.preparation import load_data
 from fedmm.utils import files, processes
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest_bytes

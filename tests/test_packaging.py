@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from lab import REPOSITORY, Run, run
+from lab import REPOSITORY, StoredRun, run
 
 INSTALLED = ("fedmm", "baselines", "generators", "configs")
 FOR_TESTS = ("tests", "benchmarks", "docs", "examples", ".ci")
@@ -97,7 +97,10 @@ def test_the_wheel_trains_outside_the_checkout(lab, tmp_path, site):
     )
     assert demo.returncode == 0, demo.stderr
     assert "on demo (synthetic)" in demo.stdout
-    assert Run(tmp_path / "runs/demo").completion["generators"] == {"image": "retrieval", "text": "blip"}
+    assert StoredRun(tmp_path / "runs/demo").completion["generators"] == {
+        "image": "retrieval",
+        "text": "blip",
+    }
     where = run(
         [sys.executable, "-c", "import fedmm.baselines as b; print(b.__file__)"],
         tmp_path,
@@ -117,7 +120,7 @@ def test_the_examples_work_outside_the_checkout_against_the_wheel(lab, tmp_path,
         )
         trained = run([*fedmm, "train", *words], folder, PYTHONPATH=path)
         assert trained.returncode == 0, trained.stderr
-        return Run(lab.folder / f"{folder.name}-run")
+        return StoredRun(lab.folder / f"{folder.name}-run")
 
     by_path = train("gated_fusion:GatedFusion", "main_colour:MainColour", examples, str(site))
     assert by_path.completion["generated"]["text"] == 12 and by_path.weights["gate"].all()

@@ -7,11 +7,14 @@ import pytest
 import timm
 import torch
 import transformers as hf
-from lab import REPOSITORY, Run, run
+from lab import REPOSITORY, StoredRun, run
 from plain_clip import PlainClip
 from sample_tables import write_table
 
 from fedmm import experiment
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.imputation import complete_data
+from fedmm.assembly.saved_run import SavedRun
 from fedmm.completion.agreement import Judge
 from fedmm.config.files import load_config
 from fedmm.data.images.transforms import View
@@ -19,8 +22,6 @@ from fedmm.data.rows import Picture
 from fedmm.encoders.catalog import Encoders, EncoderSettings
 from fedmm.encoders.pretrained import Pretrained
 from fedmm.generators.blip import interview
-from fedmm.runs.preparation import complete_data, load_data
-from fedmm.runs.saved import SavedRun
 from fedmm.utils.errors import UserError
 from fedmm.utils.processes import Processes
 
@@ -46,7 +47,7 @@ def test_the_demo_as_the_readme_launches_it(tmp_path):
     words = [str(REPOSITORY / "fedmm/train.py"), "cache_dir=cache"]
     demo = run([*launch, *words], cwd=tmp_path, timeout=900, OMP_NUM_THREADS=str(torch.get_num_threads()))
     assert demo.returncode == 0, demo.stderr
-    finished = Run(tmp_path / "runs/demo")
+    finished = StoredRun(tmp_path / "runs/demo")
     for case in ("", "image_only_", "text_only_"):
         assert finished.results["metrics"][f"{case}accuracy"] >= 0.9
     assert finished.completion["generated"] == {"image": 21, "text": 22}
@@ -136,7 +137,7 @@ def test_a_real_text_models_summary_is_its_librarys(tmp_path, model, pool):
 def test_a_table_of_real_flowers_trains_as_the_readme_says(sample_data, tmp_path):
     table = write_table("flowers", sample_data, tmp_path / "flowers.csv", most=4)
     words = ["data.classes=6", "missing.ratio=0.5", f"cache_dir={tmp_path}", f"output={tmp_path / 'run'}"]
-    metrics = experiment.train(load_config([str(table), *words]))["metrics"]
+    metrics = experiment.train(load_config([str(table), *words])).metrics
     assert metrics["accuracy"] > 0.8 and metrics["image_only_accuracy"] > 0.8
 
 
@@ -153,7 +154,7 @@ def test_fedmvp_learns_real_birds_and_a_second_run_does_no_work(sample_data, tmp
     words = ["cub200-small", f"data.root={sample_data / 'cub200'}", "data.classes=4", f"cache_dir={tmp_path}"]
     for output in ("first", "second"):
         experiment.train(load_config([*words, "federation.clients=2", f"output={tmp_path / output}"]))
-    first, second = Run(tmp_path / "first"), Run(tmp_path / "second")
+    first, second = StoredRun(tmp_path / "first"), StoredRun(tmp_path / "second")
     assert first.results["metrics"]["accuracy"] >= 0.9
     assert (first.completion["generated"]["text"], second.completion["generated"]["text"]) == (14, 0)
     assert [counts["encoded"] for counts in second.results["features"].values()] == [0, 0]
@@ -176,7 +177,7 @@ def test_zero_shot_logits_equal_transformers_on_real_pictures(sample_data, tmp_p
             f"output={tmp_path / 'run'}",
         ]
     )
-    results, data = experiment.train(config), load_data(config).data
+    results, data = experiment.train(config).as_json(), load_data(config).data
     texts = [f"a photo of a {name}." for name in data.class_names]
     expected = PlainClip(model).logits([row.picture.decode() for row in data.test], texts)
     torch.testing.assert_close(SavedRun(config.output).logits(data.test), expected, rtol=1e-4, atol=1e-3)
@@ -199,7 +200,7 @@ def test_openais_rn50_gives_open_clips_own_logits(sample_data, tmp_path):
             f"output={tmp_path / 'run'}",
         ]
     )
-    results, data = experiment.train(config), load_data(config).data
+    results, data = experiment.train(config).as_json(), load_data(config).data
     weights = Pretrained(model, "", "open_clip_config.json").file("open_clip_model.safetensors")
     plain, _, preprocess = open_clip.create_model_and_transforms("RN50-quickgelu", str(weights))
     pixels = torch.stack([preprocess(row.picture.decode()) for row in data.test])
@@ -218,5 +219,5 @@ def test_real_vit_and_bert_take_steps_that_lower_the_loss(tmp_path, method):
     data = "data={classes: 2, rows_per_class: 2, test_fraction: 0.5}"
     words = [data, "missing.ratio=0", "federation={clients: 1, rounds: 3, local_epochs: 1, score_every: 3}"]
     experiment.train(load_config([*words, f"method={{name: {method}}}", f"output={tmp_path}"]))
-    losses = Run(tmp_path).column("loss")
+    losses = StoredRun(tmp_path).column("loss")
     assert losses[-1] < losses[0]

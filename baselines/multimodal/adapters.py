@@ -9,11 +9,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedmm.baselines.multimodal.towers import Bert, Cached, Tower, Vit
-from fedmm.config.options import Size
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.inputs import Batch
 from fedmm.encoders.text_models import TokenIds
-from fedmm.method import Method, Task, TrainedBy
+from fedmm.method import Method, TrainedBy
+from fedmm.options import Size
+from fedmm.task import Task
 
 
 class Adapted(Method):
@@ -40,12 +41,8 @@ class Adapted(Method):
     def build_encoders(self, encoders: Encoders) -> dict[str, Any]:
         towers = self.options.towers
         return {
-            "image": Cached(encoders.summaries("image", "pooler"))
-            if towers == "text"
-            else self.adapted_vit(encoders),
-            "text": Cached(encoders.summaries("text", "pooler"))
-            if towers == "image"
-            else self.adapted_bert(encoders),
+            "image": Cached(encoders.summaries("image")) if towers == "text" else self.adapted_vit(encoders),
+            "text": Cached(encoders.summaries("text")) if towers == "image" else self.adapted_bert(encoders),
         }
 
     @abstractmethod

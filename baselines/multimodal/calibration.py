@@ -4,6 +4,9 @@ The server has only sums, so it first draws rows from the fitted Gaussians. Real
 classes more than those do, so the clients then report how theirs score at a few multiples of the logits.
 """
 
+from functools import lru_cache
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
@@ -49,24 +52,34 @@ def _draw(gaussians: Gaussians, counts: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _best_mix(margins: Tensor, counts: Tensor) -> tuple[float, list[float]]:
-    """Newton's method for the mix of `[rows, classes, terms]` with the least cross-entropy."""
+    """The least cross-entropy of a mix of the terms in `[rows, classes, terms]`, and that mix."""
+    from scipy.optimize import minimize
+
     prior, pull = counts.log(), 1 / counts.sum()  # which keeps it finite when no row is wrong
 
-    def loss(mix: Tensor) -> float:
-        return ((margins @ mix + prior).logsumexp(1).mean() + pull * mix.square().sum() / 2).item()
-
-    mix = margins.new_zeros(margins.shape[2])
-    for _ in range(50):
-        weighted = (margins @ mix + prior).softmax(1)[..., None] * margins
-        means, before = weighted.sum(1), loss(mix)
+    @lru_cache(maxsize=1)  # SciPy asks for the three one after another
+    def derivatives(*weights: float) -> tuple[float, Any, Any]:
+        mix = margins.new_tensor(weights)
+        logits = margins @ mix + prior
+        weighted = logits.softmax(1)[..., None] * margins
+        means = weighted.sum(1)
         curvature = (weighted.flatten(0, 1).T @ margins.flatten(0, 1) - means.T @ means) / len(margins)
-        step = torch.linalg.solve(curvature + pull * torch.eye(len(mix)), means.mean(0) + pull * mix)
-        while (after := loss(mix - step)) > before:
-            step /= 2
-        mix -= step
-        if before - after < 1e-12:
-            break
-    return after, mix.tolist()
+        loss = logits.logsumexp(1).mean() + pull * mix.square().sum() / 2
+        return (
+            loss.item(),
+            (means.mean(0) + pull * mix).numpy(),
+            (curvature + pull * torch.eye(len(mix))).numpy(),
+        )
+
+    best = minimize(
+        lambda mix: derivatives(*mix)[:2],
+        [0.0] * margins.shape[2],
+        method="trust-exact",
+        jac=True,
+        hess=lambda mix: derivatives(*mix)[2],
+        options={"gtol": 1e-12},
+    )
+    return float(best.fun), best.x.tolist()
 
 
 def best_multiples(losses: Tensor, expected: Tensor) -> Tensor:

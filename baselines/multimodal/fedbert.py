@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from fedmm.baselines.multimodal.towers import Bert, FineTuned
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Task
+from fedmm.task import Task
 
 
 class FedBERT(FineTuned):

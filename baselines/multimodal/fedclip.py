@@ -11,7 +11,8 @@ from torch.nn.functional import cross_entropy, normalize
 from fedmm.baselines.multimodal.towers import Bert, FineTuned, VitWithHead
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch, row_numbers
-from fedmm.method import Losses, RoundContext, Task, TrainedBy
+from fedmm.method import Losses, RoundContext, TrainedBy
+from fedmm.task import Task
 
 EMBEDDING = 256
 

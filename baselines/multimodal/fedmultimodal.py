@@ -6,9 +6,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Method, Task, TrainedBy
+from fedmm.method import Method, TrainedBy
+from fedmm.options import Size
+from fedmm.task import Task
 
 HEADS, SCORER, HIDDEN, DROPOUT = 6, 512, 64, 0.1
 

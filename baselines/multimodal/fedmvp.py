@@ -8,59 +8,51 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout, layer_norm, normalize
 
 from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
-from fedmm.config.options import Size
 from fedmm.encoders.image import ImageFeatures
 from fedmm.encoders.inputs import Batch
-from fedmm.method import LocalWork, Losses, Method, Task, Tensors, TrainedBy
+from fedmm.method import LocalWork, Losses, Method, Tensors, TrainedBy
+from fedmm.options import Size
+from fedmm.task import Task
 
 HEADS = 4
 BALANCE_PACE = 30  # one number that must cross orders of magnitude needs larger steps than the matrices
 
 
 class FedMVP(Method):
+    """Its defaults learn in a few hundred steps. The paper's values are in the preset `fedmvp-paper`."""
+
     class Options(Method.Options):
         joint_input: Literal["tokens", "pixels"] = Field("tokens", description="`pixels` is the paper's.")
         mcm_weight: float = Field(0.01, ge=0, description="Multimodal contrastive matching; 0 is off.")
         ram_weight: float = Field(0.5, ge=0, description="Representation aligned margin; 0 is off.")
         temperature: float = Field(0.1, gt=0, description="Of the contrastive loss.")
-        common_width: Size = Field(256, multiple_of=HEADS, description="Of the joint encoder.")
-        latent_width: Size = Field(512, description="Of the space where the encoders meet.")
+        common_width: Size = Field(64, multiple_of=HEADS, description="Of the joint encoder.")
+        latent_width: Size = Field(256, description="Of the space where the encoders meet.")
         logit_scale: float = Field(
-            1.0, gt=0, description="The classifier reads a unit vector, so 1 is timid."
+            25.0, gt=0, description="The classifier reads a unit vector, so 1 is timid."
         )
         shortcut: float = Field(
-            0.0, ge=0, description="Weight of the encoders' summaries in the joint vector."
+            20.0, ge=0, description="Weight of the encoders' summaries in the joint vector."
         )
-        summary_dropout: float = Field(0.0, ge=0, lt=1, description="Of the summaries' values, in training.")
+        summary_dropout: float = Field(0.5, ge=0, lt=1, description="Of the summaries' values, in training.")
         single_weight: float = Field(
-            0.0, ge=0, description="Of a cross-entropy on each modality's own vector."
+            1.0, ge=0, description="Of a cross-entropy on each modality's own vector."
         )
 
     options: Options
     follows_objective = True
+    default_dropout = 0.5
     trained_by: ClassVar[TrainedBy] = {
         "image": ["embed_image.", "image_", "text_from_image.attention.", "balance"],
         "text": ["embed_text.", "text_", "image_from_text.attention.", "balance"],
     }
     optim_defaults: ClassVar[dict[str, Any]] = {
         "optimizer": "adamw",
-        "lr": 2e-4,
-        "batch_size": 64,
+        "lr": 0.002,
+        "batch_size": 16,
         "weight_decay": 0.01,
         "schedule": "warmup_cosine",
     }
-
-    @classmethod
-    def short_run_defaults(cls, options: Options) -> dict[str, Any]:
-        if options.joint_input == "pixels":
-            return {}
-        tuned = {"logit_scale": 25, "shortcut": 20, "summary_dropout": 0.5, "single_weight": 1}
-        return {
-            "method": {"common_width": 64, "latent_width": 256, **tuned},
-            "missing": {"dropout": 0.5},
-            "encoders": {"pooling": "own"},
-            "optim": {"lr": 0.002, "batch_size": 16},
-        }
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)

@@ -9,9 +9,10 @@ from torch.nn.functional import normalize, pad
 
 from fedmm.baselines.multimodal.prompt_matching import match_prompts
 from fedmm.baselines.multimodal.prompted import PromptedOptions, prompted_backbone, wide_head
-from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
-from fedmm.method import LocalWork, Losses, Method, RoundContext, Shapes, Task, Tensors
+from fedmm.method import LocalWork, Losses, Method, RoundContext, SentSums, Shapes, Tensors
+from fedmm.options import Size
+from fedmm.task import Task
 from fedmm.utils.hashing import torch_seeded
 
 POOLS = ("intra", "inter")
@@ -32,7 +33,7 @@ class FedPrime(Method):
 
     options: Options
     follows_objective = True
-    sums_sent = "your pool of prompts, and which of them your rows used"
+    sent_sums = SentSums("your pool of prompts, and which of them your rows used", add_up=False)
     optim_defaults: ClassVar[dict[str, Any]] = {"optimizer": "sgd", "lr": 0.05, "batch_size": 64}
     used: Tensor
 

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from fedmm.baselines.multimodal.towers import FineTuned
 from fedmm.baselines.multimodal.vilt import Vilt
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Task, TrainedBy
+from fedmm.method import Losses, TrainedBy
+from fedmm.task import Task
 from fedmm.utils.devices import send
 
 

@@ -19,7 +19,8 @@ from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
-from fedmm.method import LocalWork, Method, RoundContext, Shapes, Task, Tensors
+from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, SentSums, Shapes, Tensors
+from fedmm.task import Task
 
 OVERLAP = 0.8  # what a modality's evidence is worth beside the other's, until paired rows say more
 
@@ -32,9 +33,9 @@ class Head(nn.Module):
         shapes = [(classes, width), (classes,), (classes, width), (classes,), (3,)]
         for name, shape in zip(Discriminant._fields, shapes, strict=True):
             self.register_parameter(name, nn.Parameter(torch.zeros(shape)))
-        self.trust = nn.Parameter(
-            torch.zeros(3)
-        )  # multiples of its logits: alone, paired, and the zero-shot ones
+        # Its logit scales: alone, beside the other modality, and of the zero-shot logits. Stored models
+        # have them under this name.
+        self.trust = nn.Parameter(torch.zeros(3))
         self.zero_shot = zero_shot  # their weights
 
     @property
@@ -53,8 +54,8 @@ class Head(nn.Module):
         return (among_known + known_share).where(is_known, start) - prior
 
 
-class Gaussian(Method):
-    class Options(Method.Options):
+class Gaussian(ClosedFormMethod):
+    class Options(ClosedFormMethod.Options):
         calibration: Literal["rows", "sums", "none"] = Field(
             "rows", description="`rows` takes a second, small reply from each client."
         )
@@ -64,13 +65,14 @@ class Gaussian(Method):
 
     options: Options
     follows_objective = True
-    needs_all_modalities = takes_steps = False
-    sums_by_class = True
-    sums_sent = "each class's count and sum of features, the features' summed products, and summed losses"
+    sent_sums = SentSums(
+        "each class's count and sum of features, the features' summed products, and summed losses",
+        by_class=True,
+    )
     in_one_exchange: ClassVar[dict[str, Any]] = {"calibration": "sums"}
 
     @classmethod
-    def for_task(cls, task: Task) -> type[Method]:
+    def for_task(cls, task: Task) -> type[ClosedFormMethod]:
         if task.row_privacy:
             return PrivateGaussian
         return MultiLabelGaussian if task.objective.is_multi_label else cls
@@ -103,9 +105,6 @@ class Gaussian(Method):
 
     def _features(self, batch: Batch) -> dict[Any, Tensor]:
         return {source.modality: normalize(batch[source].summary, dim=-1) for source in self.inputs}
-
-    def plan_rounds(self, wanted: int) -> int:
-        return 1
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:
@@ -166,14 +165,26 @@ class Gaussian(Method):
     def server_update(self, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:
         sums = {name: value.cpu() for name, value in sums.items()}
         if context.exchange:
-            return self._calibrated(model, sums)
+            return self._calibrated(model, sums) | self._without_statistics(model)
         rows = sums["rows"] + 1 if self.uses_counts else torch.ones_like(sums["rows"])
         fitted = {"prior": (rows / rows.sum()).log()}
         for modality, head in self.heads.items():
-            if f"{modality}/counts" in sums:
+            if sums[f"{modality}/counts"].any():
                 moments = Moments(*(sums[f"{modality}/{field.name}"] for field in fields(Moments)))
                 fitted |= {f"{modality}.{name}": value for name, value in self._fit(moments, head).items()}
-        return fitted
+        return fitted if self.exchanges > 1 else fitted | self._without_statistics(model | fitted)
+
+    def _without_statistics(self, model: Tensors) -> Tensors:
+        """Only the second exchange needs the classes' means and counts, which could give rows away.
+
+        A finished model keeps no more of them than which classes each head knows.
+        """
+        blanked = {}
+        for modality in self.heads:
+            blanked[f"{modality}.counts"] = (model[f"{modality}.counts"] > 0).float()
+            for name in (f"{modality}.means", f"{modality}.influence"):
+                blanked[name] = torch.zeros_like(model[name])
+        return blanked
 
     def _fit(self, moments: Moments, head: Head) -> Tensors:
         gaussians, shrinkage = Gaussians(moments), self.options.shrinkage

@@ -9,14 +9,14 @@ from torch.nn.functional import normalize
 
 from fedmm.baselines.multimodal.discriminant import Moments
 from fedmm.encoders.inputs import Batch
-from fedmm.method import LocalWork, Method, RoundContext, Shapes, Task, Tensors
+from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, Shapes, Tensors
+from fedmm.task import Task
 from fedmm.utils.errors import UserError
 
 STRENGTH = 4  # of the shrinkage, as imaginary rows for each dimension
 
 
-class MultiLabelGaussian(Method):
-    needs_all_modalities = takes_steps = False
+class MultiLabelGaussian(ClosedFormMethod):
     follows_objective = True
 
     def __init__(self, options: Any, task: Task) -> None:
@@ -40,9 +40,6 @@ class MultiLabelGaussian(Method):
                 * batch.present[each.modality][:, None]
                 for each in self.inputs
             )
-
-    def plan_rounds(self, wanted: int) -> int:
-        return 1
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:
@@ -80,7 +77,7 @@ class MultiLabelGaussian(Method):
         prior = ((having + 0.5) / (rows - having + 0.5)).log()
         is_open = (having > 0) & (having < rows)  # a label that no row has must not get even odds
         fitted = {"prior": prior if self.uses_counts else prior.where(~is_open, 0)}
-        for modality in (each for each in self.heads if f"{each}/counts" in sums):
+        for modality in (each for each in self.heads if sums[f"{each}/counts"].any()):
             moments = (sums[f"{modality}/{name}"] for name in ("counts", "sums", "products"))
             fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"] = self._fit(*moments)
         return fitted

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
-from fedmm.method import NOISE_VARIANCE, LocalWork, RoundContext, Shapes, Task, Tensors
+from fedmm.method import NOISE_VARIANCE, LocalWork, RoundContext, Shapes, Tensors
+from fedmm.task import Task
 from fedmm.utils.errors import UserError
 
 COUNT = 0.1  # the coordinate that counts a row, beside its feature of length 1
@@ -21,7 +22,8 @@ SHARPNESS = 50  # one over the share of the features' variance that lies along a
 class PrivateGaussian(MultiLabelGaussian):
     """It has the same linear heads, for one label a row or several."""
 
-    follows_objective = bounds_rows = True
+    follows_objective = True
+    bounds_rows = True
 
     def __init__(self, options: Any, task: Task) -> None:
         if options.zero_shot or options.shrinkage:

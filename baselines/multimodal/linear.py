@@ -9,7 +9,8 @@ from torch.nn.functional import normalize
 
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Method, Task, TrainedBy, modality_shares
+from fedmm.method import Method, TrainedBy, modality_shares
+from fedmm.task import Task
 
 SCALE = 4  # of the features, or the bias would learn far faster than the weights
 

@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from fedmm.baselines.multimodal.adapters import Adapted
 from fedmm.baselines.multimodal.towers import Bert, FineTuned, Tower, Vit
 from fedmm.baselines.multimodal.vilt import Vilt
-from fedmm.config.options import Size
 from fedmm.encoders.catalog import Encoders
+from fedmm.options import Size
 
 # As the architectures name them. The last three also hold the keys.
 TARGETS = [

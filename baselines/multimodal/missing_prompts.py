@@ -8,10 +8,11 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from fedmm.baselines.multimodal.prompted import PromptedOptions, prompted_backbone, wide_head
-from fedmm.config.options import Size
 from fedmm.data.rows import Row
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Method, Task
+from fedmm.method import Method
+from fedmm.options import Size
+from fedmm.task import Task
 from fedmm.utils.errors import UserError
 
 CASES = ("complete", "no_image", "no_text")

@@ -12,10 +12,11 @@ from torch.nn.functional import pad, pixel_unshuffle
 
 from fedmm.baselines.multimodal.attention import Attention, masked_mean, sinusoids
 from fedmm.baselines.multimodal.towers import FineTuned
-from fedmm.config.options import Size
 from fedmm.encoders.image import patch_size_of
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Method, Task, Tensors, TrainedBy
+from fedmm.method import Losses, Method, Tensors, TrainedBy
+from fedmm.options import Size
+from fedmm.task import Task
 
 HEADS, BLOCKS, DROPOUT = 4, 2, 0.1
 SHIFTS = ((0, 0, 0, 0), (1, -1, 0, 0), (-1, 1, 0, 0), (0, 0, 1, -1), (0, 0, -1, 1))

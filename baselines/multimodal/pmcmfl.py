@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from fedmm.baselines.multimodal.prompted import wide_head
-from fedmm.config.options import Size
 from fedmm.data.rows import MODALITIES, OTHER
 from fedmm.encoders.inputs import Batch
-from fedmm.method import LocalWork, Losses, Method, RoundContext, Shapes, Task, Tensors, TrainedBy
+from fedmm.method import LocalWork, Losses, Method, RoundContext, SentSums, Shapes, Tensors, TrainedBy
+from fedmm.options import Size
+from fedmm.task import Task
 
 KINDS = (*MODALITIES, "fused")
 NEVER = -1e9
@@ -28,7 +29,7 @@ class PmcmFL(Method):
     options: Options
     follows_objective = True
     trained_by: ClassVar[TrainedBy] = {"image": ["embed.image."], "text": ["embed.text."]}
-    sums_by_class, sums_sent = True, "each class's count and sum of representations"
+    sent_sums = SentSums("each class's count and sum of representations", by_class=True)
     optim_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adamw", "lr": 3e-4, "batch_size": 12}
 
     def __init__(self, options: Options, task: Task) -> None:

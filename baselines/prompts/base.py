@@ -10,7 +10,8 @@ from torch.nn.functional import normalize
 
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Method, Task, Tensors
+from fedmm.method import Method, Tensors
+from fedmm.task import Task
 from fedmm.utils.console import progress
 from fedmm.utils.errors import UserError
 
@@ -34,7 +35,9 @@ Template = Annotated[
 ]
 
 
-class ClipMethod(Method):
+class PromptMethod(Method):
+    """It classifies an image by its likeness to texts about the classes, so it can take new class names."""
+
     modalities = ("image",)
     takes_multi_label = False  # the class names compete for a picture
     optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE
@@ -49,15 +52,16 @@ class ClipMethod(Method):
         self.names = tuple(name.replace("_", " ") for name in names)
 
     def image_features(self, batch: Batch) -> Tensor:
-        """Unit vectors, or zeros for a masked image."""
+        """The images of `batch` as unit vectors, or zeros where one is missing."""
         return unit(batch[self.inputs[0]].summary, batch)
 
     def logits(self, images: Tensor, classes: Tensor) -> Tensor:
+        """CLIP's logits of unit `images`, `[B, width]`, against unit `classes`, `[classes, width]`."""
         with full_precision(images):
             return self.clip.scale * images @ classes.mT + self.clip.bias
 
     def handwritten(self, *templates: str) -> Tensor:
-        """The classes' unit features under a hand-written prompt, or the mean of several."""
+        """The classes' unit features under a template with {} for the name, or the mean of several."""
         if (key := (self.names, templates)) not in self._handwritten:
             features = []
             with (

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from fedmm.baselines.prompts.base import FLIP_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Task
+from fedmm.method import Losses
+from fedmm.options import Size
+from fedmm.task import Task
 
 
 class BPL(PromptFL):

@@ -5,8 +5,8 @@ from pydantic import Field
 from torch import Tensor
 
 from fedmm.baselines.prompts.plot import Plot
-from fedmm.config.options import Size
-from fedmm.method import Task
+from fedmm.options import Size
+from fedmm.task import Task
 
 
 class FedOTP(Plot):

@@ -9,9 +9,10 @@ from torch.nn.functional import normalize, softplus
 
 from fedmm.baselines.prompts.base import FLIP_RECIPE, Template, random_prompt
 from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Task
+from fedmm.method import Losses
+from fedmm.options import Size
+from fedmm.task import Task
 
 
 class FedPGP(PromptFL):

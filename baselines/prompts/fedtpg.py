@@ -10,7 +10,8 @@ from torch.nn.functional import gelu
 from fedmm.baselines.prompts.base import FLIP_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
-from fedmm.method import RoundContext, Task
+from fedmm.method import RoundContext
+from fedmm.task import Task
 from fedmm.utils.console import say
 from fedmm.utils.devices import send
 

@@ -2,7 +2,7 @@
 
 from fedmm.baselines.prompts.base import STUDY_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.config.options import Size
+from fedmm.options import Size
 
 
 class LPT(PromptFL):

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from fedmm.baselines.prompts.base import FLIP_RECIPE, depth_within, unit
 from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch, Input
-from fedmm.method import Task
+from fedmm.options import Size
+from fedmm.task import Task
 
 
 class MaPLe(PromptFL):

@@ -10,8 +10,8 @@ from torch.nn.functional import normalize
 from fedmm.baselines.prompts.base import full_precision, unit
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.baselines.prompts.transport import transport_plan
-from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
+from fedmm.options import Size
 from fedmm.utils.vectorising import for_all_clients
 
 

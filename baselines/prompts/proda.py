@@ -11,10 +11,11 @@ from torch.nn.functional import normalize
 
 from fedmm.baselines.prompts.base import full_precision
 from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.config.options import Size
 from fedmm.encoders.clip.text import Position
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, RoundContext, Task
+from fedmm.method import Losses, RoundContext
+from fedmm.options import Size
+from fedmm.task import Task
 
 SAMPLED = 4
 

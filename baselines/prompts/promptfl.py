@@ -8,16 +8,19 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from fedmm.baselines.prompts.base import ClipMethod, depth_within, random_prompt
-from fedmm.config.options import Size
+from fedmm.baselines.prompts.base import PromptMethod, depth_within, random_prompt
 from fedmm.encoders.clip.text import Position, Texts, around_names
 from fedmm.encoders.inputs import Batch, Input
-from fedmm.method import RoundContext, Task
+from fedmm.method import RoundContext
+from fedmm.options import Size
+from fedmm.task import Task
 from fedmm.utils.errors import UserError
 
 
-class PromptFL(ClipMethod):
-    class Options(ClipMethod.Options):
+class PromptFL(PromptMethod):
+    """The base of a CLIP prompt method. `context` is its prompt, `[prompts, depth, length, width]`."""
+
+    class Options(PromptMethod.Options):
         prompts: Size = Field(1, description="Their logits are averaged.")
         length: Size | None = Field(4, description="Learned tokens; null is as many as `words` makes.")
         depth: PositiveInt | None = Field(1, description="Prompted text layers; null is three quarters.")
@@ -71,7 +74,12 @@ class PromptFL(ClipMethod):
         )
 
     def encode(self, contexts: Tensor, position: Position | None = None) -> Tensor:
-        """`[contexts, classes, joint width]`, not normalised."""
+        """The classes' features under each context: `[contexts, classes, joint width]`, not normalised.
+
+        Args:
+            contexts: Shaped like `self.context`, with any number of prompts.
+            position: Of the class name; if unset, `method.position`.
+        """
         return self.class_texts(position)(contexts)
 
     def contexts(self) -> Tensor:

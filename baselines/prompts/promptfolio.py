@@ -9,8 +9,8 @@ from torch.nn.functional import normalize
 
 from fedmm.baselines.prompts.base import FLIP_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.config.options import Size
-from fedmm.method import Task
+from fedmm.options import Size
+from fedmm.task import Task
 
 
 class PromptFolio(PromptFL):

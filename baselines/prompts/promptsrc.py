@@ -8,7 +8,8 @@ from torch.nn.functional import l1_loss
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.baselines.prompts.visual import VisualPrompt
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses, Task
+from fedmm.method import Losses
+from fedmm.task import Task
 
 ARTICLES = ("a", "the")
 QUANTITIES = (

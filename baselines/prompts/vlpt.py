@@ -8,7 +8,7 @@ from torch import Tensor
 from fedmm.baselines.prompts.lpt import LPT
 from fedmm.baselines.prompts.visual import VisualPrompt
 from fedmm.encoders.inputs import Batch, Input
-from fedmm.method import Task
+from fedmm.task import Task
 
 
 class VLPT(LPT):

@@ -3,15 +3,15 @@
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from fedmm.baselines.prompts.base import STUDY_RECIPE, ClipMethod, Template
+from fedmm.baselines.prompts.base import STUDY_RECIPE, PromptMethod, Template
 from fedmm.baselines.prompts.visual import VisualPrompt
-from fedmm.config.options import Size
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Task
+from fedmm.options import Size
+from fedmm.task import Task
 
 
-class VPT(ClipMethod):
-    class Options(ClipMethod.Options):
+class VPT(PromptMethod):
+    class Options(PromptMethod.Options):
         length: Size = Field(16, description="Tokens a layer.")
         depth: PositiveInt | None = Field(None, description="Prompted layers; if unset, three quarters.")
         template: Template = "a photo of a {}."

@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from fedmm.baselines.prompts.base import ClipMethod, Template
+from fedmm.baselines.prompts.base import PromptMethod, Template
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Task
+from fedmm.task import Task
 
 
-class ZeroShot(ClipMethod):
-    class Options(ClipMethod.Options):
+class ZeroShot(PromptMethod):
+    class Options(PromptMethod.Options):
         template: Template = "flip"
 
     def __init__(self, options: Options, task: Task) -> None:

@@ -5,7 +5,6 @@ base:
   missing: {image_share: 0.5}
   encoders: {image: timm/vit_base_patch32_clip_224.openai, text: sentence-transformers/all-MiniLM-L6-v2}
   federation: {clients: 10, participation: 0.7, rounds: 20, score_every: 5}
-  short_run: true
 grid:
   method:
     fedmvp: {method: {name: fedmvp, joint_input: tokens}, aggregator: cka}

@@ -10,11 +10,11 @@ from pydantic import Field, model_validator
 from torch.nn.functional import cosine_similarity
 
 from fedmm.completion.outcomes import FILLED, Completion
-from fedmm.config.options import ModelName, Section
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import MODALITIES, Row
 from fedmm.encoders.clip.loading import find_backbone
 from fedmm.encoders.clip.paired import PairedImages, PairedTexts
+from fedmm.options import ModelName, Section
 from fedmm.utils.hashing import derive_seed
 from fedmm.utils.processes import Processes
 

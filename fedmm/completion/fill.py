@@ -12,11 +12,11 @@ from fedmm.completion.agreement import AgreementSettings
 from fedmm.completion.generator import Gap, Generator, GeneratorContext, Outcome, Status
 from fedmm.completion.store import FillStore
 from fedmm.completion.work import make_missing, make_unstored
-from fedmm.config.options import Choice, Section, build, one_of
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import MODALITIES, Modality, Row
 from fedmm.data.sources.base import Subject
 from fedmm.encoders.catalog import Encoders
+from fedmm.options import Choice, Section, build, one_of
 
 GeneratorChoice = Annotated[SerializeAsAny[Choice], one_of("generator", "placeholder")]
 
@@ -97,11 +97,12 @@ class Filler:
         outcomes, unmade = {}, set()
         for modality, generator in self.generators.items():
             for gap in (gap for gap in gaps if gap.modality == modality):
-                if isinstance(plan := generator.plan(gap), Outcome):
+                plan = generator.plan(gap)
+                if isinstance(plan, Outcome):
                     outcomes[gap.row.id] = plan
-                elif (entry := self.store and self.store.get(generator.key(plan))) and entry.is_final(
-                    generator.retries
-                ):
+                    continue
+                entry = self.store.get(generator.key(plan)) if self.store else None
+                if entry and entry.is_final(generator.retries):
                     outcomes[gap.row.id] = Outcome("failed" if entry.fill.flaw else "reused", entry.fill)
                 else:
                     unmade.add((modality, generator.key(plan)))

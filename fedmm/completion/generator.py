@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from fedmm import registry
-from fedmm.config.options import Part
 from fedmm.data.rows import MODALITIES, Modality, Picture, Row
 from fedmm.data.sources.base import Subject
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.pretrained import Pretrained
+from fedmm.options import Part
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
 
@@ -20,11 +20,17 @@ Status = Literal["generated", "reused", "placeholder", "dropped", "failed", "rej
 
 @dataclass(frozen=True)
 class Gap:
-    """All that a generator is told about a row. Only a training row comes with its label and with peers."""
+    """All that a generator is told about a row. Only a training row comes with its label and with peers.
 
-    row: Row  # without its label
+    Attributes:
+        row: Its `id`, and its `picture` or its `texts`, whichever it has.
+        label: The name of its class.
+        peers: The same client's rows of that label, with their own gaps still open.
+    """
+
+    row: Row
     label: str | None = None
-    peers: Sequence[Row] = ()  # the same client's rows of that label, with their own gaps still open
+    peers: Sequence[Row] = ()
 
     @property
     def modality(self) -> str:
@@ -38,12 +44,20 @@ class Gap:
 
 @dataclass(frozen=True)
 class Fill:
-    """A value for a gap, or with `flaw` the reason why there is none."""
+    """A value for a gap, or with `flaw` the reason why there is none.
+
+    Attributes:
+        picture: For a missing image.
+        texts: For a missing text.
+        source: What it was made from: a prompt, questions, or a donor row.
+        cut: Whether the model could not read all of the prompt.
+        flaw: Why it failed. Reports show this, so it must not quote the row.
+    """
 
     picture: Picture | None = None
     texts: tuple[str, ...] = ()
-    source: str = ""  # what it was made from: a prompt, questions, or a donor row
-    cut: bool = False  # the model could not read all of the prompt
+    source: str = ""
+    cut: bool = False
     flaw: str | None = None
 
     def __post_init__(self) -> None:
@@ -59,10 +73,19 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Job:
+    """One fill to make.
+
+    Attributes:
+        gap: What it is for.
+        recipe: What `plan` gave for that gap.
+        seed: The row's own, and new for each attempt.
+        attempt: Counted from 0.
+    """
+
     gap: Gap
     recipe: Recipe
-    seed: int  # the row's own, and new for each attempt
-    attempt: int  # from 0
+    seed: int
+    attempt: int
 
 
 @dataclass(frozen=True)
@@ -89,14 +112,14 @@ class Generator(Part, ABC):
     models: Sequence[Pretrained] = ()
 
     def __init__(self, options: Any, context: GeneratorContext) -> None:
+        """`options` is the generator's section, and `context` has the modality to fill and the encoders."""
         super().__init__(options)
         self._modality = context.modality
-        if not hasattr(type(self), "context"):  # a plug-in may use that name for something else
-            self.context = context
+        self.context = context
 
     @abstractmethod
     def plan(self, gap: Gap) -> Recipe | Outcome:
-        """JSON values for all that determines the fill: its key in the store. Or else the outcome at once."""
+        """JSON values for all that determines `gap`'s fill, which key it in the store; or its outcome."""
 
     def key(self, recipe: Recipe) -> str:
         """A plug-in's recipes may happen to equal another's, so its name and options are part of its keys."""
@@ -105,10 +128,10 @@ class Generator(Part, ABC):
         return digest(recipe, self._modality, self.options.model_dump(mode="json"))
 
     def prepare(self, gaps: Sequence[Gap]) -> None:
-        """Shared work for the gaps that the store lacks. Every process calls this, with the same gaps."""
+        """Shared work for the `gaps` that the store lacks. Every process calls this, with the same gaps."""
 
     def generate(self, jobs: Sequence[Job]) -> list[Fill]:
-        """A fill for each job, which must not depend on the others. Load models here, not earlier."""
+        """A fill for each of `jobs`, which must not depend on the others. Load models here, not earlier."""
         raise NotImplementedError(f"{type(self).__name__} plans recipes, so it must define generate")
 
     def release(self) -> None:

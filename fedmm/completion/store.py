@@ -13,7 +13,7 @@ from fedmm.utils.storage import read_json
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredFill:
     fill: Fill
     attempts: int
 
@@ -32,7 +32,7 @@ class FillStore:
         self._cache = CacheFolder(cache_dir, "fills")
         self.folder = self._cache.path
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> StoredFill | None:
         """None if the entry is absent, or damaged and so to be made again."""
         try:
             record = read_json(self._path("entries", key, ".json"))
@@ -40,11 +40,11 @@ class FillStore:
             if picture and picture.digest != record["picture"]:
                 return None
             fill = Fill(picture, tuple(record["texts"]), record["source"], record["cut"], record["flaw"])
-            return Entry(fill, record["attempts"])
+            return StoredFill(fill, record["attempts"])
         except (FileNotFoundError, Damaged, KeyError, TypeError):
             return None
 
-    def put(self, key: str, entry: Entry) -> None:
+    def put(self, key: str, entry: StoredFill) -> None:
         fill = entry.fill
         if fill.picture:  # first, so that no entry names a picture that is not there
             with self._cache.replacing(self._path("pictures", fill.picture.digest)) as draft:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 
 from fedmm.completion.generator import Gap, Generator, Job, Recipe
-from fedmm.completion.store import Entry, FillStore
+from fedmm.completion.store import FillStore, StoredFill
 from fedmm.utils.batching import chunks
 from fedmm.utils.console import progress
 from fedmm.utils.hashing import derive_seed
@@ -23,7 +23,7 @@ POLL_SECONDS = 0.2
 
 def make_missing(
     generator: Generator, orders: Orders, store: FillStore, processes: Processes
-) -> tuple[dict[str, Entry], set[str]]:
+) -> tuple[dict[str, StoredFill], set[str]]:
     """An entry for every order, and the keys of those that this launch made."""
     entries = {
         key: entry for key in orders if (entry := store.get(key)) and entry.is_final(generator.retries)
@@ -46,15 +46,15 @@ def make_missing(
     return entries, set(made)
 
 
-def make_unstored(generator: Generator, orders: Orders) -> dict[str, Entry]:
+def make_unstored(generator: Generator, orders: Orders) -> dict[str, StoredFill]:
     """The same entries, kept nowhere."""
     generator.prepare([gap for gap, _ in orders.values()])
-    entries: dict[str, Entry] = {}
+    entries: dict[str, StoredFill] = {}
     for attempt in range(generator.retries + 1):
         waiting = [key for key in orders if key not in entries or entries[key].fill.flaw]
         for keys in chunks(waiting, generator.batch_size):
             fills = generator.generate([_job(orders, key, attempt) for key in keys])
-            entries |= {key: Entry(fill, attempt + 1) for key, fill in zip(keys, fills, strict=True)}
+            entries |= {key: StoredFill(fill, attempt + 1) for key, fill in zip(keys, fills, strict=True)}
     return entries
 
 
@@ -71,7 +71,7 @@ def _work_through(queue: deque[str], generator: Generator, orders: Orders, store
                 jobs = _claim_batch(queue, generator, orders, store, claims)
                 fills = generator.generate(list(jobs.values())) if jobs else []
                 for (key, job), fill in zip(jobs.items(), fills, strict=True):
-                    entry = Entry(fill, job.attempt + 1)
+                    entry = StoredFill(fill, job.attempt + 1)
                     store.put(key, entry)
                     (made if entry.is_final(generator.retries) else queue).append(key)
             bar.update(total - len(queue) - bar.n)

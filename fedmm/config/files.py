@@ -9,20 +9,23 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedmm import registry
-from fedmm.compat.configs import FIRST_DEFAULTS, as_stored, holds_first_release_run
-from fedmm.config.options import Section, as_section, build
-from fedmm.config.schema import DEFAULT_METHOD, Config, overlay
+from fedmm.config import defaults
+from fedmm.config.migration import migrate_settings
+from fedmm.config.schema import Config, Layers, method_named, nested, overlay
+from fedmm.config.trust import code_not_sent_with, importing_only
 from fedmm.config.yaml_text import from_yaml
 from fedmm.data.sources.table import Table
 from fedmm.data.tables.reading import TABLE_SUFFIXES
+from fedmm.options import build
 from fedmm.utils import limits
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, suggestion
 
 # A list, a quoted text or a section. A template such as "{label}, {text}" is none of these.
 STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}$|["']?\w+["']?\s*:)""")
-# With no CONFIG, scripts rely on the demo's settings for these. Its gaps must not befall a user's own data.
-UNDER_THE_DEMO = ("demo", "cub200", "flowers102")
+# A heading whose lines are all commented out reads as null.
+SECTIONS = ("missing", "completion", "encoders", "federation", "optim", "privacy", "speed")
+RUN_FILES = ("results.json", "model.safetensors", "checkpoint.safetensors", "rounds.jsonl")
 
 
 def file_and_overrides(words: Sequence[str]) -> tuple[str | None, Sequence[str]]:
@@ -30,40 +33,64 @@ def file_and_overrides(words: Sequence[str]) -> tuple[str | None, Sequence[str]]
     return (words[0], words[1:]) if has_file else (None, words)
 
 
-def load_config(words: Sequence[str]) -> Config:
+def load_config(
+    words: Sequence[str], trust_code: bool = False, earlier: Mapping[str, Any] | None = None
+) -> Config:
+    """`trust_code` lets a run's own config.yaml import code that may have been sent with the run."""
     name, overrides = file_and_overrides(words)
-    if name is not None:
-        output = {"output": f"runs/{Path(name).stem}"}
-        if Path(name).suffix.lower() in TABLE_SUFFIXES:
-            return _for_table(output | {"extends": "table", "data": {"root": name}}, overrides)
-        return resolve(output | read_settings(name, registry.presets()), overrides)
-    data = as_section(read_overrides(words, tell=lambda _: None).get("data"))
-    name = data.get("name", "demo") if isinstance(data, dict) else "demo"
-    if name in UNDER_THE_DEMO:
-        return load_config(["demo", *words])
-    return resolve({"output": f"runs/{str(name).rpartition(':')[2]}"}, words)
+    if name is None:
+        dataset = defaults.dataset_named(read_overrides(words, tell=lambda _: None)) or "demo"
+        if dataset == "demo":
+            return load_config(["demo", *words])
+        return resolve({"output": f"runs/{str(dataset).rpartition(':')[2]}"}, words)
+    path = Path(name).expanduser()
+    output = {"output": f"runs/{path.stem}"}
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return resolve(output | {"data": {"name": "table", "root": name}}, overrides)
+    settings = output | read_settings(name, registry.presets())
+    is_a_runs = path.is_file() and any(path.with_name(each).exists() for each in RUN_FILES)
+    if trust_code or not is_a_runs:
+        return resolve(settings, overrides, earlier)
+    with importing_only(code_not_sent_with(path.parent), name, overrides):
+        return resolve(settings, overrides, earlier)
 
 
-def _for_table(settings: dict[str, Any], overrides: Sequence[str]) -> Config:
-    """Each site is a client, unless the overrides deal the rows out themselves."""
-    config, typed = resolve(settings, overrides), read_overrides(overrides, tell=lambda _: None)
-    source = build("dataset", config.data)
-    if "partition" in typed or not isinstance(source, Table) or not source.has_sites():
-        return config
-    if "clients" in (typed.get("federation") or ()):
-        say("Each site is a client, so federation.clients has no effect. Add partition=iid to use it.")
-    return validate(config.as_json() | {"partition": "column"})
+def resolve(
+    settings: Mapping[str, Any], overrides: Sequence[str] = (), earlier: Mapping[str, Any] | None = None
+) -> Config:
+    """The one way from settings to a Config, so the same settings mean the same however they were given.
 
-
-def resolve(settings: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
+    `earlier` has, by dotted key, settings of format 1 that these are meant to continue.
+    """
     if "grid" in settings:
         raise UserError("These settings have a grid, which makes them a suite. Run it with fedmm compare.")
-    changed = overlay(extended(as_stored(settings)), read_overrides(overrides), tell=say)
-    changed = _with_launchers_precision(_with_method_options(changed))
-    config = validate(_for_a_short_run(dict(changed)))
-    if "legacy" not in (as_section(changed.get("data")) or {}) and holds_first_release_run(config.output):
-        return validate(_for_a_short_run(overlay(changed, FIRST_DEFAULTS)))
+    own = migrate_settings(settings) if settings.get("format") == 1 else dict(settings)
+    changes = read_overrides(overrides)
+    written = overlay(defaults.extended({"extends": changes.pop("extends", None)}), defaults.extended(own))
+    given = _with_launchers_precision(overlay(written, changes, tell=say))
+    per_method = validate({"per_method": given.pop("per_method", None)}, Layers).per_method or {}
+    given = {key: value for key, value in given.items() if value is not None or key not in SECTIONS}
+
+    is_table = defaults.dataset_named(given) == "table"
+    beneath = defaults.table_defaults() if is_table else {}
+    method = method_named(overlay(beneath, given))
+    for_method = defaults.method_settings(per_method, method)
+    config = validate(overlay(overlay(beneath, for_method), given))
+    earlier = earlier or defaults.format_1_settings(config.output)
+    begun_with = defaults.defaults_taken_by(earlier, method, config.data.name)
+    if begun_with:
+        config = validate(overlay(overlay(overlay(beneath, begun_with), for_method), given))
+
+    if is_table and "partition" not in given and _has_sites(config):
+        if "clients" in (overlay(own, changes).get("federation") or ()):
+            say("Each site is a client, so federation.clients has no effect. Add partition=iid to use it.")
+        return validate(config.as_json() | {"partition": "column"})
     return config
+
+
+def _has_sites(config: Config) -> bool:
+    table: Table = build("dataset", config.data)
+    return bool(table.options.root and table.options.root.is_file() and table.has_sites())
 
 
 def validate(settings: dict[str, Any], schema: Any = Config, prefix: str = "") -> Any:
@@ -89,40 +116,6 @@ def read_settings(name: str, packaged: Mapping[str, str], kind: str = "preset") 
     return settings
 
 
-def extended(settings: dict[str, Any]) -> dict[str, Any]:
-    """`extends` names a preset that the other settings are laid over."""
-    if (base := settings.pop("extends", None)) is None:
-        return settings
-    if str(base) not in (presets := registry.presets()):
-        raise UserError(f"extends names '{base}', which is not a preset. {suggestion(str(base), presets)}")
-    return overlay(extended(from_yaml(presets[base], base)), settings)
-
-
-def _with_method_options(settings: dict[str, Any]) -> dict[str, Any]:
-    """`per_method` holds options for whichever method is chosen, which a change of name would reset."""
-    offered, method = settings.pop("per_method", None) or {}, as_section(settings.get("method") or {})
-    if not isinstance(offered, dict) or not all(isinstance(options, dict) for options in offered.values()):
-        raise UserError("per_method must give sections of options by method, such as {plot: {prompts: 1}}.")
-    known = registry.parts("method")
-    for name in sorted(str(name) for name in offered if name not in known and ":" not in str(name)):
-        raise UserError(f"per_method names the method '{name}'. {suggestion(name, known)}")
-    if not isinstance(method, dict):
-        return settings  # the method's own field will say what is wrong
-    return settings | {"method": offered.get(str(method.get("name", DEFAULT_METHOD)), {}) | method}
-
-
-def _for_a_short_run(settings: dict[str, Any]) -> dict[str, Any]:
-    """`short_run` changes the chosen method's defaults, so that a preset's rate for one befalls no other."""
-    if not validate({"short_run": settings.pop("short_run", None) or False}, _ShortRun).short_run:
-        return settings
-    method = validate(settings).method
-    return overlay(registry.find("method", method.name).short_run_defaults(method), settings)
-
-
-class _ShortRun(Section):
-    short_run: bool
-
-
 def read_overrides(words: Sequence[str], tell: Callable[[str], None] = say) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
     typed: dict[str, str] = {}
@@ -137,12 +130,6 @@ def read_overrides(words: Sequence[str], tell: Callable[[str], None] = say) -> d
         typed[key] = text
         overrides = overlay(overrides, nested(key, _read_value(key, text)), tell)
     return overrides
-
-
-def nested(key: str, value: Any) -> Any:
-    for part in reversed(key.split(".")):
-        value = {part: value}
-    return value
 
 
 def _read_value(key: str, text: str) -> Any:

@@ -1,21 +1,23 @@
 """An experiment's settings. Each part owns its section; this puts them together."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 from pydantic_core import to_jsonable_python
 
 from fedmm import registry
 from fedmm.completion.fill import CompletionSettings
-from fedmm.config.options import Choice, Location, Section, as_section, one_of
 from fedmm.data.gaps import Missing
 from fedmm.data.rows import Modality
 from fedmm.encoders.catalog import EncoderSettings
 from fedmm.federation.optim import Optim
 from fedmm.federation.privacy.settings import Privacy
 from fedmm.federation.server import FederationSettings
+from fedmm.method import Method
+from fedmm.options import Choice, Location, Section, as_section, one_of
 from fedmm.utils.cache import DEFAULT_CACHE
 from fedmm.utils.devices import Precision
 
@@ -23,6 +25,16 @@ Chosen = SerializeAsAny[Choice]
 DEFAULT_METHOD = "fedmvp"
 # Where files and logs go, and how the same sums are made fast, have no bearing on the result.
 PLACES = {"output", "cache_dir", "trackers", "speed"}
+PART_KINDS = {  # the sections that choose a part by name
+    "method": "method",
+    "data": "dataset",
+    "completion.image": "generator",
+    "completion.text": "generator",
+    "partition": "partition",
+    "aggregator": "aggregator",
+    "optim.schedule": "schedule",
+    "scenario": "scenario",
+}
 
 
 class Speed(Section):
@@ -32,8 +44,24 @@ class Speed(Section):
     )
 
 
+class Layers(Section):
+    """The keys of a settings file that say what its other settings are laid over."""
+
+    extends: str | None = Field(None, description="A preset, which the other settings are laid over.")
+    per_method: dict[str, dict[str, Any]] | None = Field(
+        None, description="By method: options, or other sections, that hold if that method is chosen."
+    )
+
+
 class Config(Section):
-    format: Literal[1] = Field(1, description="The version of the file's format.")
+    """Every setting of one run, resolved."""
+
+    removed: ClassVar[dict[str, str]] = {
+        "short_run": "Take it out: its values are now FedMVP's defaults. "
+        "For the paper's, which short_run=false gave, add extends=fedmvp-paper."
+    }
+
+    format: Literal[2] = Field(2, description="The version of the file's format.")
     seed: int = Field(0, description="Of the split, partition, gaps, first weights and batches.")
     output: Location = Field(
         Path("runs/fedmm"), description="The run folder. A named config or dataset gives its name."
@@ -59,14 +87,15 @@ class Config(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _take_the_methods_optimiser(cls, given: Any) -> Any:
-        method = as_section(given.get("method") or {})
-        name = method.get("name", DEFAULT_METHOD) if isinstance(method, dict) else None
+    def _take_the_methods_defaults(cls, given: Any) -> Any:
         try:
-            defaults = registry.find("method", str(name)).optim_defaults
+            kind = registry.find("method", method_named(given))
         except ValueError:
             return given  # the method's own field will say what is wrong
-        return {**given, "optim": overlay(defaults, given.get("optim") or {})}
+        if not issubclass(kind, Method):
+            return given
+        defaults = {"optim": kind.optim_defaults, "missing": {"dropout": kind.default_dropout}}
+        return {**given, **{key: overlay(own, given.get(key) or {}) for key, own in defaults.items()}}
 
     @property
     def modalities(self) -> tuple[Modality, ...]:
@@ -76,8 +105,9 @@ class Config(Section):
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
-    def differences_from(self, earlier: "Config") -> list[str]:
-        now, then = (dict(flatten(each.model_dump(mode="json", exclude=PLACES))) for each in (self, earlier))
+    def differences_from(self, stored: Mapping[str, Any]) -> list[str]:
+        """In what bears on the result. The stored settings are not validated, which would import plug-ins."""
+        now, then = dict(flatten(self.model_dump(mode="json", exclude=PLACES))), flat_with_defaults(stored)
         return [
             f"{key} was {then[key]} and is now {now[key]}"
             for key in now
@@ -85,18 +115,46 @@ class Config(Section):
         ]
 
 
-def with_later_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored config, with the defaults of the settings that its release lacked. No plug-in is imported."""
-    sections: dict[str, Any] = {key: field.annotation for key, field in Config.model_fields.items()}
-    for key, kind in (("method", "method"), ("data", "dataset")):
-        if stored[key]["name"] in registry.PARTS[kind]:
-            sections[key] = registry.find(kind, stored[key]["name"]).Options
-    filled = {"privacy": {}, **stored}
-    for key, section in sections.items():
-        for name, field in getattr(section, "model_fields", {}).items():
-            if key in filled and name not in filled[key] and not field.is_required():
-                filled[key] = {**filled[key], name: to_jsonable_python(field.default)}
-    return filled
+def method_named(settings: Mapping[str, Any]) -> str:
+    method = as_section(settings.get("method") or {})
+    return str(method.get("name", DEFAULT_METHOD)) if isinstance(method, dict) else ""
+
+
+def flat_with_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings by dotted key, with the defaults of any that have been added since.
+
+    A new setting's default must keep to what was done without it, or else come with a migration.
+    """
+    settings = dict(flatten(stored))
+    defaults = dict(_defaults_of(Config))
+    for key, kind in PART_KINDS.items():
+        name = settings.get(f"{key}.name")
+        if name in registry.PARTS[kind]:
+            defaults[key] = _defaults_of(registry.find(kind, name).Options)
+    return settings | {key: value for key, value in flatten(defaults) if key not in settings}
+
+
+@cache
+def _defaults_of(section: type[Section]) -> dict[str, Any]:
+    optional = {name: field for name, field in section.model_fields.items() if not field.is_required()}
+    return {name: to_jsonable_python(field.default) for name, field in optional.items()}
+
+
+def protocol_of(settings: Mapping[str, Any], ignored: Sequence[str] = ("seed",)) -> dict[str, Any]:
+    """The settings, by dotted key, in which runs must agree for their scores to be pooled."""
+    # These are judged by what they led to: the rows' fingerprints, and the prefix that was added.
+    ignored = (*ignored, "data.legacy", "calibrate", "encoders.text_prefix")
+    return {
+        key: value
+        for key, value in flatten(settings)
+        if key.partition(".")[0] not in PLACES and key not in ignored
+    }
+
+
+def nested(key: str, value: Any) -> Any:
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
 
 
 def overlay(base: Any, top: Any, tell: Callable[[str], None] = lambda _: None, path: str = "") -> Any:
@@ -105,7 +163,7 @@ def overlay(base: Any, top: Any, tell: Callable[[str], None] = lambda _: None, p
         base, top = as_section(base), as_section(top)
     if not isinstance(base, dict) or not isinstance(top, dict):
         return top
-    if "name" in base and top.get("name", base["name"]) != base["name"]:
+    if base.get("name") is not None and top.get("name", base["name"]) != base["name"]:
         if dropped := sorted(base.keys() - top.keys()):
             tell(f"{path}name is now {top['name']}, which resets its options: {', '.join(dropped)}.")
         return top

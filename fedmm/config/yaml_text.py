@@ -29,8 +29,8 @@ class _Loader(yaml.SafeLoader):
                 raise RecursionError
             if isinstance(each, yaml.MappingNode):
                 keys = Counter(str(key.value) for key, _ in each.value if key.tag != f"{TAG}merge")
-                for key in (key for key, uses in keys.items() if uses > 1):
-                    raise yaml.MarkedYAMLError(None, None, f"found duplicate key {key}", each.start_mark)
+                if twice := [key for key, uses in keys.items() if uses > 1]:
+                    raise yaml.MarkedYAMLError(None, None, f"found duplicate key {twice[0]}", each.start_mark)
                 waiting += [(value, depth + 1) for _, value in each.value]
             elif isinstance(each, yaml.SequenceNode):
                 waiting += [(value, depth + 1) for value in each.value]

@@ -34,7 +34,7 @@ def row_features(class_names: Sequence[str]) -> dict[str, Any]:
 def distinct_names(class_names: Sequence[str]) -> list[str]:
     """A name that comes again is marked with its label: ImageNet has two missiles."""
     first = {name: label for label, name in reversed(list(enumerate(class_names)))}
-    return [name + _mark(label) * (first[name] < label) for label, name in enumerate(class_names)]
+    return [name + _mark(label) if first[name] < label else name for label, name in enumerate(class_names)]
 
 
 def class_names_of(table: datasets.Dataset) -> list[str]:
@@ -56,9 +56,13 @@ def _table_features(class_names: Sequence[str], has_text: bool) -> Any:
 
 
 def make_table(records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> datasets.Dataset:
-    """A record has an `id`, an `image` (a path, a PIL image or `{"bytes": ...}`), `texts` and a `label`.
+    """The table that a `Source` loads.
 
-    If no record has `texts`, the dataset has pictures alone. A list of labels makes it multi-label.
+    Args:
+        records: Each has an `id`, an `image` (a path, a PIL image or `{"bytes": ...}`), a list of `texts`, a
+            `label`, and optionally a `split`. If none has `texts`, the dataset has images alone. A list of
+            labels makes it multi-label.
+        class_names: In the order of the labels' numbers.
     """
     if any(isinstance(record.get("texts"), str) for record in records):
         raise UserError("A record's `texts` is one text, which would be cut into letters. Put it in a list.")

@@ -7,8 +7,8 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from fedmm.config.options import Section, Share
 from fedmm.data.rows import MODALITIES, Modality, Row
+from fedmm.options import Section, Share
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import derive_seed, rng_for
 
@@ -22,7 +22,7 @@ class Missing(Section):
     image_only_clients: NonNegativeInt = Field(0, description="How many clients lose every text.")
     text_only_clients: NonNegativeInt = Field(0, description="How many clients lose every image.")
     dropout: Share = Field(
-        0.0, description="Chance that a training row with both has one masked in an epoch."
+        0.0, description="Chance that a row with both has one masked in an epoch; 0.5 for FedMVP."
     )
 
     @model_validator(mode="after")

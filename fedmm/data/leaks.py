@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 
 from fedmm.data.images.checking import look_of
@@ -13,9 +14,21 @@ from fedmm.utils.errors import first_few
 WORD = re.compile(r"[^\W_]+")
 
 
+@dataclass(frozen=True)
+class Note:
+    """A finding about the data. Its `text` names no row, so it may be stored and handed on."""
+
+    text: str
+    rows: Sequence[str] = ()  # the ids of those that it is about
+
+    @property
+    def with_rows(self) -> str:
+        return f"{self.text.removesuffix('.')}: {first_few(self.rows)}." if self.rows else self.text
+
+
 def overlaps(
     train: Sequence[Row], held_out: Mapping[str, Sequence[Row]], seen_in: str = "training"
-) -> Iterator[str]:
+) -> Iterator[Note]:
     shared: dict[str, Callable[[Row], Iterable[str]]] = {
         "picture": lambda row: [look_of(row.image)] if row.image else [],
         "group": lambda row: [row.group] if row.group else [],
@@ -25,27 +38,28 @@ def overlaps(
         trained = {key for row in train for key in keys(row)}
         for split, rows in held_out.items():
             # One plain caption in common, of a row's ten, gives nothing away.
-            if ids := [row.id for row in rows if (own := set(keys(row))) and own <= trained]:
-                yield (
-                    f"Warning: {len(ids):,} {split} row(s) have the same {what} as a {seen_in} row: "
-                    f"{first_few(ids)}."
+            own_keys = ((row.id, set(keys(row))) for row in rows)
+            ids = [row_id for row_id, own in own_keys if own and own <= trained]
+            if ids:
+                yield Note(
+                    f"Warning: {len(ids):,} {split} row(s) have the same {what} as a {seen_in} row.", ids
                 )
 
 
-def warnings_about(splits: Splits) -> list[str]:
+def warnings_about(splits: Splits) -> list[Note]:
     words = cache(_words)
-    lines = list(overlaps(splits.train, {"test": splits.test, "validation": splits.validation}))
+    shared = overlaps(splits.train, {"test": splits.test, "validation": splits.validation})
+    lines = []
     if untrained := sorted(_labels(splits.test) - _labels(splits.train)):
         listed = first_few(splits.class_names[label] for label in untrained)
         lines.append(f"{len(untrained):,} class(es) have test rows but no training row: {listed}.")
     names, rows = [*map(words, splits.class_names)], [*splits.train, *splits.validation, *splits.test]
-    if any(
-        named := [
-            any(names[label] in words(text) for label in row.all_labels) for row in rows for text in row.texts
-        ]
-    ):
+    named = [
+        any(names[label] in words(text) for label in row.all_labels) for row in rows for text in row.texts
+    ]
+    if any(named):
         lines.append(f"{sum(named) / len(named):.1%} of the texts contain their own label.")
-    return [*lines, *_joined_labels(splits.class_names)]
+    return [*shared, *map(Note, [*lines, *_joined_labels(splits.class_names)])]
 
 
 def _labels(rows: Sequence[Row]) -> set[int]:

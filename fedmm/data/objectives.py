@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from fedmm.utils.vectorising import is_vectorised
 
 PADDING = -100  # the label of a row that only fills a batch up, which cross_entropy leaves out
 THRESHOLD = 0.5
+ObjectiveName = Literal["single_label", "binary", "multi_label"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Objective:
     is_multi_label: ClassVar[bool] = False
 
     @property
-    def name(self) -> str:
+    def name(self) -> ObjectiveName:
         return "binary" if self.classes == 2 else "single_label"
 
     def targets(self, rows: Sequence[Row]) -> Tensor:
@@ -79,7 +80,7 @@ class MultiLabel(Objective):
     is_multi_label = True
 
     @property
-    def name(self) -> str:
+    def name(self) -> ObjectiveName:
         return "multi_label"
 
     def targets(self, rows: Sequence[Row]) -> Tensor:

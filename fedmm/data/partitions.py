@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from fedmm.config.options import Part
 from fedmm.data.rows import Row
+from fedmm.options import Part
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import derive_seed, rng_for
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import torch
 from pydantic import Field, ValidationError, field_validator
 
-from fedmm.config.options import ModelName, Repeats, Section
 from fedmm.data.images.transforms import Augmentation, View
 from fedmm.data.rows import MODALITIES, Modality
 from fedmm.encoders.clip.backbone import Backbone
@@ -22,6 +21,7 @@ from fedmm.encoders.image_models import ImageModel
 from fedmm.encoders.pretrained import Pooling, Pretrained
 from fedmm.encoders.text import TextFeatures, Tokens
 from fedmm.encoders.text_models import TextModel
+from fedmm.options import ModelName, Repeats, Section
 from fedmm.utils import limits
 from fedmm.utils.processes import Processes
 
@@ -35,9 +35,10 @@ class EncoderSettings(Section):
     clip: ModelName = Field(
         "openai/clip-vit-base-patch16", description="A CLIP or SigLIP, for the prompt methods."
     )
-    pooling: Pooling | None = Field(
-        None, description="If unset, it depends on the method: see [Encoders](encoders.md)."
+    pooling: Literal["own", "pooler", "mixed"] = Field(
+        "own", description="How a model's states become its summary: see [Encoders](encoders.md)."
     )
+    text_prefix: str | None = Field(None, description="Put before every text. If unset, the model's own.")
     views: Views = Field(
         1, description="Cached views of a training image; 1 is unaugmented, and `live` augments every epoch."
     )
@@ -46,6 +47,13 @@ class EncoderSettings(Section):
     precision: Literal["fp32", "bf16"] = Field(
         "fp32", description="Of frozen encoders; each has its own cache."
     )
+
+    @field_validator("pooling", mode="before")
+    @classmethod
+    def _is_named(cls, pooling: Any) -> Any:
+        if pooling is None:
+            raise ValueError("it no longer depends on the method. Leave it out for own, or set pooler")
+        return pooling
 
     @field_validator("views", mode="wrap")
     @classmethod
@@ -67,7 +75,8 @@ class BackboneCache:
     def load(
         self, name: str, device: torch.device, kind: type[Pretrained], cache_dir: Path | None
     ) -> Backbone:
-        if (key := (name, device, kind)) not in self.held:
+        key = (name, device, kind)
+        if key not in self.held:
             self.held.clear()
             self.held[key] = load_backbone(find_backbone(name, "encoders.clip", kind, cache_dir), device)
         return self.held[key]
@@ -88,7 +97,7 @@ class Encoders:
         self._sources: dict[str, Pretrained] = {}
         self._paired: set[str] = set()  # the sources that are backbones
         self._tokens: list[Tokens] = []
-        self._reader: Any = cache(lambda kind, source, pooling: kind(source, pooling))
+        self._reader: Any = cache(lambda kind, *arguments: kind(*arguments))
 
     def source(self, name: str) -> Pretrained:
         """The model that `encoders.<name>` names. Asking for it puts it in the run's record."""
@@ -97,7 +106,8 @@ class Encoders:
             is_paired = name in MODALITIES and is_backbone(model, setting)
             find = partial(find_backbone, kind=self.kind) if is_paired else self.kind
             self._sources[name] = find(model, setting, cache_dir=self.cache_dir)
-            self._paired.update([name] * is_paired)
+            if is_paired:
+                self._paired.add(name)
         return self._sources[name]
 
     def plain_source(self, name: str) -> Pretrained:
@@ -109,8 +119,13 @@ class Encoders:
 
     @property
     def pooling(self) -> Pooling:
-        """Of the methods that were first written for a ViT and a BERT."""
-        return self.settings.pooling or "pooler"
+        """Of all but `summaries`."""
+        return "own" if self.settings.pooling == "own" else "pooler"
+
+    @property
+    def text_prefix(self) -> str:
+        """What is put before each text that `encoders.text` reads."""
+        return max((tokens.prefix for tokens in self._tokens), default="")
 
     @cached_property
     def image(self) -> FrozenEncoder[View]:
@@ -120,9 +135,9 @@ class Encoders:
     def text(self) -> FrozenEncoder[str]:
         return self._use("text", self._features("text", self.pooling, tokens=True))
 
-    def summaries(self, modality: Modality, pooling: Pooling = "own") -> FrozenEncoder[Any]:
+    def summaries(self, modality: Modality) -> FrozenEncoder[Any]:
         """Features with no tokens, which take a fraction of the room."""
-        pooling = self.settings.pooling or pooling
+        pooling: Pooling = "pooler" if self.settings.pooling == "pooler" else "own"
         encoder = self._features(modality, pooling, tokens=False)
         encoder.fuller = self._features(modality, pooling, tokens=True)
         return self._use(modality, encoder)
@@ -138,7 +153,9 @@ class Encoders:
             )
         if modality == "image":
             return ImageFeatures(self._reader(ImageModel, source, pooling), *places, grid)
-        return TextFeatures(self._reader(TextModel, source, pooling), *places, tokens)
+        return TextFeatures(
+            self._reader(TextModel, source, pooling, self.settings.text_prefix), *places, tokens
+        )
 
     def _use(self, name: str, encoder: FrozenEncoder[Any]) -> FrozenEncoder[Any]:
         self.used[name] = encoder
@@ -181,7 +198,8 @@ class Encoders:
         return self._reader(ImageModel, self.plain_source("image"), self.pooling)
 
     def text_model(self, name: str = "text") -> TextModel:
-        return self._reader(TextModel, self.plain_source(name), self.pooling)
+        prefix = self.settings.text_prefix if name == "text" else ""
+        return self._reader(TextModel, self.plain_source(name), self.pooling, prefix)
 
     def tokens(self, name: str, reserved: int = 0) -> Tokens:
         self._tokens.append(Tokens(self.text_model(name), self.processes.device, reserved))
@@ -214,6 +232,7 @@ class Encoders:
             name: {"encoded": encoder.encoded, "reused": len(encoder.needed) - encoder.encoded}
             for name, encoder in self.used.items()
         }
-        if isinstance(text := self.used.get("text"), TextFeatures):
+        text = self.used.get("text")
+        if isinstance(text, TextFeatures):
             counts["text"]["at_token_limit"] = text.count_at_limit()
         return counts

@@ -12,7 +12,7 @@ from fedmm.encoders.pretrained import Pooling, Pretrained, ShapeOnlyModel
 PLAIN_VITS = ("vit", "deit", "dinov2", "dinov2_with_registers")  # read at the class token, under any pooling
 
 
-class Reading(NamedTuple):
+class ImageOutput(NamedTuple):
     summary: Tensor  # [B, width]
     cells: Tensor  # [B, their width, rows, columns]
 
@@ -51,7 +51,7 @@ class ImageModel:
             model.config.mask_ratio = 0.0
         return model
 
-    def read(self, model: Any, pixels: Tensor) -> Reading:
+    def read(self, model: Any, pixels: Tensor) -> ImageOutput:
         arguments = {}
         if model.config.model_type == "vit_mae":  # it shuffles the patches by this
             order = torch.arange(model.embeddings.patch_embeddings.num_patches, device=pixels.device)
@@ -62,8 +62,8 @@ class ImageModel:
         has_class_token = states.ndim == 3 and states.shape[1] > cells.shape[2:].numel()
         is_timms = hasattr(model, "timm_model")  # whose pooling is always its own
         if has_class_token and not is_timms and (pooled is None or self.pooling == "pooler"):
-            return Reading(states[:, 0], cells)
-        return Reading(cells.mean((2, 3)) if pooled is None else pooled.flatten(1), cells)
+            return ImageOutput(states[:, 0], cells)
+        return ImageOutput(cells.mean((2, 3)) if pooled is None else pooled.flatten(1), cells)
 
     def _cells(self, model: Any, states: Tensor, pixels: Tensor) -> Tensor:
         timm = getattr(model, "timm_model", None)

@@ -1,5 +1,6 @@
 """What a sentence-transformers checkpoint does after its transformer."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from fedmm.encoders.pretrained import Pretrained, ShapeOnlyModel
+
+PROMPTS_FILE = "config_sentence_transformers.json"
+# These were trained with a prefix that only their model cards name. They advise this one for features.
+E5, E5_PREFIX = re.compile(r"\be5-(small|base|large)\b(?!-instruct)"), "query: "
 
 
 class Normalize(nn.Module):
@@ -53,6 +58,15 @@ class SentenceConfig:
     def width(self) -> int | None:
         """Of the summary, if a layer changes it."""
         return next((dense["out_features"] for _, dense in reversed(self.later) if dense), None)
+
+    @property
+    def prefix(self) -> str:
+        """What it expects before every text."""
+        with self.source.trying("its sentence-transformers files are damaged"):
+            declared = self.source.json(PROMPTS_FILE) if self.source.has(PROMPTS_FILE) else {}
+            if declared.get("default_prompt_name"):
+                return str(declared["prompts"][declared["default_prompt_name"]])
+        return E5_PREFIX if E5.search(self.source.name.lower()) else ""
 
     def head(self) -> nn.Module:
         with self.source.trying("its sentence-transformers layers do not load"):

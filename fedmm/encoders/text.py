@@ -21,7 +21,7 @@ class Tokens(Input[str, TokenIds]):
     modality = "text"
 
     def __init__(self, reader: TextModel, device: torch.device, reserved: int = 0) -> None:
-        self.source, self.device = reader.source, device
+        self.source, self.prefix, self.device = reader.source, reader.prefix, device
         self.limit = min(MAX_TOKENS, reader.positions - reserved) if reader.positions else MAX_TOKENS
         if self.limit < 3:
             cause = f"a prompt of {reserved} tokens (method.length) leaves it no room for text"
@@ -34,12 +34,14 @@ class Tokens(Input[str, TokenIds]):
 
     def prepare(self, items: Iterable[str]) -> None:
         if texts := list(set(items)):
-            ids = self.tokenizer(texts, truncation=True, max_length=self.limit + 1)["input_ids"]
+            ids = self.tokenizer(self._prefixed(texts), truncation=True, max_length=self.limit + 1)[
+                "input_ids"
+            ]
             self.cut.update(text for text, own in zip(texts, ids, strict=True) if len(own) > self.limit)
 
     def collate(self, items: Sequence[str]) -> TokenIds:
         tokens = self.tokenizer(
-            list(items),
+            self._prefixed(items),
             padding=True,
             padding_side="right",
             truncation=True,
@@ -49,6 +51,9 @@ class Tokens(Input[str, TokenIds]):
         return TokenIds(
             send(tokens["input_ids"], self.device), send(tokens["attention_mask"].bool(), self.device)
         )
+
+    def _prefixed(self, texts: Sequence[str]) -> list[str]:
+        return [self.prefix + text for text in texts]
 
     def count_unreadable(self, texts: Sequence[str]) -> int:
         """How many of these are mostly tokens that the model does not know."""
@@ -69,7 +74,8 @@ class TextFeatures(FrozenEncoder[str]):
 
     def recipe(self) -> Mapping[str, object]:
         own = {} if self.reader.pool == "pooler" else {"pool": self.reader.pool, "limit": self.tokens.limit}
-        return {"encoder": "bert" if self.states else "text", "max_tokens": MAX_TOKENS, **own}
+        prefix = {"prefix": self.reader.prefix} if self.reader.prefix else {}
+        return {"encoder": "bert" if self.states else "text", "max_tokens": MAX_TOKENS, **own, **prefix}
 
     @cached_property
     def model(self) -> Any:

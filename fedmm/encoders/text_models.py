@@ -34,7 +34,8 @@ POOLS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class TextModel:
-    def __init__(self, source: Pretrained, pooling: Pooling) -> None:
+    def __init__(self, source: Pretrained, pooling: Pooling, prefix: str | None = None) -> None:
+        """With no `prefix`, a sentence encoder that pools in its own way gets its own."""
         self.source, config = source, source.config
         if not hasattr(config, "vocab_size") or not hasattr(config, "hidden_size"):
             raise source.refusal(f"it is a {config.model_type} model, not a text model")
@@ -46,6 +47,7 @@ class TextModel:
             say(f"{source.name} is a sentence encoder. Set encoders.pooling=own to use its own pooling.")
         if self.pool not in (*POOLS, "pooler"):
             raise source.refusal(f"it pools by {self.pool}, and fedmm knows {', '.join(POOLS)}")
+        self.prefix = prefix if prefix is not None else self.sentence.prefix if self.sentence else ""
         self.width: int = (self.sentence and self.sentence.width) or config.hidden_size
 
     @property

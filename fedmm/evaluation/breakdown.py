@@ -1,7 +1,6 @@
 """Where a model goes wrong on some rows: by class, by pair of classes, and by its confidence."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from fedmm.data.dataset_table import distinct_names
@@ -48,9 +47,5 @@ def break_down(counts: Counts, details: Details, class_names: Sequence[str]) -> 
             {"confidence": confidence / weight, "accuracy": hits / weight, "share": weight / bins[:, 0].sum()}
             for weight, confidence, hits in bins.tolist()
             if weight
-        ],
-        "mistakes": [
-            asdict(each) | {key: [names[n] for n in getattr(each, key)] for key in ("label", "prediction")}
-            for each in details.mistakes
         ],
     }

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from fedmm.encoders.inputs import Batch
 from fedmm.evaluation.calibration import losses_at_each_scale, scaled
-from fedmm.evaluation.exam import Exam, Lists
+from fedmm.evaluation.counting import Answers, Counting
+from fedmm.evaluation.evaluation_set import EvaluationSet, Lists
 from fedmm.evaluation.inference import Inference
-from fedmm.evaluation.marking import Answers, Marking
 from fedmm.evaluation.scenarios import HeldOut, Scenario
 from fedmm.evaluation.statistics import Details, Request, Statistics
 from fedmm.utils.console import progress
@@ -37,30 +37,35 @@ class Evaluator:
         self.inference, self.scenario, self.class_names = inference, scenario, class_names
         self.objective, self.is_guarded = inference.feed.objective, audience == "others"
         # A common test set comes back in every round.
-        self._exam = lru_cache(maxsize=4)(partial(Exam, inference, scenario, len(class_names)))
+        self._evaluation_set = lru_cache(maxsize=4)(
+            partial(EvaluationSet, inference, scenario, len(class_names))
+        )
 
     def evaluate(self, held_out: HeldOut, client: int | None, request: Request) -> Statistics:
-        exam = self.exam([held_out], request)
-        answers = Answers.joined(self.predict(exam, range(len(exam.batches)), request))
-        return self.count(exam, answers, held_out, client, request)
+        evaluation_set = self.evaluation_set([held_out], request)
+        answers = Answers.joined(self.predict(evaluation_set, range(len(evaluation_set.batches)), request))
+        return self.count(evaluation_set, answers, held_out, client, request)
 
-    def exam(self, held_outs: Iterable[HeldOut], request: Request) -> Exam:
-        return self._exam(tuple(dict.fromkeys(map(Lists.of, held_outs))), request.wanted)
+    def evaluation_set(self, held_outs: Iterable[HeldOut], request: Request) -> EvaluationSet:
+        return self._evaluation_set(tuple(dict.fromkeys(map(Lists.of, held_outs))), request.wanted)
 
-    def predict(self, exam: Exam, batches: Sequence[int], request: Request) -> list[Answers]:
+    def predict(
+        self, evaluation_set: EvaluationSet, batches: Sequence[int], request: Request
+    ) -> list[Answers]:
         answers = []
         with progress("Scoring", len(batches), "batch", keep=False) as bar:
             for number in batches:
-                answers.append(self._answer(exam, number, request))
+                answers.append(self._answer(evaluation_set, number, request))
                 bar.update()
         return answers
 
-    def _answer(self, exam: Exam, number: int, request: Request) -> Answers:
-        rows, classes, objective = exam.batches[number], len(self.class_names), self.objective
+    def _answer(self, evaluation_set: EvaluationSet, number: int, request: Request) -> Answers:
+        rows, classes, objective = evaluation_set.batches[number], len(self.class_names), self.objective
         candidates = self.scenario.candidates(rows[0].label, classes)
-        logits = self._logits(exam.batch(number), candidates)
+        logits = self._logits(evaluation_set.batch(number), candidates)
         logits = scaled(logits, rows, self.inference.method.modalities, request.scales)
-        said, sure = objective.choose(chances := objective.probabilities(logits).cpu())
+        chances = objective.probabilities(logits).cpu()
+        said, sure = objective.choose(chances)
         is_ranked = objective.is_multi_label or len(candidates) == classes <= MOST_RANKED
         nothing = np.empty((len(rows), 0))
         return Answers(
@@ -74,7 +79,8 @@ class Evaluator:
 
     def _logits(self, batch: Batch, candidates: range) -> Tensor:
         method = self.inference.method
-        if candidates == (taught := self.scenario.taught(len(self.class_names))):
+        taught = self.scenario.taught(len(self.class_names))
+        if candidates == taught:
             logits = self.inference.run(method, batch)
         else:
             method.use_classes([self.class_names[label] for label in candidates])
@@ -88,29 +94,36 @@ class Evaluator:
         return logits
 
     def count(
-        self, exam: Exam, answers: Answers, held_out: HeldOut, client: int | None, request: Request
+        self,
+        evaluation_set: EvaluationSet,
+        answers: Answers,
+        held_out: HeldOut,
+        client: int | None,
+        request: Request,
     ) -> Statistics:
-        statistics, marking, groups = (
+        statistics, counting, groups = (
             Statistics(),
-            Marking(exam, answers, self.inference),
-            exam.groups(held_out),
+            Counting(evaluation_set, answers, self.inference),
+            evaluation_set.groups(held_out),
         )
         if request.wanted == "losses":
-            return Statistics(losses=marking.losses(groups.values(), held_out.repeats))
+            return Statistics(losses=counting.losses(groups.values(), held_out.repeats))
         if client is not None and held_out.test and held_out.size:
             groups["client", str(client)], statistics.sizes[str(client)] = groups["case", ""], held_out.size
         is_ranked = self.objective.is_multi_label or not held_out.is_crowded or len(self.class_names) == 2
-        detailed = ("case", "site", *["client"] * self.scenario.personalised) * (request.wanted == "details")
+        detailed: tuple[str, ...] = ()
+        if request.wanted == "details":
+            detailed = ("case", "site", "client") if self.scenario.personalised else ("case", "site")
         for (grouping, name), group in groups.items():
             is_only_its = grouping == "client" or (grouping, name) == ("site", held_out.site)
             repeats = () if is_only_its else held_out.repeats
-            counts = statistics.groups.setdefault(grouping, {})[name] = marking.counts(group, is_ranked)
-            counts.rows = len(marking.new_rows(group, repeats))
+            counts = statistics.groups.setdefault(grouping, {})[name] = counting.counts(group, is_ranked)
+            counts.rows = len(counting.new_rows(group, repeats))
             if grouping in detailed and len(group.places):
                 is_by_rank = is_ranked and request.metric == "auroc"
-                details = Details({} if self.is_guarded else marking.folds(group, is_by_rank))
+                details = Details({} if self.is_guarded else counting.folds(group, is_by_rank))
                 if grouping == "case":
-                    marking.describe(details, group, repeats, may_quote=not self.is_guarded)
+                    counting.describe(details, group, repeats, may_quote=not self.is_guarded)
                 statistics.details.setdefault(grouping, {})[name] = details
         return statistics
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from fedmm.data.rows import Row
 from fedmm.encoders.feed import Feed
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Method, RoundContext, Tensors, write_to
+from fedmm.method import BaseMethod, RoundContext, Tensors
+from fedmm.method.tensors import write_to
 from fedmm.utils.devices import Precision, autocast
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import torch_seeded
@@ -20,7 +21,7 @@ BATCH_SIZE = 64
 
 @dataclass(frozen=True)
 class Inference:
-    method: Method
+    method: BaseMethod
     feed: Feed
     precision: Precision
 

@@ -14,7 +14,14 @@ from typing import Any
 import numpy as np
 
 from fedmm.data.rows import Row
-from fedmm.evaluation.metrics import as_arrays, outcomes_of, placements, ranked_labels, share
+from fedmm.evaluation.metrics import (
+    as_arrays,
+    decision_scores,
+    outcomes_of,
+    placements,
+    ranked_labels,
+    right_and_all,
+)
 from fedmm.evaluation.statistics import Counts
 from fedmm.utils.hashing import derive_seed
 
@@ -88,32 +95,11 @@ def _decision_shifts(folds: list[Counts], metric: str) -> Any:
     outcomes = np.zeros((1 + len(folds), len(place), 3))  # the first line leaves nothing out
     for line, own in zip(outcomes[1:], by_fold, strict=True):
         line[[place[label] for label in own]] = list(own.values())
-    totals = np.array([(0, 0), *map(_right_and_all, folds)])
-    hits, said, held = np.moveaxis((outcomes.sum(0) - outcomes).round(9), 2, 0)
+    totals = np.array([(0, 0), *map(right_and_all, folds)])
     right, total = (totals.sum(0) - totals).round(9).T
-    is_multi_label = folds[0].is_multi_label
-    if metric == "accuracy":
-        scores = share(right, total)
-    elif metric == "micro_f1":
-        scores = share(2 * hits.sum(1), (said + held).sum(1))
-    elif metric == "macro_f1":
-        scores = _mean(share(2 * hits, said + held), (said + held > 0) | is_multi_label)
-    elif is_multi_label:
-        others = total[:, None] - held
-        recalls = (share(hits, held) + 1 - share(said - hits, others)) / 2
-        scores = _mean(recalls, (held > 0) & (others > 0))
-    else:
-        scores = _mean(share(hits, held), held > 0)
+    left = (outcomes.sum(0) - outcomes).round(9)
+    scores = np.nan_to_num(decision_scores(left, right, total, folds[0].is_multi_label)[metric])
     return scores[1:] - scores[0]
-
-
-def _right_and_all(counts: Counts) -> tuple[float, float]:
-    cells = counts.cells()
-    return sum(weight for label, said, weight in cells if label == said), sum(cell[2] for cell in cells)
-
-
-def _mean(values: Any, counted: Any) -> Any:
-    return share((values * counted).sum(1), counted.sum(1))
 
 
 def _auroc_shifts(counts: Counts, folds: list[Counts]) -> Any:

@@ -21,38 +21,56 @@ Scores = dict[str, float | None]
 
 
 def measure(groups: Sequence[Counts]) -> list[Scores]:
-    scores: list[Scores] = []
-    for counts in groups:
-        score = _multi_label if counts.is_multi_label else _single_label
-        own = score(counts) if counts.confusion else {}
-        scores.append(dict.fromkeys(METRICS) | own | {"auroc": _auroc(counts), "rows": counts.rows})
-    return scores
+    return [_measure(counts) for counts in groups]
 
 
-def _single_label(counts: Counts) -> Scores:
-    hits, said, held = np.array([own for _, own in sorted(outcomes_of(counts).items())]).T
-    accuracy = float(hits.sum() / held.sum())
+def _measure(counts: Counts) -> Scores:
+    scores: Scores = dict.fromkeys(METRICS)
+    if counts.confusion:
+        outcomes = np.array([own for _, own in sorted(outcomes_of(counts).items())])
+        by_metric = decision_scores(outcomes, *right_and_all(counts), counts.is_multi_label)
+        scores |= {name: None if np.isnan(score) else float(score) for name, score in by_metric.items()}
+        scores["calibration_error"] = _calibration_error(counts)
+    return scores | {"auroc": _auroc(counts), "rows": counts.rows}
+
+
+def decision_scores(outcomes: Any, right: Any, total: Any, is_multi_label: bool) -> dict[str, Any]:
+    """The metrics that depend only on the answers given. Leading dimensions hold separate sets of rows.
+
+    Args:
+        outcomes: `[..., classes, 3]`, as in `outcomes_of`.
+        right: The weight of the rows whose every answer is right.
+        total: The weight of all rows.
+        is_multi_label: Whether each label is a yes-or-no question of its own.
+    """
+    hits, said, held = np.moveaxis(outcomes, -1, 0)
+    recalls, f1 = share(hits, held), share(2 * hits, said + held)
+    if not is_multi_label:
+        accuracy = share(hits.sum(-1), held.sum(-1))
+        return {
+            "accuracy": accuracy,
+            "macro_f1": _mean(f1, said + held > 0),
+            "micro_f1": accuracy,
+            "balanced_accuracy": _mean(recalls, held > 0),
+        }
+    others = np.asarray(total)[..., None] - held
+    has_both_sides = (held > 0) & (others.round(9) > 0)
     return {
-        "accuracy": accuracy,
-        "macro_f1": float(share(2 * hits, said + held).mean()),
-        "micro_f1": accuracy,
-        "balanced_accuracy": float(share(hits, held)[held > 0].mean()),
-        "calibration_error": _calibration_error(counts),
+        "accuracy": share(right, total),
+        "macro_f1": f1.mean(-1),
+        "micro_f1": share(2 * hits.sum(-1), (said + held).sum(-1)),
+        "balanced_accuracy": _mean((recalls + 1 - share(said - hits, others)) / 2, has_both_sides),
     }
 
 
-def _multi_label(counts: Counts) -> Scores:
-    """Each label is a yes-or-no question. Accuracy is the share of rows with every answer right."""
-    hits, said, held = np.array(list(outcomes_of(counts).values())).T
-    total, has_both = sum(counts.confusion[1].values()), [all(each) for each in counts.ranks.values()]
-    recalls = (share(hits, held) + 1 - share(said - hits, total - held))[has_both] / 2
-    return {
-        "accuracy": counts.confusion[1].get(1, 0) / total,
-        "macro_f1": float(share(2 * hits, said + held).mean()),
-        "micro_f1": float(share(2 * hits.sum(), (said + held).sum())),
-        "balanced_accuracy": float(recalls.mean()) if len(recalls) else None,
-        "calibration_error": _calibration_error(counts),
-    }
+def _mean(values: Any, counted: Any) -> Any:
+    """Over the classes that are counted, or NaN if none is."""
+    return np.where(counted.any(-1), share((values * counted).sum(-1), counted.sum(-1)), np.nan)
+
+
+def right_and_all(counts: Counts) -> tuple[float, float]:
+    cells = counts.cells()
+    return sum(weight for label, said, weight in cells if label == said), sum(cell[2] for cell in cells)
 
 
 def outcomes_of(counts: Counts) -> dict[int, list[float]]:

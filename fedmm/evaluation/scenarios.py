@@ -6,16 +6,26 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from fedmm.config.options import Part
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import MODALITIES, OTHER, Modality, Row
 from fedmm.data.splits import Splits
 from fedmm.evaluation.intervals import Estimate
+from fedmm.options import Part
 
 # A client's model after its local training, or the new aggregate made its own by the method.
 PersonalModel = Literal["local", "adapted"]
 Kind = tuple[int, str | None]  # a label, and a domain
 MOST_MODELS_RANKED = 10
+CASES = {  # the prefixes of the metrics, and the rows that each is about
+    "": "All rows",
+    "base_": "Base classes",
+    "novel_": "Novel classes",
+    "complete_": "Complete pairs",
+    "no_text_": "Came with no text",
+    "no_image_": "Came with no image",
+    "image_only_": "Image only",
+    "text_only_": "Text only",
+}
 
 
 class Query(NamedTuple):

@@ -1,49 +1,62 @@
 """The server's side of scoring: what it asks the clients for, and the figures that it makes of their sums."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedmm.evaluation.breakdown import break_down
 from fedmm.evaluation.calibration import Scales
 from fedmm.evaluation.intervals import Estimate
 from fedmm.evaluation.metrics import describe_answers, measure
 from fedmm.evaluation.scenarios import Scenario
-from fedmm.evaluation.statistics import Grouping, Request, Statistics
+from fedmm.evaluation.statistics import Grouping, Mistake, Request, Statistics
+from fedmm.task import Task
 
 SCORES = ("metrics", "validation", "by_client", "by_domain", "by_site", "answers")
 Ask = Callable[[Request], Statistics]
 Figures = dict[Grouping, dict[str, dict[str, Any]]]
 
 
+class Scored(NamedTuple):
+    record: dict[str, Any]  # figures, which may be stored and handed on
+    mistakes: dict[str, list[Mistake]]  # by the metrics' prefix. They quote rows, so they stay apart
+
+
 @dataclass(frozen=True)
 class Scoring:
     scenario: Scenario
-    class_names: Sequence[str]
-    metric: str = "accuracy"  # the dataset's headline
+    task: Task
     calibrates: bool = False
+
+    @property
+    def headline(self) -> str:
+        """The score to report: the task's metric, unless the scenario makes one of several."""
+        return self.scenario.headline if self.scenario.headline_parts else self.task.metric
 
     def scores(self, ask: Ask) -> dict[str, Any]:
         """A value, or null, for each of SCORES."""
         statistics = ask(Request())
         return self._scores(statistics, _figures(statistics))
 
-    def last_scores(self, ask: Ask) -> dict[str, Any]:
+    def last_scores(self, ask: Ask) -> Scored:
         """In detail, and calibrated. The scales are settled before a test row is looked at."""
-        if not self.calibrates:
-            return self.in_detail(ask, {}, adapts=True) | {"calibration": None}
-        losses = sorted(ask(Request("losses")).losses.items())
-        fitted = {pattern: {"scale": own.best_scale(), "rows": own.rows} for pattern, own in losses}
-        return self.in_detail(ask, scales_in(fitted), adapts=False) | {"calibration": fitted or None}
+        fitted = {}
+        if self.calibrates:
+            losses = sorted(ask(Request("losses")).losses.items())
+            fitted = {pattern: {"scale": own.best_scale(), "rows": own.rows} for pattern, own in losses}
+        scales = {pattern: own["scale"] for pattern, own in fitted.items()}
+        record, mistakes = self.in_detail(ask, scales, adapts=not self.calibrates)
+        return Scored(record | {"calibration": fitted or None}, mistakes)
 
-    def in_detail(self, ask: Ask, scales: Scales, adapts: bool) -> dict[str, Any]:
-        metric = "accuracy" if self.scenario.headline_parts else self.metric
+    def in_detail(self, ask: Ask, scales: Scales, adapts: bool) -> Scored:
+        metric = "accuracy" if self.scenario.headline_parts else self.task.metric
         statistics = ask(Request("details", scales, metric, adapts))
         by, estimates = _figures(statistics), defaultdict[Grouping, dict[str, Estimate]](dict)
         for kind, details in statistics.details.items():
             for name, own in details.items():
-                if (score := by[kind][name][metric]) is not None and (own.folds or metric == "accuracy"):
+                score = by[kind][name][metric]
+                if score is not None and (own.folds or metric == "accuracy"):
                     estimates[kind][name] = Estimate.of(
                         score, statistics.groups[kind][name], own.folds, metric
                     )
@@ -54,12 +67,12 @@ class Scoring:
         patterns = {
             prefix.rstrip("_") or "all": {
                 "interval": cases[prefix].interval() if prefix in cases else None,
-                **break_down(statistics.groups["case"][prefix], own, self.class_names),
+                **break_down(statistics.groups["case"][prefix], own, self.task.class_names),
             }
             for prefix, own in statistics.details.get("case", {}).items()
         }
         headline = self.scenario.headline_estimate(cases)
-        return self._scores(statistics, by) | {
+        record = self._scores(statistics, by) | {
             "interval": headline and headline.interval(),
             "by_class": patterns.get("all", {}).get("by_class"),
             "by_pattern": patterns or None,
@@ -68,6 +81,9 @@ class Scoring:
                 for kind, places in estimates.items()
             },
         }
+        return Scored(
+            record, {prefix: own.mistakes for prefix, own in statistics.details.get("case", {}).items()}
+        )
 
     def _scores(self, statistics: Statistics, by: Figures) -> dict[str, Any]:
         metrics, validation = (
@@ -88,10 +104,6 @@ class Scoring:
                 for name, value in describe_answers(counts).items()
             },
         }
-
-
-def scales_in(calibration: dict[str, Any] | None) -> Scales:
-    return {pattern: own["scale"] for pattern, own in (calibration or {}).items()}
 
 
 def _figures(statistics: Statistics) -> Figures:

@@ -7,11 +7,13 @@ from fedmm.data.rows import Row
 from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.scenarios import HeldOut, PersonalModel
 from fedmm.evaluation.statistics import Request, Statistics
-from fedmm.federation.messages import Update
+from fedmm.federation.aggregators.base import Aggregator, weighed
+from fedmm.federation.messages import Update, with_zeros
 from fedmm.federation.server import methods_step
 from fedmm.federation.stages import UpdateStage
 from fedmm.federation.training import Assignment, LocalResult, LocalTraining
-from fedmm.method import RoundContext, Tensors, read_from
+from fedmm.method import Method, RoundContext, Tensors
+from fedmm.method.tensors import read_from
 from fedmm.utils.hashing import derive_seed
 
 
@@ -21,14 +23,20 @@ class ClientSetup:
 
     training: LocalTraining
     evaluator: Evaluator
+    aggregator: Aggregator
     stages: Sequence[UpdateStage]
     untrained: Tensors  # the private tensors, as every client starts with them
     personal_model: PersonalModel | None
-    is_alone: bool  # nothing is sent, so a client is its own server
+
+    @property
+    def is_alone(self) -> bool:
+        """Nothing is sent, so a client is its own server."""
+        return self.aggregator.training_mode == "local"
 
     @property
     def adapts(self) -> bool:
-        return self.personal_model == "adapted" and self.training.method.adapts
+        method = self.training.method
+        return self.personal_model == "adapted" and isinstance(method, Method) and method.adapts
 
 
 @dataclass(frozen=True)
@@ -67,24 +75,27 @@ class Client:
         return Assignment(self.setup.untrained | self.private, self.rows, own)
 
     def finish(self, result: LocalResult, broadcast: Tensors, context: RoundContext) -> Update:
-        setup, method = self.setup, self.setup.training.method
-        update = Update(
-            self.number, len(self.rows), result.shared, sums={} if setup.is_alone else result.sums
-        )
+        setup = self.setup
         if result.is_finite():
-            self.private.update(result.private)
-            if setup.is_alone:
-                sums = {name: value.cpu().double() for name, value in result.sums.items()}
-                self.private.update(methods_step(method, self.private, sums, context))
-            if setup.personal_model == "local":
-                self.personal.update({name: value.cpu() for name, value in result.shared.items()})
-                if result.shared:  # what it trained but sent in another form is part of its model too
-                    self.personal.update(read_from(method, broadcast.keys() - result.shared.keys()))
-            update = replace(
-                update, shares=setup.training.shares(self.rows, context.seed), losses=result.losses
-            )
+            update = self._keep_and_send(result, broadcast, context)
         else:
-            update = replace(update, diverged=True)
+            sums = {} if setup.is_alone else result.sums
+            update = Update(self.number, len(self.rows), result.shared, sums=sums, diverged=True)
         for stage in setup.stages:
             update = stage.on_client(update, broadcast, context)
-        return update
+        return weighed(update, setup.aggregator)
+
+    def _keep_and_send(self, result: LocalResult, broadcast: Tensors, context: RoundContext) -> Update:
+        setup, method = self.setup, self.setup.training.method
+        self.private.update(result.private)
+        sums = with_zeros(result.sums, method.sum_shapes(broadcast | self.private, context))
+        if setup.is_alone:
+            own = {name: value.cpu().double() for name, value in sums.items()}
+            self.private.update(methods_step(method, self.private, own, context))
+            sums = {}
+        if setup.personal_model == "local":
+            self.personal.update({name: value.cpu() for name, value in result.shared.items()})
+            if result.shared:  # what it trained but sent in another form is part of its model too
+                self.personal.update(read_from(method, broadcast.keys() - result.shared.keys()))
+        shares = setup.training.shares(self.rows, context.seed)
+        return Update(self.number, len(self.rows), result.shared, shares, sums, result.losses)

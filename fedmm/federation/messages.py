@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from safetensors.torch import load, save
 
 from fedmm.evaluation.statistics import Request, Statistics
-from fedmm.method import RoundContext, Tensors
+from fedmm.method import RoundContext, Shapes, Tensors
 from fedmm.utils.storage import from_json, to_json
 
 
@@ -24,18 +24,33 @@ class Broadcast:
 
 @dataclass(frozen=True)
 class Update:
-    """All that leaves a client when it has trained."""
+    """All that leaves a client when it has trained. Updates add up: see `RoundSum`.
+
+    Attributes:
+        client: Its number.
+        rows: How many it trained on.
+        tensors: Its shared parameters, to be averaged.
+        shares: For a parameter that only some rows trained, the share that did. It scales `weight`.
+        sums: The method's other tensors, to be added up as they are, with zeros for any that it lacks.
+        losses: Each term's mean over the rows seen.
+        diverged: Whether something is not finite, so that the update is left out.
+        weight: Of its parameters in the mean, as the client worked it out by the aggregator's rule.
+    """
 
     client: int
     rows: int
-    tensors: Tensors  # its shared parameters, to be averaged
-    shares: Mapping[str, float] = field(default_factory=dict)  # see Method.shares
-    sums: Tensors = field(default_factory=dict)  # to be added up as they are
-    losses: Mapping[str, float] = field(default_factory=dict)  # each term's mean over the rows seen
-    diverged: bool = False  # something is not finite, so the update is left out
+    tensors: Tensors
+    shares: Mapping[str, float] = field(default_factory=dict)
+    sums: Tensors = field(default_factory=dict)
+    losses: Mapping[str, float] = field(default_factory=dict)
+    diverged: bool = False
+    weight: float = 1
 
-    def weighing(self, weight: float) -> tuple[Tensors, dict[str, float]]:
-        return self.tensors, {name: weight * self.shares.get(name, 1) for name in self.tensors}
+
+def with_zeros(sums: Tensors, shapes: Shapes) -> Tensors:
+    """All that `shapes` names, so that every client's sums have the same form."""
+    lacking = {name: shape for name, shape in shapes.items() if name not in sums}
+    return sums | {name: torch.zeros(shape, dtype=torch.float64) for name, shape in lacking.items()}
 
 
 Message = TypeVar("Message", Broadcast, Update, Statistics)

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
-from fedmm.config.options import Choice, Section, one_of
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Method
+from fedmm.options import Choice, Section, one_of
 from fedmm.utils.devices import Precision, autocast
 
 

@@ -8,11 +8,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedmm.config.options import Location, Section, Size
 from fedmm.data.rows import Row
 from fedmm.data.tables.pairs import read_probe
 from fedmm.evaluation.inference import Inference
 from fedmm.method import RoundContext, Tensors
+from fedmm.options import Location, Section, Size
 from fedmm.utils.batching import chunks
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import rng_for

@@ -1,90 +1,91 @@
 """One round after another: sample, fit, sum, step, score."""
 
 import time
-from collections import defaultdict
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial
-from statistics import fmean
-from typing import Any, Protocol
+from typing import Any
 
-from fedmm.evaluation.scoring import SCORES, Scoring
+from fedmm.evaluation.scoring import SCORES, Scored, Scoring
 from fedmm.evaluation.statistics import Request, Statistics
+from fedmm.federation.aggregators.base import values_sent
 from fedmm.federation.directions import compare_directions
-from fedmm.federation.inbox import Receipt
 from fedmm.federation.messages import Update
 from fedmm.federation.server import Server
-from fedmm.method import RoundContext, Tensors, count_values
-from fedmm.utils.processes import Processes
+from fedmm.federation.state import State
+from fedmm.method import RoundContext, Tensors
+from fedmm.method.tensors import count_values
+
+RoundRecord = dict[str, Any]  # a line of rounds.jsonl
 
 
-class Runtime(Protocol):
+class Runtime(ABC):
     """It carries messages to the clients and back, and decides nothing."""
 
-    processes: Processes  # that each have a copy of the server
-
+    @abstractmethod
     def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
         """The updates that reach this process. A client with no rows sends none."""
 
+    @abstractmethod
     def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
         """The sum of all that are scored."""
 
+    def attendance(self) -> RoundRecord:
+        """What it adds to the round's record, about the sites that took part."""
+        return {}
 
-def run_rounds(server: Server, runtime: Runtime) -> Iterator[dict[str, Any]]:
-    """Yield each round's record, once the server and the clients are ready for a checkpoint."""
-    return (records[0] for records in run_rounds_for(server, [(runtime, server.scoring)]))
+    def checkpoint(self, server: State) -> State:
+        """The server's state, with any that the clients cannot store themselves."""
+        return server
+
+    def restore(self, checkpoint: State, history: Sequence[RoundRecord] = ()) -> State:
+        """Go on from a checkpoint, which these rounds led to. Returns the server's part of it."""
+        return checkpoint
+
+    def end_round(self) -> None:  # noqa: B027  # most have nothing to do
+        """The round is in the checkpoint, so nothing else of it need be kept."""
 
 
-def run_rounds_for(
-    server: Server, scorers: Sequence[tuple[Runtime, Scoring]]
-) -> Iterator[list[dict[str, Any]]]:
-    """The first trains. The others have the same clients with other held-out rows, and get a record too."""
+def run_rounds(server: Server, runtime: Runtime) -> Iterator[Scored]:
+    """Yield each round, once the server and the clients are ready for a checkpoint."""
     for context in server.rounds_left():
         started = time.perf_counter()
-        record, records = _train(server, scorers[0][0], context), []
-        training = time.perf_counter() - started
-        for runtime, scoring in scorers:
-            started = time.perf_counter()
-            scores = _score(server, runtime, scoring, context)
-            records.append({**record, "seconds": training + time.perf_counter() - started, **scores})
-        yield records
+        record = _train(server, runtime, context)
+        scores, mistakes = score_round(server, runtime, server.scoring)
+        yield Scored(
+            record | {"seconds": time.perf_counter() - started} | scores | runtime.attendance(), mistakes
+        )
 
 
-def _score(server: Server, runtime: Runtime, scoring: Scoring, context: RoundContext) -> dict[str, Any]:
+def score_round(server: Server, runtime: Runtime, scoring: Scoring) -> Scored:
+    """The scores of the round that the server has just trained, if they are due."""
+    context = server.last_context
     ask = partial(runtime.evaluate, server.model, context)
     if context.round == context.rounds:
         return scoring.last_scores(ask)
-    return scoring.scores(ask) if server.is_scored(context) else dict.fromkeys(SCORES)
+    return Scored(scoring.scores(ask) if server.is_scored(context) else dict.fromkeys(SCORES), {})
 
 
-def _train(server: Server, runtime: Runtime, context: RoundContext) -> dict[str, Any]:
-    before, clients, replies = server.prompt_tokens(server.broadcast), server.sample(context), []
+def _train(server: Server, runtime: Runtime, context: RoundContext) -> RoundRecord:
+    before, clients, totals = server.prompt_tokens(server.broadcast), server.sample(context), []
+    sent = 0
     for exchange in server.exchanges(context):
-        updates = runtime.fit(clients, server.broadcast, exchange)
-        total = server.inbox(exchange).add_up(updates, runtime.processes)
+        total = server.receive(runtime.fit(clients, server.broadcast, exchange), exchange)
         server.step(total, exchange)
-        replies.append(total.receipts)
-    return _record(server, before, replies, context)
+        totals.append((total.logs, total.losses))
+        returned = sum(log.values for log in total.logs)
+        sent += values_sent(server.aggregator, len(total.logs), count_values(server.broadcast), returned)
 
-
-def _record(
-    server: Server, before: Tensors, replies: Sequence[Sequence[Receipt]], context: RoundContext
-) -> dict[str, Any]:
-    receipts = replies[0]
-    terms = defaultdict(list)
-    for receipt in receipts:
-        for name, loss in receipt.losses.items():
-            terms[name].append((loss, receipt.rows))
-    losses = {name: fmean(*zip(*weighted, strict=True)) for name, weighted in terms.items()}
-    after, sent = server.prompt_tokens(server.broadcast), count_values(server.broadcast)
-    moved = {receipt.client: receipt.prompt_tokens for receipt in receipts if receipt.prompt_tokens}
-    traffic = (server.strategy.traffic(len(each), sent, sum(one.values for one in each)) for each in replies)
+    logs, losses = totals[0]
+    after = server.prompt_tokens(server.broadcast)
+    moved = {log.client: log.prompt_tokens for log in logs if log.prompt_tokens}
     return {
         "round": context.round,
-        "clients": [receipt.client for receipt in receipts],
-        "diverged": [receipt.client for receipt in receipts if receipt.diverged],
+        "clients": [log.client for log in logs],
+        "diverged": [log.client for log in logs if log.diverged],
         "lr": context.lr,
         "loss": sum(losses.values()) if losses else None,
-        "losses": losses,  # each term's mean over the clients that had it
-        "communicated_values": sum(traffic),
+        "losses": losses,
+        "communicated_values": sent,
         "directions": compare_directions(before, moved, after) if before else None,
     }

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from fedmm.config.options import Part, Share
+from fedmm.options import Part, Share
 
 
 class Schedule(Part, ABC):

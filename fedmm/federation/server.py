@@ -1,23 +1,27 @@
 """The server. It never sees a client's rows, labels or private tensors."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor
 
-from fedmm.config.options import Repeats, Section, build
 from fedmm.evaluation.scoring import Scoring
-from fedmm.federation.inbox import Inbox, Total
+from fedmm.federation.aggregators.base import Aggregator
+from fedmm.federation.messages import Update
 from fedmm.federation.optim import Optim
 from fedmm.federation.probe import Probe
+from fedmm.federation.round_sum import RoundSum, add_up, weighted_mean
 from fedmm.federation.sampling import sample_clients
+from fedmm.federation.stages import UpdateStage
 from fedmm.federation.state import State
-from fedmm.federation.strategies import Strategy
-from fedmm.method import Method, RoundContext, Tensors
+from fedmm.method import BaseMethod, Method, RoundContext, Tensors
+from fedmm.options import Repeats, Section, build
 from fedmm.utils import limits
 from fedmm.utils.errors import UserError
+from fedmm.utils.processes import Processes
 
 
 class FederationSettings(Section):
@@ -26,27 +30,42 @@ class FederationSettings(Section):
     rounds: int = Field(50, gt=0, le=limits.ROUNDS, description="Of training.")
     local_epochs: Repeats = Field(1, description="A client's passes in a round.")
     score_every: PositiveInt = Field(1, description="The last round is always scored.")
-    by_modality: bool | None = Field(
-        None, description="Weigh one modality's tensors by the rows that have it. If unset: under dropout."
-    )
+    by_modality: bool = Field(True, description="Weigh one modality's tensors by the rows that have it.")
     directions: bool = Field(False, description="Log the cosines between updates of a prompt.")
 
-    def share_for(self, method: Method) -> float:
+    @field_validator("by_modality", mode="before")
+    @classmethod
+    def _is_yes_or_no(cls, value: Any) -> Any:
+        if value is None:
+            raise ValueError("it no longer depends on missing.dropout. Leave it out for true, or set false")
+        return value
+
+    def share_for(self, method: BaseMethod) -> float:
         """A fit in closed form has no later round in which to hear from the rest."""
         return self.participation if method.takes_steps else 1.0
 
 
 @dataclass
 class Server:
+    """An aggregator's `aggregate` is given this. Only `processes` is public.
+
+    Attributes:
+        processes: Those of the launch, each of which has a copy of the server. `gather(items)` joins their
+            lists, and `sum(tensor)` adds their tensors up.
+    """
+
     state: State
-    method: Method
-    strategy: Strategy
+    method: BaseMethod
+    aggregator: Aggregator
+    stages: Sequence[UpdateStage]
     scoring: Scoring
     probe: Probe
     settings: FederationSettings
     optim: Optim
     clients: int
     seed: int
+    processes: Processes
+    _context: RoundContext = field(init=False)  # of the exchange that is being received
 
     @property
     def broadcast(self) -> Tensors:
@@ -61,6 +80,11 @@ class Server:
     def rounds(self) -> int:
         return self.method.plan_rounds(self.settings.rounds)
 
+    @property
+    def last_context(self) -> RoundContext:
+        """Of the round that was trained last."""
+        return round_context(self.state.round, self.rounds, self.optim, self.seed)
+
     def rounds_left(self) -> Iterator[RoundContext]:
         for number in range(self.state.round + 1, self.rounds + 1):
             yield round_context(number, self.rounds, self.optim, self.seed)
@@ -73,28 +97,43 @@ class Server:
             return []
         return sample_clients(self.clients, self.settings.share_for(self.method), self.seed, context.round)
 
-    def inbox(self, context: RoundContext) -> Inbox:
-        represent = partial(self.probe.represent, context=context)
-        return Inbox(self.strategy.averager(self.state, represent), self.prompt_tokens)
+    def receive(self, updates: Iterable[Update], context: RoundContext) -> RoundSum:
+        self._context = context
+        return add_up(updates, self._average, self.prompt_tokens, self.processes)
 
-    def step(self, total: Total, context: RoundContext) -> Tensors:
+    def _average(self, updates: Iterable[Update]) -> Tensors:
+        if not self.aggregator.needs_single_updates:
+            return weighted_mean(updates, self.broadcast, self.processes)
+        whole = _OnePass(replace(update, tensors=self.broadcast | update.tensors) for update in updates)
+        shared = self.aggregator.aggregate(self.state, whole, self)
+        whole.finish()
+        return shared
+
+    def represent_probe(self, shared: Tensors) -> Tensor:
+        """The features that a model with these parameters gives the aggregator's probe rows."""
+        return self.probe.represent(shared, self._context)
+
+    def step(self, total: RoundSum, context: RoundContext) -> Tensors:
         """From the sum of a round's updates to the next broadcast."""
-        state = self.state
-        if total.receipts and all(receipt.diverged for receipt in total.receipts):
+        state, method = self.state, self.method
+        if total.logs and all(log.diverged for log in total.logs):
             raise UserError(
                 f"Every client diverged in round {context.round}. Lower optim.lr, in a new output."
             )
-        for stage in reversed(self.strategy.stages):
+        for stage in reversed(self.stages):
             total = stage.on_server(total, state.shared, context)
-        shared = self.strategy.aggregator.server_update(total.mean, state)
+        shared = total.mean
+        if not self.aggregator.needs_single_updates:
+            shared = self.aggregator.server_update(shared, state)
         if not isinstance(shared, dict) or shared.keys() != state.shared.keys():
             raise UserError("The aggregator must return a tensor for each in state.shared.")
         if not all(isinstance(value, Tensor) for value in state.server.values()):
             raise UserError("state.server is checkpointed, so it holds only tensors. Use torch.tensor.")
-        if shared and total.receipts:
-            shared = shared | methods_step(self.method, shared, total.sums, context)
+        if shared and total.logs:
+            shared = shared | methods_step(method, shared, total.sums, context)
         state.shared, state.round = shared, context.round
-        if (share := self.method.share_in_average(context.round, context.rounds)) is not None:
+        share = method.share_in_average(context.round, context.rounds) if isinstance(method, Method) else None
+        if share is not None:
             state.average = {
                 name: state.average.get(name, new).lerp(new, share) for name, new in shared.items()
             }
@@ -104,8 +143,28 @@ class Server:
         return context.round % self.settings.score_every == 0
 
     def prompt_tokens(self, shared: Tensors) -> Tensors:
-        tokens = self.method.prompt_tokens(shared) if self.settings.directions else {}
+        if not self.settings.directions or not isinstance(self.method, Method):
+            return {}
+        tokens = self.method.prompt_tokens(shared)
         return {name: value.to("cpu", copy=True) for name, value in tokens.items()}
+
+
+class _OnePass:
+    """Clients train as their updates are read, so a second pass would find none, and none may be left."""
+
+    def __init__(self, updates: Iterator[Update]) -> None:
+        self.updates, self.is_begun = updates, False
+
+    def __iter__(self) -> Iterator[Update]:
+        if self.is_begun:
+            raise UserError("The aggregator goes through `updates` twice. Keep them with list(updates).")
+        self.is_begun = True
+        return self.updates
+
+    def finish(self) -> None:
+        if not self.is_begun:
+            raise UserError("`aggregate` must go through `updates`.")
+        deque(self.updates, maxlen=0)
 
 
 def round_context(number: int, rounds: int, optim: Optim, seed: int) -> RoundContext:
@@ -114,7 +173,7 @@ def round_context(number: int, rounds: int, optim: Optim, seed: int) -> RoundCon
     )
 
 
-def methods_step(method: Method, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:
+def methods_step(method: BaseMethod, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:
     """The tensors that the method's `server_update` changes."""
     changed = method.server_update(model, sums, context)
     if not isinstance(changed, dict) or any(

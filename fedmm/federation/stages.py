@@ -1,7 +1,7 @@
 """What may be done to updates on their way, whatever the method and the aggregator."""
 
-from fedmm.federation.inbox import Total
 from fedmm.federation.messages import Update
+from fedmm.federation.round_sum import RoundSum
 from fedmm.method import RoundContext, Tensors
 
 
@@ -11,5 +11,5 @@ class UpdateStage:
     def on_client(self, update: Update, broadcast: Tensors, context: RoundContext) -> Update:
         return update
 
-    def on_server(self, total: Total, broadcast: Tensors, context: RoundContext) -> Total:
+    def on_server(self, total: RoundSum, broadcast: Tensors, context: RoundContext) -> RoundSum:
         return total

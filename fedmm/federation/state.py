@@ -9,11 +9,16 @@ from fedmm.method import Tensors
 
 @dataclass
 class State:
-    """A server's has no `private` and no `personal`. A simulation adds its clients' for a checkpoint."""
+    """A server's has no `private` and no `personal`. A simulation adds its clients' for a checkpoint.
+
+    Attributes:
+        shared: The model that is broadcast.
+        server: An aggregator's own tensors, which are checkpointed.
+    """
 
     shared: Tensors
     private: dict[int, Tensors] = field(default_factory=dict)  # by client, once it has trained
-    server: Tensors = field(default_factory=dict)  # the aggregator's own
+    server: Tensors = field(default_factory=dict)
     round: int = 0
     personal: dict[int, Tensors] = field(default_factory=dict)  # by client: scored, but never trained on
     average: Tensors = field(default_factory=dict)  # of the rounds' aggregates: likewise

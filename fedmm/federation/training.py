@@ -16,7 +16,8 @@ from fedmm.data.rows import Row
 from fedmm.encoders.feed import Draw, Feed, shuffled, with_dropout
 from fedmm.federation.optim import Optim, Stepper
 from fedmm.federation.penalties import Penalty
-from fedmm.method import LocalWork, Method, RoundContext, Tensors, modality_shares, read_from, write_to
+from fedmm.method import BaseMethod, LocalWork, Method, RoundContext, Tensors, modality_shares
+from fedmm.method.tensors import read_from, write_to
 from fedmm.utils.batching import chunks
 from fedmm.utils.devices import Precision
 from fedmm.utils.errors import UserError, first_few
@@ -51,7 +52,7 @@ class LocalResult:
 class LocalTraining:
     """`method` is the process's one resident model, which serves its clients in turn."""
 
-    method: Method
+    method: BaseMethod
     feed: Feed
     optim: Optim
     epochs: int
@@ -61,9 +62,14 @@ class LocalTraining:
     by_modality: bool = False
     _guarded_rounds: set[int] = field(default_factory=set)
 
+    @property
+    def gradient_method(self) -> Method:
+        assert isinstance(self.method, Method), "a closed-form method takes no steps"
+        return self.method
+
     @cached_property
     def stepper(self) -> Stepper:
-        return Stepper(self.method, self.optim, self.precision, self.feed.device)
+        return Stepper(self.gradient_method, self.optim, self.precision, self.feed.device)
 
     def steps(self, rows: Sequence[Row], seed: int) -> list[Sequence[Sequence[Draw]]]:
         """The batches of each step of a round."""
@@ -75,6 +81,8 @@ class LocalTraining:
 
     def shares(self, rows: Sequence[Row], seed: int) -> dict[str, float]:
         """Of the rows as a round showed them, the share that trained each parameter, where not all did."""
+        if not isinstance(self.method, Method):
+            return {}
         if self.dropout:
             rows = [row for epoch in range(self.epochs) for row in self._seen(rows, seed, epoch)]
         shares = (modality_shares(self.method, rows) if self.by_modality else {}) | self.method.shares(rows)
@@ -134,7 +142,9 @@ class LocalTraining:
         """The model after the method has fitted it to these rows."""
         self._load(tensors, context)
         with torch_seeded(context.seed, "dropout"):
-            self.method.adapt(self.feed.epoch(rows, self.optim.batch_size, rng_for(context.seed, "batches")))
+            self.gradient_method.adapt(
+                self.feed.epoch(rows, self.optim.batch_size, rng_for(context.seed, "batches"))
+            )
         return read_from(self.method, tensors)
 
     def _load(self, tensors: Tensors, context: RoundContext) -> None:
@@ -158,7 +168,7 @@ class LocalTraining:
         return {name: total.item() / seen[name] for name, total in totals.items()}
 
 
-def _kept_buffers(method: Method) -> Iterator[tuple[str, Tensor]]:
+def _kept_buffers(method: BaseMethod) -> Iterator[tuple[str, Tensor]]:
     """Those that are part of a model's state, and not a mere cache."""
     buffers = dict(method.named_buffers())
     return ((name, buffers[name]) for name in (method.state_dict() if buffers else ()) if name in buffers)

@@ -1,6 +1,5 @@
 """A sample of the filled gaps: what was present, what was made, and what had been hidden."""
 
-import base64
 import io
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from fedmm.completion.generator import Outcome
 from fedmm.completion.outcomes import FILLED, Completion
 from fedmm.data.rows import Picture, Row
 from fedmm.data.splits import Splits
+from fedmm.reporting.templating import data_url
 from fedmm.utils.hashing import derive_seed
 
 SAMPLES = {"filled": 12, "rejected": 6, "failed": 6}  # for each modality
@@ -17,7 +17,7 @@ THUMBNAIL = (192, 192)
 
 
 @dataclass(frozen=True)
-class Cell:
+class Content:
     picture: str | None = None  # a data URL
     text: str | None = None
 
@@ -26,9 +26,9 @@ class Cell:
 class Card:
     label: str
     place: str
-    present: Cell
-    made: Cell
-    original: Cell
+    present: Content
+    made: Content
+    original: Content
     outcome: Outcome
     score: float | None
 
@@ -65,10 +65,10 @@ def sample_cards(splits: Splits, completion: Completion) -> dict[str, list[Card]
     }
 
 
-def _cell(picture: Picture | None, texts: tuple[str, ...]) -> Cell:
+def _cell(picture: Picture | None, texts: tuple[str, ...]) -> Content:
     if picture is None:
-        return Cell(text=texts[0] if texts else None)
-    return Cell(picture=thumbnail(picture))
+        return Content(text=texts[0] if texts else None)
+    return Content(picture=thumbnail(picture))
 
 
 def thumbnail(picture: Picture) -> str:
@@ -76,7 +76,3 @@ def thumbnail(picture: Picture) -> str:
     image.thumbnail(THUMBNAIL)
     image.save(buffer, "JPEG", quality=80)
     return data_url(buffer.getvalue(), "image/jpeg")
-
-
-def data_url(content: bytes, media_type: str) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

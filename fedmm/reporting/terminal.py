@@ -7,12 +7,14 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from fedmm.assembly.dataset import Dataset
+from fedmm.assembly.imputation import Completed
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
 from fedmm.reporting import scores, wording
-from fedmm.runs.preparation import Completed, Loaded
-from fedmm.runs.results import headline_of
+from fedmm.runs.folder import EXAMPLES
+from fedmm.runs.results import Scores
 from fedmm.utils.console import printable, say
 from fedmm.utils.devices import has_fast_bf16
 from fedmm.utils.processes import Processes
@@ -31,8 +33,8 @@ def show_machine(processes: Processes, config: Config) -> None:
         say(f"This device has bf16 instructions, so {' '.join(unused)} should be faster.")
 
 
-def show_data(config: Config, loaded: Loaded) -> None:
-    say("\n".join(wording.describe_data(config, loaded)))
+def show_data(config: Config, dataset: Dataset) -> None:
+    say("\n".join(wording.describe_data(config, dataset)))
 
 
 def show_clients(data: FederatedData) -> None:
@@ -82,27 +84,31 @@ def round_status(record: dict[str, Any], metric: str) -> str:
     return ", ".join(figures)
 
 
-def show_results(results: dict[str, Any], folder: Path) -> None:
+def show_results(results: Scores, folder: Path) -> None:
     say(f"\n{scores.title(results)}")
-    if not results["metrics"]["rows"]:
-        return say(
-            "\n".join(
-                [
-                    *scores.score_notes(results),
-                    *scores.warnings_of(results),
-                    scores.UNSCORED,
-                    f"Run: {folder}",
-                ]
-            )
-        )
+    if not results.metrics["rows"]:
+        lines = [
+            *scores.score_notes(results),
+            *scores.warnings_of(results),
+            scores.UNSCORED,
+            f"Run: {folder}",
+        ]
+        return say("\n".join(lines))
     show_table(scores.score_table(results))
-    figure = f"{scores.headline_name(results)}: {wording.percent(results['metrics'][headline_of(results)])}."
-    notes = [*scores.score_notes(results), *scores.training_notes(results), *scores.warnings_of(results)]
-    say(
-        "\n".join(
-            [f"{figure} {scores.headline_context(results)}", *notes, f"Report: {folder / 'report.html'}"]
-        )
-    )
+    figure = f"{scores.headline_name(results)}: {wording.percent(results.metrics[results.headline])}."
+    lines = [f"{figure} {scores.headline_context(results)}", *scores.score_notes(results)]
+    lines += [
+        *scores.training_notes(results),
+        *scores.warnings_of(results),
+        f"Report: {folder / 'report.html'}",
+    ]
+    say("\n".join(lines))
+    show_examples(folder)
+
+
+def show_examples(folder: Path) -> None:
+    if (folder / EXAMPLES).exists():
+        say(f"Examples: {folder / EXAMPLES}. It quotes rows, so leave it behind when you hand the folder on.")
 
 
 def show_table(rows: wording.Table) -> None:

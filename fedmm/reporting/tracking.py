@@ -9,19 +9,24 @@ from fedmm.config.schema import Config, flatten
 from fedmm.utils.errors import UserError, suggestion
 
 
+def check_trackers(config: Config) -> None:
+    installed = [str(tracker) for tracker in get_available_trackers()]
+    if unknown := sorted(set(config.trackers) - set(installed)):
+        raise UserError(
+            f"The tracker '{unknown[0]}' is unknown or not installed. {suggestion(unknown[0], installed)}"
+        )
+
+
 class Tracking:
     def __init__(self, config: Config) -> None:
-        installed = [str(tracker) for tracker in get_available_trackers()]
-        for name in sorted(set(config.trackers) - set(installed)):
-            raise UserError(
-                f"The tracker '{name}' is unknown or not installed. {suggestion(name, installed)}"
-            )
+        check_trackers(config)
         self.config, self.trackers = config, list[Any]()
 
     def __enter__(self) -> None:
         settings = {key: str(value) for key, value in flatten(self.config.as_json())}
         for kind in (LOGGER_TYPE_TO_CLASS[name] for name in dict.fromkeys(self.config.trackers)):
-            tracker = kind("fedmm", *[str(self.config.output / "logs")] * kind.requires_logging_directory)
+            logs = str(self.config.output / "logs")
+            tracker = kind("fedmm", logs) if kind.requires_logging_directory else kind("fedmm")
             tracker.start()
             tracker.store_init_configuration(settings)
             self.trackers.append(tracker)

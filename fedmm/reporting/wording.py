@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from fedmm.assembly.dataset import Dataset
 from fedmm.config.schema import Config
 from fedmm.data.gaps import count_gaps
 from fedmm.data.rows import MODALITIES, Row
-from fedmm.runs.preparation import Loaded
 from fedmm.utils.errors import first_few
 
 Table = list[list[str]]  # its first row is the header
@@ -17,11 +17,11 @@ def percent(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{fraction:.1%}"
 
 
-def describe_data(config: Config, loaded: Loaded) -> list[str]:
-    data, sizes = loaded.data, [len(rows) for rows in loaded.data.clients]
-    name = config.data.name + (" (synthetic: drawn by code)" if loaded.source.synthetic else "")
+def describe_data(config: Config, dataset: Dataset) -> list[str]:
+    data, sizes = dataset.data, [len(rows) for rows in dataset.data.clients]
+    name = config.data.name + (" (synthetic: drawn by code)" if dataset.source.synthetic else "")
     span = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
-    several = ", any number a row" * loaded.splits.is_multi_label
+    several = ", any number a row" if dataset.splits.is_multi_label else ""
     lines = [
         f"Data: {name}, {len(data.class_names)} classes{several}; {sum(sizes):,} training, "
         f"{len(data.validation):,} validation and {len(data.test):,} test rows.",
@@ -31,9 +31,9 @@ def describe_data(config: Config, loaded: Loaded) -> list[str]:
         lines.append(
             f"Sites with test rows only are no clients, and have no personalised score: {first_few(strays)}."
         )
-    if loaded.source.options.legacy:
-        lines.append("The data is read and split as the first release did (data.legacy).")
-    if loaded.splits.has_text:
+    if dataset.source.options.legacy:
+        lines.append("The data is read and split by the earlier rules (data.legacy).")
+    if dataset.splits.has_text:
         lines.append(_describe_gaps("Training", data.train))
     held_out = {"Validation": data.validation, "Test": data.test}
     return lines + [

@@ -1,1 +1,1 @@
-"""A run: preparing it, its folder and results, and opening it again to predict."""
+"""What is stored: a run's folder and results, reading them again, and who may overwrite what."""

@@ -1,111 +1,166 @@
-"""The content of results.json."""
+"""The content of results.json. It holds figures about rows, but no row, and no row's name."""
 
-import platform
-from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
-from fedmm import __version__, registry
-from fedmm.completion.outcomes import Completion
-from fedmm.config.schema import Config
-from fedmm.data.gaps import count_fills, count_gaps
-from fedmm.evaluation.scenarios import Scenario
-from fedmm.runs.diagnosis import diagnose
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
-LIBRARIES = (
-    "torch",
-    "torchvision",
-    "transformers",
-    "diffusers",
-    "accelerate",
-    "peft",
-    "open_clip_torch",
-    "datasets",
-    "numpy",
-)
+from fedmm import registry
+from fedmm.data.objectives import ObjectiveName
+from fedmm.data.rows import Modality
+from fedmm.data.sources.base import Subject
+from fedmm.evaluation.scenarios import Global, PersonalModel, Scenario
+
+Metrics = dict[str, int | float | None]  # by name, with a prefix for a part of the rows
+Figures = dict[str, Any]  # of one class, site or pattern: see docs/formats.md
 
 
-def summarise(
-    config: Config,
-    completion: Completion,
-    history: Sequence[dict[str, Any]],
-    headline: str,
-    data_headline: str,
-    **facts: Any,
-) -> dict[str, Any]:
-    data = completion.before
-    return about_rounds(config, history, headline, data_headline) | {
-        "sites": data.sites,
-        "warnings": diagnose(config, history[-1], count_gaps(data.train), data_headline),
-        "rows": {
-            "train": len(data.train),
-            "trained_on": len(completion.after.train),
-            "validation": len(data.validation),
-            "test": len(data.test),
-        },
-        "missing": count_gaps(data.train),
-        "missing_test": count_gaps(data.test),
-        "filled_test": count_fills(completion.after.test),
-        "labels_by_client": None if config.privacy.is_on else data.label_counts(),
-        "classes": data.class_names,
-        **facts,
-    }
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-def about_rounds(
-    config: Config, history: Sequence[dict[str, Any]], headline: str, data_headline: str
-) -> dict[str, Any]:
-    """All that takes no look at the data."""
-    scored = [record for record in history if record["metrics"] and record["metrics"]["rows"]]
-    validated = [record for record in scored if record["validation"]]
-    return {
-        "method": config.method.name,
-        "method_options": config.method.model_dump(mode="json", exclude={"name"}),
-        "views": config.encoders.views,
-        "headline": headline,
-        **scores_of(history[-1]),
-        "validation": history[-1]["validation"],
-        "calibration": history[-1].get("calibration"),
-        "validation_selected": _best(validated, "validation", data_headline),
-        "best_on_test": _best(scored, "metrics", headline),
-        "rounds": len(history),
-        "seconds": sum(record["seconds"] for record in history),
-        "communicated_values": sum(record["communicated_values"] for record in history),
-        "diverged_updates": sum(len(record["diverged"]) for record in history),
-        "versions": versions(),
-        "config": config.as_json(),
-    }
+class ModelUsed(_Record):
+    name: str
+    revision: str
 
 
-def scores_of(record: dict[str, Any]) -> dict[str, Any]:
-    """A round that an earlier release scored lacks some."""
+class Scale(_Record):
+    """The multiple of the logits for one pattern of missing inputs, and the validation rows behind it."""
+
+    scale: PositiveFloat
+    rows: int
+
+
+class PrivacySpent(_Record):
+    epsilon: float
+    delta: float
+    unit: Literal["row", "client"]
+    noise: Literal["clients", "server"]
+    noise_multiplier: float
+    releases: int
+    clip: float | None
+
+
+class Federation(_Record):
+    """How real sites took part."""
+
+    by: Literal["files", "network"]
+    sites: list[str]
+    absent: dict[str, int] = {}  # how many rounds each site missed
+    lacks_private_tensors: bool = False  # if part of the model stayed at the sites
+    id: str | None = None  # in a site's own folder: the federation's, and the site's name
+    site: str | None = None
+
+
+class RowCounts(_Record):
+    """Sites under privacy do not tell how many rows they train on."""
+
+    train: int | None = None
+    trained_on: int | None = None
+    validation: int = 0
+    test: int
+
+
+class ChosenRound(_Record):
+    round: int
+    metrics: Metrics
+
+
+class Checksums(_Record):
+    model: str
+    rounds: int
+
+
+class Scores(_Record):
+    """What a run and a later evaluation of it have in common."""
+
+    method: str
+    method_options: dict[str, Any]
+    classes: list[str]
+    objective: ObjectiveName
+    headline: str
+    metrics: Metrics
+    interval: list[float] | None = None
+    answers: Metrics | None = None
+    by_class: dict[str, Figures] | None = None
+    by_pattern: dict[str, Figures] | None = None
+    by_client: list[Figures] | None = None
+    by_domain: dict[str, Figures] | None = None
+    by_site: dict[str, Figures] | None = None
+    calibration: dict[str, Scale] | None = None
+    warnings: list[str] = []
+    data_notes: list[str] = []
+    rounds: PositiveInt
+    rows: RowCounts
+    missing_test: dict[str, int] | None = None
+    filled_test: dict[str, int] | None = None
+    sites: list[str] | None = None
+    federation: Federation | None = None
+    privacy: PrivacySpent | None = None
+    personal_model: PersonalModel | None = None
+    synthetic_data: bool
+    models: dict[str, ModelUsed]
+    versions: dict[str, str] = {}
+    config: dict[str, Any]
+
+    @property
+    def scenario(self) -> type[Scenario]:
+        """Only ours are looked up, so that to read results never imports anything that they name."""
+        name = self.config["scenario"]["name"]
+        return registry.find("scenario", name) if name in registry.PARTS["scenario"] else Global
+
+    @property
+    def metric(self) -> str:
+        """The headline, unless that is made of several scores."""
+        return "accuracy" if self.scenario.headline_parts else self.headline
+
+    @property
+    def scales(self) -> dict[str, float]:
+        return {pattern: own.scale for pattern, own in (self.calibration or {}).items()}
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+class Results(Scores):
+    """Of a finished run, be it a simulation, a coordinator's, a site's or one combined from files."""
+
+    validation: Metrics | None = None
+    validation_selected: ChosenRound | None
+    best_on_test: ChosenRound | None
+    seconds: float
+    trained_values: int
+    communicated_values: int
+    diverged_updates: int
+    modalities: list[Modality] | None = None
+    views: int | str | None = None
+    templates: dict[str, str] | None = None
+    subject: Subject | str | None = None  # or the name of the plug-in dataset that knows it
+    text_prefix: str = ""
+    missing: dict[str, int] | None = None
+    labels_by_client: list[list[tuple[int, int]]] | None = None
+    features: dict[str, dict[str, int]] | None = None
+    cut_texts: int | None = None
+    probe: dict[str, int] | None = None
+    fingerprints: dict[str, str]
+    held_out: dict[str, str] | None = None
+    machine: dict[str, Any] | None = None
+    checksums: Checksums | None = None
+
+
+class Evaluated(_Record):
+    run: str
+    table: str | None
+    overrides: list[str]
+
+
+class Evaluation(Scores):
+    """What `fedmm evaluate` writes."""
+
+    evaluation: Evaluated
+    completion: dict[str, Any] | None
+
+
+def scores_in(record: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `Scores` that come from the record of a scored round."""
     names = ("metrics", "interval", "answers", "by_class", "by_pattern", "by_client", "by_domain", "by_site")
     return {name: record.get(name) for name in names}
-
-
-@cache
-def versions() -> dict[str, str]:
-    return {"fedmm": __version__, "python": platform.python_version()} | {
-        each: version(each) for each in LIBRARIES
-    }
-
-
-def _best(records: Sequence[dict[str, Any]], judged_by: str, metric: str) -> dict[str, Any] | None:
-    """The test metrics of the earliest round with the highest `metric` under `judged_by`."""
-    best = max(records, key=lambda record: record[judged_by].get(metric) or 0, default=None)
-    return best and {"round": best["round"], "metrics": best["metrics"]}
-
-
-def scenario_of(results: dict[str, Any]) -> type[Scenario]:
-    return registry.find("scenario", results["config"]["scenario"]["name"])
-
-
-def headline_of(results: dict[str, Any]) -> str:
-    """The score to report. The first release stored none, and went by the scenario."""
-    return results.get("headline") or scenario_of(results).headline
-
-
-def main_metric(results: dict[str, Any]) -> str:
-    """The headline, unless that is made of several scores."""
-    return "accuracy" if scenario_of(results).headline_parts else headline_of(results)

@@ -30,15 +30,18 @@ def _what_leaves(plan: Plan) -> list[str]:
     method = registry.find("method", config.method.name)
     weights = f"any weights that you train, in at most {config.federation.rounds:,} rounds"
     if not privacy.is_on:
-        return [
-            *[f"{weights}, your mean losses, and the share of your rows that have each modality"]
-            * method.takes_steps,
-            "your number of training rows",
-            *filter(None, [method.sums_sent]),
-            "for scores: how many held-out rows of each class got each answer and each rounded probability",
-            *["for calibration: the summed losses of your validation rows"] * config.calibrate,
-            "None of this has noise, and it may tell the coordinator about single rows",
-        ]
+        lines = []
+        if method.takes_steps:
+            lines.append(f"{weights}, your mean losses, and the share of your rows that have each modality")
+        lines.append("your number of training rows")
+        if method.sent_sums.description:
+            lines.append(method.sent_sums.description)
+        lines.append(
+            "for scores: how many held-out rows of each class got each answer and each rounded probability"
+        )
+        if config.calibrate:
+            lines.append("for calibration: the summed losses of your validation rows")
+        return [*lines, "None of this has noise, and it may tell the coordinator about single rows"]
     guarantee = f"({privacy.epsilon:g}, {privacy.delta:g})-differential privacy for each {privacy.unit}"
     trusting = "It goes WITHOUT noise. You trust the coordinator to add that"
     return [

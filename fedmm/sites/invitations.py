@@ -1,25 +1,28 @@
 """`fedmm invite`: the coordinator's keys, and for each site one file with its own keys and the plan."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
-from fedmm import __version__, registry
-from fedmm.config.schema import PLACES
+from fedmm import registry
+from fedmm.config.schema import PART_KINDS, PLACES
 from fedmm.data.splits import DEFAULT_TEST_FRACTION
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.pretrained import ShapeOnlyModel
-from fedmm.runtimes.nvflare.credentials import Credentials, provision
+from fedmm.runs.migrations import migrate_keys
+from fedmm.runs.outputs import Output
+from fedmm.runtimes.network.credentials import Credentials, provision
 from fedmm.sites.plan import Plan, model_folders
 from fedmm.utils.console import say
 from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.files import folder_digest
-from fedmm.utils.permissions import OWNER_ONLY
+from fedmm.utils.permissions import OWNER_ONLY, make_private_folder
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import read_json, write_json
+from fedmm.version import build
 
 KEYS = "coordinator.keys"
 SITE_NAME = r"\w[\w .-]{0,63}"
@@ -28,11 +31,12 @@ SITE_NAME = r"\w[\w .-]{0,63}"
 class _Stored(BaseModel):
     sites: list[str]  # in the order of their numbers
     terms: dict[str, Any]
+    is_migrated: bool = Field(False, exclude=True)
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls.model_validate(read_json(path))
+            return cls.model_validate(read_json(path, migrate=migrate_keys))
         except ValidationError as error:
             raise Damaged(f"{path} is damaged, or is not from fedmm invite.") from error
 
@@ -44,72 +48,70 @@ class Keys(_Stored):
 
 class Invitation(_Stored):
     site: NonNegativeInt
-    version: str
+    version: str  # the build that made it
     plan: dict[str, Any]
     folders: dict[str, str]  # by setting, the digest of each model's folder that the plan names
     credentials: Credentials
 
 
-def network_plan(file: str, overrides: Sequence[str] = ()) -> Plan:
+def network_plan(file: str, overrides: Sequence[str] = (), earlier: Mapping[str, Any] | None = None) -> Plan:
     """A site that marks no test rows has some drawn, so that the model is scored."""
-    plan = Plan.read(file, overrides)
+    plan = Plan.read(file, overrides, _refuse, earlier)
     refuse_plug_ins(plan.config.as_json())
     return plan.changed({"data": {"test_fraction": plan.data.test_fraction or DEFAULT_TEST_FRACTION}})
 
 
+def _refuse(name: str) -> NoReturn:
+    raise UserError(f"The plan names {name}. A site runs only what is part of fedmm, and no plug-in.")
+
+
 def refuse_plug_ins(settings: dict[str, Any]) -> None:
     """Before the settings are validated, which would import them."""
-    places = {kind: (kind,) for kind in ("method", "partition", "aggregator", "scenario")}
-    chosen = [*places.items(), ("dataset", ("data",)), ("schedule", ("optim", "schedule"))]
-    for kind, keys in [
-        *chosen,
-        ("generator", ("completion", "image")),
-        ("generator", ("completion", "text")),
-    ]:
+    for place, kind in PART_KINDS.items():
         name: Any = settings
-        for key in (*keys, "name"):
+        for key in (*place.split("."), "name"):
             name = name.get(key) if isinstance(name, dict) else None
         if not isinstance(name, str) or name not in registry.PARTS[kind]:
-            raise UserError(
-                f"The plan's {kind} is {name}. A site runs only what is part of fedmm, and no plug-in."
-            )
+            _refuse(f"the {kind} {name}")
 
 
 def invite(file: str, sites: Sequence[str], address: str, out: Path) -> None:
-    for name in (name for name in sites if not re.fullmatch(SITE_NAME, name)):
+    if unfit := [name for name in sites if not re.fullmatch(SITE_NAME, name)]:
         raise UserError(
-            f"'{name}' cannot name a site. Use up to 64 letters, digits, spaces, dots or hyphens."
+            f"'{unfit[0]}' cannot name a site. Use up to 64 letters, digits, spaces, dots or hyphens."
         )
     if len({name.casefold() for name in sites}) < len(sites):
         raise UserError("Two sites have the same name. Give each its own.")
     names, plan = sorted(sites), network_plan(file)  # as a simulation numbers them
     paths = [out / f"{name}.invitation" for name in names]
-    for path in (path for path in (out / KEYS, *paths) if path.exists()):
-        raise UserError(f"{path} exists, and new keys would lock its federation out. Choose another --out.")
-    encoders = Encoders(plan.config.encoders, plan.config.cache_dir, Processes(), ShapeOnlyModel)
-    plan.method(encoders)
+    # New keys are never the same job as the old ones.
+    reason = "already has keys, and new ones would lock their federation out"
+    output = Output(out, "--out", lambda: reason, [KEYS, *(path.name for path in paths)])
+    output.require_free()
+    task = plan.task(Encoders(plan.config.encoders, plan.config.cache_dir, Processes(), ShapeOnlyModel))
+    plan.method(task)
     server, administrator, credentials = provision(address, len(names))
 
     settings = plan.config.model_dump(mode="json", exclude=PLACES)
     settings["aggregator"].pop("probe", None)
+    settings["encoders"]["text_prefix"] = task.encoders.text_prefix  # a site's copy may have another name
     folders = {setting: folder_digest(path) for setting, path in model_folders(plan.config).items()}
-    terms = plan.terms(encoders)
-    for site, (path, own) in enumerate(zip(paths, credentials, strict=True)):
-        invitation = Invitation(
-            sites=names,
-            terms=terms,
-            site=site,
-            version=__version__,
-            plan=settings,
-            folders=folders,
-            credentials=own,
-        )
-        write_json(path, invitation.model_dump(), OWNER_ONLY)
-    write_json(
-        out / KEYS,
-        Keys(sites=names, terms=terms, server=server, administrator=administrator).model_dump(),
-        OWNER_ONLY,
-    )
+    terms = plan.terms(task)
+    make_private_folder(out)
+    with output.claimed():
+        for site, (path, own) in enumerate(zip(paths, credentials, strict=True)):
+            invitation = Invitation(
+                sites=names,
+                terms=terms,
+                site=site,
+                version=build(),
+                plan=settings,
+                folders=folders,
+                credentials=own,
+            )
+            write_json(path, invitation.model_dump(), OWNER_ONLY)
+        keys = Keys(sites=names, terms=terms, server=server, administrator=administrator)
+        write_json(out / KEYS, keys.model_dump(), OWNER_ONLY)
     say("\n".join(map(str, paths)))
     say(
         "Each holds a private key, so send it to its site alone, in a safe way. They last 360 days.\n"

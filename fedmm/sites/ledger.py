@@ -13,6 +13,7 @@ from fedmm.federation.client import Client
 from fedmm.federation.state import State, from_tensors, to_tensors
 from fedmm.method import RoundContext
 from fedmm.utils.errors import UserError
+from fedmm.utils.permissions import private_mode
 from fedmm.utils.storage import read_tensors, to_json, write_tensors
 
 CPU = torch.device("cpu")
@@ -46,9 +47,8 @@ class Ledger:
         self.updates += 1
         own = to_tensors(State({}, {0: self.client.private}, personal={0: self.client.personal}))
         record = {"about": self.about, "run": run, "step": self.step, "updates": self.updates}
-        write_tensors(
-            self.path, own | {"update": torch.frombuffer(bytearray(update), dtype=torch.uint8)}, record
-        )
+        sent = torch.frombuffer(bytearray(update), dtype=torch.uint8)
+        write_tensors(self.path, own | {"update": sent}, record, private_mode(self.path.parent))
 
     def note(self, work: str, context: RoundContext, reply: bytes, contents: Sequence[str]) -> None:
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import torch
 
-from fedmm import __version__
+from fedmm.assembly.participants import RealSites
+from fedmm.assembly.parties import scoring_for
+from fedmm.assembly.privacy import guarantee_for
+from fedmm.assembly.summary import summarise
 from fedmm.config.files import read_overrides, validate
 from fedmm.config.schema import flatten, overlay
 from fedmm.encoders.catalog import Encoders
@@ -17,25 +20,28 @@ from fedmm.evaluation.statistics import Statistics
 from fedmm.federation.messages import Broadcast, to_bytes
 from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.federation.state import State
-from fedmm.method import Method
+from fedmm.method import BaseMethod
 from fedmm.reporting import terminal
-from fedmm.runs.folder import RunFolder
-from fedmm.runs.protection import guarantee_for
-from fedmm.runtimes.nvflare.credentials import require_nvflare
-from fedmm.runtimes.nvflare.ends import Dialler, dialling
+from fedmm.reporting.examples import render_examples
+from fedmm.reporting.page import render_scores
+from fedmm.runs.folder import RunFolder, write_examples
+from fedmm.runs.results import Federation
+from fedmm.runtimes.network.credentials import require_nvflare
+from fedmm.runtimes.network.ends import Dialler, dialling
+from fedmm.runtimes.network.envelopes import DONE, Envelope
+from fedmm.runtimes.vetting import sendable, shapes_of
 from fedmm.sites import consent
-from fedmm.sites.envelopes import DONE, Envelope
 from fedmm.sites.invitations import Invitation, refuse_plug_ins
 from fedmm.sites.ledger import Ledger
-from fedmm.sites.outcome import finish, results_of, scoring_of
 from fedmm.sites.plan import MODELS, OWN, Plan, differences, is_under, model_folders
-from fedmm.sites.site import Site, guard_small_classes, read_rows
-from fedmm.sites.vetting import sendable, shapes_of
+from fedmm.sites.site import Site, guard_small_classes, own_table, read_rows
+from fedmm.task import Task
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError
 from fedmm.utils.files import folder_digest
 from fedmm.utils.hashing import digest
 from fedmm.utils.processes import Processes
+from fedmm.version import build
 
 POLL_SECONDS, FAREWELL_SECONDS = 0.02, 2
 
@@ -47,43 +53,46 @@ def join(file: Path, table: Path, overrides: Sequence[str], agrees: Callable[[],
     config, processes, name = plan.config, Processes(), invitation.sites[invitation.site]
     folder = RunFolder(config, processes)
     if results := folder.finished_results():
-        if (results.get("federation") or {}).get("id") != invitation.credentials.federation:
+        if not results.federation or results.federation.id != invitation.credentials.federation:
             raise UserError(f"{folder.path} holds another run. Choose another output.")
         return terminal.show_results(results, folder.path)
 
     own = {key for key, _ in flatten(changes)}
     folders = {setting: path for setting, path in model_folders(config).items() if setting not in own}
-    for setting in folders.keys() - invitation.folders.keys():
+    if unvouched := sorted(folders.keys() - invitation.folders.keys()):
         raise UserError(
-            f"The plan names a folder of this machine under {setting}. fedmm reads none on its word."
+            f"The plan names a folder of this machine under {unvouched[0]}. fedmm reads none on its word."
         )
     say(consent.describe(invitation, plan, folders))
-    data = read_rows(plan, table, name, list(changes.get("data", {}).get("columns") or ()))
-    guard_small_classes(plan, data)
+    if invitation.version != build():
+        say(
+            f"The invitation is from fedmm {invitation.version}. "
+            f"The coordinator must now run {build()}, as you do."
+        )
+    task = plan.task(Encoders(config.encoders, config.cache_dir, processes))
+    source = own_table(plan, table, list(changes.get("data", {}).get("columns") or ()))
+    data = read_rows(plan, task, source, name)
+    guard_small_classes(plan, task, data)
     if not agrees():
         raise UserError("You did not agree, and nothing was sent.")
-    for setting in (
-        setting for setting, path in folders.items() if folder_digest(path) != invitation.folders[setting]
-    ):
-        raise UserError(
-            f"{folders[setting]} is not the coordinator's model. Set {setting} to a copy of that."
-        )
+    for setting, path in folders.items():
+        if folder_digest(path) != invitation.folders[setting]:
+            raise UserError(f"{path} is not the coordinator's model. Set {setting} to a copy of that.")
 
-    encoders = Encoders(config.encoders, config.cache_dir, processes)
-    method = plan.method(encoders)
-    if other := differences(plan.terms(encoders), invitation.terms):
+    method = plan.method(task)
+    if other := differences(plan.terms(task), invitation.terms):
         raise UserError(
             f"The coordinator has other models or settings: {other}. A hub model takes id@revision."
         )
     guarantee = guarantee_for(config, method, len(invitation.sites))
     with folder.claimed(), torch.enable_grad():
-        site = Site.of(plan, data, invitation.site, method, encoders, guarantee)
+        site = Site.of(plan, task, data, invitation.site, method, guarantee)
         folder.write_setup(site.completed.completion.summary())
         about = digest(
             invitation.credentials.federation, invitation.site, [row.fingerprint for row in data.train]
         )
         member = Member(
-            invitation, plan, site, encoders, guarantee, folder, Ledger(folder.path, site.client, about)
+            invitation, plan, site, task, guarantee, folder, Ledger(folder.path, site.client, about)
         )
         with dialling(invitation.credentials, invitation.site, folder.path / "network.log") as dialler:
             _serve(member, dialler)
@@ -91,13 +100,14 @@ def join(file: Path, table: Path, overrides: Sequence[str], agrees: Callable[[],
 
 def plan_in(invitation: Invitation, changes: dict[str, object]) -> Plan:
     """Where things are on this machine is never the invitation's to say."""
-    if invitation.version != __version__ or invitation.site >= len(invitation.sites):
+    if invitation.site >= len(invitation.sites):
+        raise UserError("The invitation is damaged: it is for none of its sites. Ask for it again.")
+    if fixed := [key for key, _ in flatten(changes) if not is_under(key, (*OWN, *MODELS))]:
         raise UserError(
-            f"The invitation is from fedmm {invitation.version}, and this is {__version__}. Use the same."
+            f"{fixed[0]} is the plan's to set. A site can set: {', '.join((*OWN[:-1], *MODELS))}."
         )
-    for key in (key for key, _ in flatten(changes) if not is_under(key, (*OWN, *MODELS))):
-        raise UserError(f"{key} is the plan's to set. A site can set: {', '.join((*OWN[:-1], *MODELS))}.")
-    refuse_plug_ins(settings := {key: value for key, value in invitation.plan.items() if key not in OWN})
+    settings = {key: value for key, value in invitation.plan.items() if key not in OWN}
+    refuse_plug_ins(settings)
     settings["aggregator"] = {key: value for key, value in settings["aggregator"].items() if key != "probe"}
     own: dict[str, object] = {
         "output": f"runs/{Path(invitation.sites[invitation.site]).name.strip('.')}-joined",
@@ -110,7 +120,8 @@ def plan_in(invitation: Invitation, changes: dict[str, object]) -> Plan:
 def _serve(member: "Member", dialler: Dialler) -> None:
     box, was_reached = dialler.mailbox, None
     while not member.folder.results.exists():
-        if (is_reached := dialler.keep_up()) != was_reached:
+        is_reached = dialler.keep_up()
+        if is_reached != was_reached:
             say(
                 f"{'Connected to' if is_reached else 'Waiting for'} the coordinator at {dialler.own.address}."
             )
@@ -119,7 +130,9 @@ def _serve(member: "Member", dialler: Dialler) -> None:
             time.sleep(POLL_SECONDS)
             continue
         tag, request = box.get("request")
-        box.put("reply", tag, member.answer(Envelope.from_bytes(request, member.encoders.processes.device)))
+        box.put(
+            "reply", tag, member.answer(Envelope.from_bytes(request, member.task.encoders.processes.device))
+        )
     until = time.monotonic() + 10 * FAREWELL_SECONDS
     while box.tag("taken") != box.tag("reply") and time.monotonic() < until:
         time.sleep(POLL_SECONDS)
@@ -131,13 +144,13 @@ class Member:
     invitation: Invitation
     plan: Plan
     site: Site
-    encoders: Encoders
+    task: Task
     guarantee: Guarantee | None
     folder: RunFolder
     ledger: Ledger
 
     @property
-    def method(self) -> Method:
+    def method(self) -> BaseMethod:
         return self.site.client.setup.training.method
 
     def answer(self, envelope: Envelope) -> bytes:
@@ -169,6 +182,8 @@ class Member:
             self.method.plan_rounds(self.plan.config.federation.rounds),
             [context.round, context.exchange],
         )
+        if envelope.heading.build != build():
+            return f"runs fedmm {envelope.heading.build:.40}, and this is {build()}. Install the same build"
         if ledger.run not in ("", envelope.heading.run):
             return (
                 f"has begun a new run. Another output than {self.folder.path} joins it, spending epsilon anew"
@@ -201,7 +216,8 @@ class Member:
         update = sendable(self.site.client.fit(asked.tensors, asked.context))
         self.ledger.keep_update(run, asked.context, to_bytes(update))
         figures = [f"rows: {update.rows}", *(f"loss {name}" for name in update.losses)]
-        figures += ["shares of rows"] * bool(update.shares)
+        if update.shares:
+            figures.append("shares of rows")
         return self.ledger.update, [
             *(f"{name} {list(shape)}" for name, shape in shapes_of(update.tensors | update.sums).items()),
             *figures,
@@ -226,33 +242,29 @@ class Member:
         own = replace(
             client, setup=replace(setup, evaluator=evaluator), held_out=replace(client.held_out, size=0)
         )
+        config, scoring = (
+            self.plan.config,
+            scoring_for(self.plan.config, self.task, has_validation_rows=False),
+        )
         multiples = {pattern: scale for pattern, (scale, _) in scales.items()}
-        record = scoring_of(self.plan).in_detail(
+        record, mistakes = scoring.in_detail(
             partial(own.evaluate, asked.tensors, context), multiples, adapts=True
         )
         calibration = {pattern: {"scale": scale, "rows": rows} for pattern, (scale, rows) in scales.items()}
-        record |= {
-            "round": context.round,
-            "clients": [client.number],
-            "diverged": [],
-            "loss": None,
-            "losses": {},
-        }
-        record |= {"seconds": 0, "communicated_values": 0, "calibration": calibration or None}
         name, sites = self.invitation.sites[client.number], self.invitation.sites
-        federation = {
-            "by": "network",
-            "id": self.invitation.credentials.federation,
-            "sites": sites,
-            "site": name,
-        }
-        results = results_of(
-            self.plan, self.method, self.encoders, [record], self.guarantee, federation, len(client.rows)
+        # A site has no log of the rounds, so this one record stands for them all.
+        record |= {"round": context.round, "clients": [client.number], "diverged": [], "seconds": 0}
+        record |= {"communicated_values": 0, "calibration": calibration or None}
+        record |= {"rows": {name: len(client.rows)}, "absent": []}
+
+        federation = Federation(
+            by="network", sites=sites, id=self.invitation.credentials.federation, site=name
         )
-        results |= {"rounds": context.round, "validation_selected": None, "best_on_test": None}
-        finish(
-            self.folder,
-            State(client.version_of(asked.tensors)),
-            results,
-            self.site.completed.completion.after.test,
-        )
+        participants = RealSites(federation, {}, self.task.encoders)
+        results = summarise(config, scoring, self.method, len(sites), participants, [record])
+        results = results.model_copy(update={"validation_selected": None, "best_on_test": None})
+        examples = render_examples(config, self.site.completed.completion, mistakes)
+        write_examples(self.folder.path, examples)
+        self.folder.write_page(render_scores(results, has_examples=examples is not None))
+        self.folder.finish(State(client.version_of(asked.tensors)), results)
+        terminal.show_results(results, self.folder.path)

@@ -5,24 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedmm import registry
+from fedmm.assembly.parties import aggregator_for
+from fedmm.assembly.tasks import define_task, method_to_train
 from fedmm.config.files import load_config, validate
-from fedmm.config.options import build
 from fedmm.config.schema import PLACES, Config, flatten, overlay
-from fedmm.data.objectives import Objective, objective_for
-from fedmm.data.rows import Modality
+from fedmm.config.trust import Trust, importing_only, no_code
 from fedmm.data.sources.table import Table
 from fedmm.data.tables.pairs import Reading
 from fedmm.encoders.catalog import Encoders
-from fedmm.method import Method
-from fedmm.runs.assembly import strategy_for
-from fedmm.runs.preparation import build_method, check_metric
-from fedmm.runs.protection import check_privacy
+from fedmm.method import BaseMethod
+from fedmm.options import build
+from fedmm.task import Task
 from fedmm.utils.errors import UserError, first_few
 
 MODELS = ("encoders.image", "encoders.text", "encoders.vilt", "encoders.clip")  # agreed on by their revisions
 # Each party has its own.
 OWN = (*PLACES, *(f"data.{key}" for key in Reading.model_fields), "privacy.min_rows", "aggregator.probe")
+SEVERAL_LABELS = "several labels a row"  # one of the terms
 SIMULATED = (
     "data.classes",
     "data.only",
@@ -42,8 +41,17 @@ class Plan:
     config: Config
 
     @classmethod
-    def read(cls, file: str, overrides: Sequence[str] = ()) -> "Plan":
-        return cls.of(load_config([file, *overrides]).as_json())
+    def read(
+        cls,
+        file: str,
+        overrides: Sequence[str] = (),
+        trust: Trust = no_code,
+        earlier: Mapping[str, Any] | None = None,
+    ) -> "Plan":
+        """`earlier` are terms of format 1 that the sites have agreed to."""
+        with importing_only(trust, f"The plan {file}", overrides):
+            config = load_config([file, *overrides], trust_code=True, earlier=earlier)
+        return cls.of(config.as_json())
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Plan":
@@ -56,8 +64,7 @@ class Plan:
         config = validate({**settings, "data": {**data, "root": None}, "partition": "column"})
         if reason := _obstacle(config):
             raise UserError(f"The plan cannot run at real sites: {reason}.")
-        check_metric((plan := cls(config)).metric, plan.objective)
-        return plan
+        return cls(config)
 
     def changed(self, changes: Mapping[str, Any]) -> "Plan":
         return Plan.of(overlay(self.config.as_json(), changes))
@@ -72,48 +79,35 @@ class Plan:
         declared = self.data.class_names or ()
         return list(dict.fromkeys(declared.values() if isinstance(declared, dict) else declared))
 
-    @property
-    def objective(self) -> Objective:
-        return objective_for(len(self.class_names), bool(self.data.label_separator))
-
-    @property
-    def metric(self) -> str:
-        return self.data.metric or ("macro_f1" if self.objective.is_multi_label else "accuracy")
-
-    @property
-    def modalities(self) -> tuple[Modality, ...]:
-        """A plan that names no text column is for pictures alone."""
-        is_optional = not registry.find("method", self.config.method.name).needs_all_modalities
-        is_unread = is_optional and self.data.columns.text is None
-        return tuple(each for each in self.config.modalities if not (is_unread and each == "text"))
-
-    @property
-    def templates(self) -> dict[str, str]:
-        return build("dataset", self.data).templates
-
-    def method(self, encoders: Encoders) -> Method:
-        method = build_method(
-            self.config, self.class_names, encoders, self.templates, self.modalities, self.objective
+    def task(self, encoders: Encoders, has_label_lists: bool = False) -> Task:
+        """`has_label_lists` says that the sites' label cells are lists, which need no separator."""
+        return define_task(
+            self.config,
+            encoders,
+            self.class_names,
+            has_label_lists or bool(self.data.label_separator),
+            ["image", "text"] if self.data.columns.text else ["image"],
+            metric=self.data.metric,
+            templates=build("dataset", self.data).templates,
         )
-        if self.objective.is_multi_label and not (method.takes_multi_label and method.follows_objective):
-            raise UserError(
-                f"{self.config.method.name} takes one label a row. Choose another, such as gaussian."
-            )
-        check_privacy(self.config, method)
-        return method.to(encoders.processes.device)
 
-    def terms(self, encoders: Encoders) -> dict[str, Any]:
+    def method(self, task: Task) -> BaseMethod:
+        return method_to_train(self.config, task).to(task.encoders.processes.device)
+
+    def terms(self, task: Task) -> dict[str, Any]:
         """All that must be the same for every party, once the method has chosen its encoders."""
-        unshared = (*OWN, *MODELS, "federation.clients")
+        unshared = (*OWN, *MODELS, "format", "federation.clients", "encoders.text_prefix")
         shared = {key: value for key, value in flatten(self.config.as_json()) if not is_under(key, unshared)}
-        revisions = {
-            f"the revision of {setting}": own["revision"] for setting, own in encoders.models().items()
-        }
-        columns = {
-            "reading texts (data.columns.text)": "text" in self.modalities,
+        models = task.encoders.models()
+        return {
+            **shared,
+            "classes": self.class_names,
+            SEVERAL_LABELS: task.objective.is_multi_label,
+            "reading texts (data.columns.text)": "text" in task.modalities,
             "grouping rows (data.columns.group)": bool(self.data.columns.group),
+            "the prefix of texts": task.encoders.text_prefix,
+            **{f"the revision of {setting}": own["revision"] for setting, own in models.items()},
         }
-        return shared | {"classes": self.class_names} | columns | revisions
 
 
 def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
@@ -137,7 +131,7 @@ def _obstacle(config: Config) -> str | None:
     gaps = [key for key in settings if key.startswith("missing.") and not key.endswith(("share", "dropout"))]
     if simulated := [key for key in (*SIMULATED, *gaps) if settings[key]]:
         return f"{simulated[0]} is for a simulation, and sites use their rows as they are. Leave it out"
-    if strategy_for(config).mode != "federated":
+    if aggregator_for(config).training_mode != "federated":
         return f"the aggregator {config.aggregator.name} does not federate. Choose fedavg"
     if config.scenario.name == "base_to_novel":
         return "base_to_novel is for a simulation. Choose global or personalised"

@@ -6,23 +6,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedmm import registry
+from fedmm.assembly.imputation import Completed, Imputation
+from fedmm.assembly.parties import aggregator_for, client_setup, evaluation_context, inference_for, rows_read
+from fedmm.assembly.privacy import stages_for
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
 from fedmm.data.images.checking import remembered_in
 from fedmm.data.objectives import stratified
 from fedmm.data.rows import Row
 from fedmm.data.sources.declared_table import DeclaredTable, drawn_singly
-from fedmm.encoders.catalog import Encoders
-from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.scenarios import HeldOut
 from fedmm.federation.client import Client
 from fedmm.federation.privacy.accounting import Guarantee
-from fedmm.method import Method
+from fedmm.method import BaseMethod
 from fedmm.reporting import terminal
-from fedmm.runs.assembly import client_setup, evaluation_context, inference_for, rows_read, strategy_for
-from fedmm.runs.preparation import Completed, fill_gaps
-from fedmm.runs.protection import protected
 from fedmm.sites.plan import Plan
+from fedmm.task import Task
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import digest
@@ -30,13 +29,18 @@ from fedmm.utils.hashing import digest
 FEW_ROWS = 5
 
 
-def read_rows(plan: Plan, table: Path, name: str, renamed: Sequence[str]) -> FederatedData:
+def own_table(plan: Plan, path: Path, renamed: Sequence[str]) -> DeclaredTable:
+    """`renamed` are the roles whose columns the site has named, which must therefore be there."""
+    options = plan.data.model_copy(update={"root": path.resolve()})
+    return DeclaredTable(options, [*renamed, "group"] if options.columns.group else renamed)
+
+
+def read_rows(plan: Plan, task: Task, source: DeclaredTable, name: str) -> FederatedData:
     """By the table's own split, or else by the plan's fractions."""
-    config, options = plan.config, plan.data.model_copy(update={"root": table.resolve()})
-    reads_text = "text" in plan.modalities
-    with remembered_in(config.cache_dir, digest(str(options.root))):
-        splits = DeclaredTable(options, [*renamed, *["group"] * bool(options.columns.group)]).rows_by_split(
-            plan.class_names, plan.objective.is_multi_label, reads_text
+    config, options, table = plan.config, plan.data, Path(source.options.root or "")
+    with remembered_in(config.cache_dir, digest(str(table))):
+        splits = source.rows_by_split(
+            task.class_names, task.objective.is_multi_label, "text" in task.modalities
         )
     train, validation, test = (splits.get(each, []) for each in ("train", "validation", "test"))
     if not test:
@@ -61,22 +65,21 @@ def _named_by_content(rows: Sequence[Row]) -> list[Row]:
     """A row's name picks its caption and seeds its fill, so it must not depend on the rows before it."""
     named, copies = [], Counter[str]()
     for row in rows:
-        copies[
-            content := replace(row, id="", site=None, label=min(row.all_labels, default=0)).fingerprint
-        ] += 1
+        content = replace(row, id="", site=None, label=min(row.all_labels, default=0)).fingerprint
+        copies[content] += 1
         named.append(replace(row, id=f"{content}#{copies[content]}"))
     return named
 
 
-def guard_small_classes(plan: Plan, data: FederatedData) -> None:
+def guard_small_classes(plan: Plan, task: Task, data: FederatedData) -> None:
     """The sum of one row's features is that row's features."""
     privacy = plan.config.privacy
-    if not registry.find("method", plan.config.method.name).sums_by_class or privacy.is_local:
+    if not registry.find("method", plan.config.method.name).sent_sums.by_class or privacy.is_local:
         return
     counts = Counter(
         (label, each)
         for row in data.train
-        for each in plan.modalities
+        for each in task.modalities
         if row.is_observed(each)
         for label in row.all_labels
     )
@@ -102,25 +105,25 @@ class Site:
     def of(
         cls,
         plan: Plan,
+        task: Task,
         data: FederatedData,
         number: int,
-        method: Method,
-        encoders: Encoders,
+        method: BaseMethod,
         guarantee: Guarantee | None,
     ) -> "Site":
         """It fills its gaps, and encodes its rows."""
         config = plan.config
-        terminal.show_completion(completed := fill_gaps(config, data, None, encoders))
-        completion, device = completed.completion, encoders.processes.device
+        completed = Imputation(config, None, task.encoders).complete(data)
+        terminal.show_completion(completed)
+        completion = completed.completion
         if not completion.after.train and method.trained():
             raise UserError(
                 f"No training row here has what {config.method.name} reads, so the site has nothing to send."
             )
-        inference = inference_for(config, method, device, plan.objective)
+        inference = inference_for(config, task, method)
         inference.feed.prepare(*rows_read(config, completion.after, method))
-        setup = client_setup(config, inference, protected(strategy_for(config), guarantee), data.class_names)
+        setup = client_setup(config, task, inference, aggregator_for(config), stages_for(guarantee), "others")
         scenario, context = setup.evaluator.scenario, evaluation_context(config, completion)
-        setup = replace(setup, evaluator=Evaluator(inference, scenario, data.class_names, audience="others"))
         held_out: HeldOut = (
             scenario.held_out(context)[0] if scenario.personalised and data.test else context.all_rows()
         )

@@ -1,25 +1,24 @@
 """Finding, before any run starts, what would stop one. No weights are read."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from fedmm.assembly.changes import current_data, current_models
+from fedmm.assembly.dataset import Dataset, load_data
+from fedmm.assembly.parties import aggregator_for
+from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.completion.fill import Filler, gaps_of
-from fedmm.config.schema import Config
+from fedmm.config.schema import Config, protocol_of
 from fedmm.encoders.catalog import BackboneCache, Encoders
 from fedmm.encoders.pretrained import ShapeOnlyModel
-from fedmm.reporting.tracking import Tracking
-from fedmm.runs.assembly import strategy_for
+from fedmm.reporting.suites.tuning import varied
+from fedmm.reporting.tracking import check_trackers
 from fedmm.runs.folder import RunFolder
-from fedmm.runs.preparation import Loaded, load_data, method_for
-from fedmm.runs.records import Record
-from fedmm.runs.staleness import current_data, current_models
-from fedmm.suites.definition import Suite, protocol_of, refuse
-from fedmm.suites.tuning import varied
-from fedmm.utils.console import progress
+from fedmm.runs.results import Results
+from fedmm.suites.definition import Suite, refuse
+from fedmm.utils.console import progress, say, silenced
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
 from fedmm.utils.processes import Processes
@@ -35,7 +34,7 @@ def check_suite(suite: Suite) -> list[list[Config]]:
     trainings: dict[Path, str] = {}
     problems: dict[str, list[str]] = defaultdict(list)
     by_data: dict[str, list[Config]] = defaultdict(list)
-    finished: dict[str, list[tuple[RunFolder, Record]]] = defaultdict(list)
+    finished: dict[str, list[tuple[RunFolder, Results]]] = defaultdict(list)
     processes = Processes()
     for config in (cell.config for cell in suite.cells):
         try:
@@ -46,7 +45,7 @@ def check_suite(suite: Suite) -> list[list[Config]]:
             if results := folder.finished_results():
                 finished[rows].append((folder, results))
             else:
-                Tracking(config)
+                check_trackers(config)
                 by_data[_key(config, DATA) + str(config.federation.clients)].append(config)
         except UserError as error:
             problems[str(error)].append(config.output.name)
@@ -54,27 +53,29 @@ def check_suite(suite: Suite) -> list[list[Config]]:
         problems[problem].append(name)
 
     backbones, passed = BackboneCache(), set()
-    with progress("Checking", sum(map(len, by_data.values())), "run") as bar, redirect_stdout(io.StringIO()):
+    with progress("Checking", sum(map(len, by_data.values())), "run") as bar, silenced() as said:
         for configs in by_data.values():
             try:
-                loaded = load_data(configs[0])
+                dataset = load_data(configs[0])
             except UserError as error:
                 problems[str(error)] += [config.output.name for config in configs]
                 continue
-            has_gaps = any(row.gaps() for *_, row in loaded.data.located_rows())
+            has_gaps = any(row.gaps() for *_, row in dataset.data.located_rows())
             for config in configs:
-                trainings[config.output] = _training_of(config, loaded)
+                trainings[config.output] = _training_of(config, dataset)
                 stacking = config.speed.together and _key(config, STACKING)
                 key = (_key(config, MODELS), config.federation.directions, has_gaps, stacking)
                 try:
-                    if suite.layout.hides_test and not loaded.data.validation:
+                    if suite.layout.hides_test and not dataset.data.validation:
                         raise UserError("There are no validation rows to tune on. Set data.val_fraction=0.2.")
                     if key not in passed:
-                        _check_models(config, loaded, backbones)
+                        _check_models(config, dataset, backbones)
                         passed.add(key)
                 except UserError as error:
                     problems[str(error)].append(config.output.name)
                 bar.update()
+    for line in dict.fromkeys(said.getvalue().splitlines()):  # these may name rows, so no run's log has them
+        say(line)
     refuse(problems)
     together = defaultdict(list)
     for config in (cell.config for cell in suite.cells if cell.config.output in trainings):
@@ -82,11 +83,13 @@ def check_suite(suite: Suite) -> list[list[Config]]:
     return list(together.values())
 
 
-def _training_of(config: Config, loaded: Loaded) -> str:
+def _training_of(config: Config, dataset: Dataset) -> str:
     """A key for all that decides the weights."""
     gaps = {"test_ratio", "test_image_share"}
     unused: dict[str, Any] = {"output": True, "calibrate": True, "data": {"metric"}, "missing": gaps}
-    if not any(row.gaps() for row in loaded.data.train) and not strategy_for(config).probe:
+    if not any(row.gaps() for row in dataset.data.train) and not aggregator_for(config).probe_rows(
+        dataset.taught_names, None
+    ):
         unused |= {"completion": True, "missing": {*gaps, "image_share"}}
     return digest(config.model_dump(mode="json", exclude=unused))
 
@@ -100,7 +103,7 @@ def _check_tuning(suite: Suite) -> None:
         varied(settings)
 
 
-def _stale(groups: list[list[tuple[RunFolder, Record]]]) -> Iterator[tuple[str, str]]:
+def _stale(groups: list[list[tuple[RunFolder, Results]]]) -> Iterator[tuple[str, str]]:
     """The finished runs whose data or models have changed. Those of a group have the same data."""
     models: dict[str, dict[str, str]] = {}
     with progress("Checking finished runs", sum(map(len, groups)), "run", keep=False) as bar:
@@ -108,10 +111,11 @@ def _stale(groups: list[list[tuple[RunFolder, Record]]]) -> Iterator[tuple[str, 
             data = None
             for folder, results in group:
                 try:
-                    with redirect_stdout(io.StringIO()):
+                    with silenced():
                         data = current_data(folder.config) if data is None else data
-                    if (key := digest(results["models"])) not in models:
-                        models[key] = current_models(results["models"], folder.config.cache_dir)
+                    key = digest(results.model_dump(include={"models"}))
+                    if key not in models:
+                        models[key] = current_models(results.models, folder.config.cache_dir)
                     folder.require_current(results, data | models[key])
                 except UserError as error:
                     yield folder.path.name, str(error).replace(f"The run in {folder.path}", "The run")
@@ -122,8 +126,8 @@ def _key(config: Config, sections: tuple[str, ...]) -> str:
     return digest(config.model_dump(mode="json", include=set(sections)))
 
 
-def _check_models(config: Config, loaded: Loaded, backbones: BackboneCache) -> None:
+def _check_models(config: Config, dataset: Dataset, backbones: BackboneCache) -> None:
     encoders = Encoders(config.encoders, config.cache_dir, Processes(), ShapeOnlyModel, backbones)
-    filler = Filler(config.completion, config.modalities, loaded.source.subject, encoders, config.cache_dir)
-    filler.preview(list({(gap.modality, gap.is_training): gap for gap in gaps_of(loaded.data)}.values()))
-    method_for(config, loaded, encoders)
+    filler = Filler(config.completion, config.modalities, dataset.source.subject, encoders, config.cache_dir)
+    filler.preview(list({(gap.modality, gap.is_training): gap for gap in gaps_of(dataset.data)}.values()))
+    method_to_train(config, task_for(config, dataset, encoders))

@@ -9,13 +9,14 @@ from typing import Any
 from pydantic import Field
 
 from fedmm import registry
-from fedmm.config.files import extended, read_overrides, read_settings, resolve, validate
-from fedmm.config.options import Location, Section, as_section
-from fedmm.config.schema import PLACES, Config, flatten, overlay
+from fedmm.config.defaults import extended
+from fedmm.config.files import read_overrides, read_settings, resolve, validate
+from fedmm.config.schema import Config, flatten, overlay, protocol_of
 from fedmm.config.yaml_text import from_yaml
 from fedmm.data.tables.reading import TABLE_SUFFIXES
+from fedmm.options import Location, Section, as_section
+from fedmm.reporting.suites.layout import ReportLayout
 from fedmm.suites.grid import Axes, Value, folder_name, points, read_axes, short_labels
-from fedmm.suites.layout import Layout
 from fedmm.suites.narrowing import narrowed, take_pins
 from fedmm.suites.smoke import shrink_axes, shrink_config
 from fedmm.utils.console import say
@@ -39,7 +40,7 @@ class SuiteFile(Section):
     base: dict[str, Any] = Field(default_factory=dict)
     grid: dict[Any, Any] | list[Any]
     tune: Any = None  # it is kept with the report's options
-    report: Layout = Layout()
+    report: ReportLayout = ReportLayout()
     published: Published | None = None
     smoke: bool = False
 
@@ -55,7 +56,7 @@ class Cell:
 class Suite:
     title: str
     output: Path
-    layout: Layout
+    layout: ReportLayout
     cells: list[Cell]
 
 
@@ -76,14 +77,14 @@ def load_suite(words: Sequence[str]) -> Suite:
     grids = narrowed(whole, (read_axes(regridded) if regridded else {}) | take_pins(changes, whole))
     names = short_labels([*whole, *grids])
     layout = (
-        file.report if file.tune is None else validate(file.report.model_dump() | {"tune": file.tune}, Layout)
+        file.report
+        if file.tune is None
+        else validate(file.report.model_dump() | {"tune": file.tune}, ReportLayout)
     )
     _check_layout(layout, names)
     grids = [shrink_axes(axes) for axes in grids] if file.smoke else grids
-    layout = layout.model_copy(
-        update={"tune": tuple(key for key in layout.tune if any(key in axes for axes in grids))}
-    )
-    if (count := sum(prod(map(len, axes.values())) for axes in grids)) > MOST_RUNS:
+    count = sum(prod(map(len, axes.values())) for axes in grids)
+    if count > MOST_RUNS:
         raise UserError(f"The grid has {count:,} points, and the limit is {MOST_RUNS:,}. Split it up.")
 
     cells: dict[str, Cell] = {}
@@ -109,7 +110,10 @@ def load_suite(words: Sequence[str]) -> Suite:
     refuse(problems)
     if not cells:
         raise UserError("The suite has no run with those values together. See them all with --plan.")
-    title = (file.title or Path(name).stem) + " (smoke run)" * file.smoke
+    # An axis may be left with no run that has it, once the grid has been narrowed.
+    tuned = tuple(key for key in layout.tune if any(key in cell.labels for cell in cells.values()))
+    layout = layout.model_copy(update={"tune": tuned})
+    title = (file.title or Path(name).stem) + (" (smoke run)" if file.smoke else "")
     return Suite(title, output, layout, list(cells.values()))
 
 
@@ -123,7 +127,7 @@ def _read_suite(name: str, changes: dict[str, Any]) -> dict[str, Any]:
     return overlay(from_yaml(registry.suites()["joining"], "joining"), own)
 
 
-def _check_layout(layout: Layout, names: dict[str, dict[str, str]]) -> None:
+def _check_layout(layout: ReportLayout, names: dict[str, dict[str, str]]) -> None:
     layout.check_tuned(list(names))
     axes = [key for key in names if key not in ("seed", *layout.tune)]
     rows = set(names.get(layout.row_axis(axes), {}).values())
@@ -178,14 +182,6 @@ def _is_papers(file: SuiteFile, grids: list[Axes], point: dict[str, Value], conf
             plain = resolve(_settings(extended(dict(file.base)), point))
             return protocol_of(plain.as_json(), INCIDENTAL) == protocol_of(config.as_json(), INCIDENTAL)
     return False
-
-
-def protocol_of(settings: dict[str, Any], ignored: Sequence[str] = ("seed",)) -> dict[str, Any]:
-    return {
-        key: value
-        for key, value in flatten(settings)
-        if key.partition(".")[0] not in PLACES and key not in (*ignored, "data.legacy", "calibrate")
-    }
 
 
 def _figure(published: Published | None, config: Config) -> dict[str, Any] | None:

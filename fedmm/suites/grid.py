@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from fedmm.config.files import nested
-from fedmm.config.schema import flatten
+from fedmm.config.schema import flatten, nested
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from typing import TextIO
 
 import torch
 from filelock import FileLock, Timeout
@@ -18,15 +19,17 @@ from filelock import FileLock, Timeout
 from fedmm import experiment
 from fedmm.config.schema import Config
 from fedmm.encoders.catalog import BackboneCache
+from fedmm.reporting.suites.records import SuiteRun
+from fedmm.reporting.suites.report import report
 from fedmm.reporting.terminal import show_table
 from fedmm.reporting.wording import percent
 from fedmm.runs.folder import RunFolder
+from fedmm.runs.suite_folder import FAILURE, failure_in, status_of, write_manifest
 from fedmm.suites.checks import check_suite
 from fedmm.suites.definition import Suite, load_suite
-from fedmm.suites.records import FAILURE, Record, failure_in, status_of, write_manifest
-from fedmm.suites.report import claim_for_report, report
 from fedmm.utils.console import is_speaker, printable, say, speaking
 from fedmm.utils.errors import UserError
+from fedmm.utils.permissions import OWNER_ONLY
 from fedmm.utils.processes import Processes, work_alone
 from fedmm.utils.storage import write_json
 
@@ -38,12 +41,12 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
     trainings = check_suite(suite)
     waiting = [config for together in trainings for config in together]
     left = f"{len(waiting):,} still to finish"
-    left += f", from {len(trainings):,} training(s)" * (len(trainings) < len(waiting))
+    if len(trainings) < len(waiting):
+        left += f", from {len(trainings):,} training(s)"
     say(f"{suite.title}: {len(suite.cells):,} runs in {suite.output}, {left}.")
     if only_plan:
         return _show_plan(suite)
-    claim_for_report(suite.output)
-    write_manifest(suite)
+    _list_runs(suite)
 
     def is_due(config: Config) -> bool:
         failure = failure_in(config.output)
@@ -63,12 +66,20 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
                 for configs in _by_round(list(filter(is_due, together))):
                     runner.run(configs)
     if leads:
-        write_manifest(suite)
+        _list_runs(suite)
         report(suite.output)
         if failed := [config for config in waiting if status_of(config.output) != "finished"]:
             raise UserError(
                 f"{len(failed)} of {len(suite.cells)} runs failed. The same command tries them again."
             )
+
+
+def _list_runs(suite: Suite) -> None:
+    runs = [
+        {"folder": cell.config.output.name, "labels": cell.labels, "published": cell.published}
+        for cell in suite.cells
+    ]
+    write_manifest(suite.output, suite.title, suite.layout.model_dump(), runs)
 
 
 def _by_round(configs: Sequence[Config]) -> list[list[Config]]:
@@ -91,7 +102,7 @@ class Runner:
             config.output.mkdir(parents=True, exist_ok=True)
             (config.output / FAILURE).unlink(missing_ok=True)
         for other in others:
-            with (other.output / "log.txt").open("a", encoding="utf-8") as log:
+            with _log_of(other) as log:
                 print(f"This is trained once with {first.output.name}, whose log.txt tells more.", file=log)
         cause = self._train(first, others)
         gc.collect()
@@ -102,30 +113,38 @@ class Runner:
             elif others:
                 self.run([config])
             else:
-                write_json(config.output / FAILURE, {"error": cause, "time": time.time()})
+                write_json(config.output / FAILURE, {"error": cause, "time": time.time()}, OWNER_ONLY)
                 print(printable(f"{self.titles[config.output]}: FAILED. {cause}"), flush=True)
 
     def _train(self, config: Config, others: Sequence[Config]) -> str | None:
         """The cause of a failure."""
         with (
-            (config.output / "log.txt").open("a", encoding="utf-8") as log,
+            _log_of(config) as log,
             redirect_stdout(log),
             redirect_stderr(sys.stderr if is_speaker() else log),  # one process's bars are enough
             speaking(),
         ):
             try:
-                experiment.train(config, self.backbones, scored_too=others, shows_results=not self.hides_test)
+                experiment.train(
+                    config, self.backbones, variants=others, into_log=True, shows_results=not self.hides_test
+                )
             except Exception as error:  # whatever it is, the other runs go on
                 traceback.print_exc(file=log)
                 return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         return None
 
 
+def _log_of(config: Config) -> TextIO:
+    """It is its owner's alone, since an error may name a row."""
+    (config.output / "log.txt").touch(OWNER_ONLY)
+    return (config.output / "log.txt").open("a", encoding="utf-8")
+
+
 def _outcome(config: Config) -> str:
-    record = Record(config.output, {})
-    if record.results["rows"]["validation"]:
+    record = SuiteRun(config.output, {})
+    if record.results.rows.validation:
         return f"validation {percent(record.validation_score())}"
-    return f"test {percent(record.results['metrics'][record.headline])}"
+    return f"test {percent(record.results.metrics[record.headline])}"
 
 
 def _show_plan(suite: Suite) -> None:

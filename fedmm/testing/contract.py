@@ -10,11 +10,13 @@ import pytest
 import torch
 
 from fedmm import registry
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.saved_run import SavedRun
+from fedmm.config.trust import any_code
 from fedmm.data.rows import MODALITIES, Modality
-from fedmm.method import count_values
-from fedmm.runs.preparation import load_data
-from fedmm.runs.saved import SavedRun
-from fedmm.testing.lab import ON_CPU, Lab, Run, two_processes, without_pages
+from fedmm.method.tensors import count_values
+from fedmm.runtimes.simulation.trainer import promises_to_vectorise
+from fedmm.testing.lab import ON_CPU, Lab, StoredRun, two_processes, without_pages
 from fedmm.testing.models import TinyModels
 from fedmm.testing.specimen import SEVERAL_LABELS, SHORT, UNEVEN, Specimen, Watched
 from fedmm.utils.errors import UserError
@@ -55,14 +57,14 @@ class MethodContract:
     def test_it_learns_several_labels_a_row_or_says_that_it_cannot(self, specimen: Specimen) -> None:
         words, output = specimen.words(*SEVERAL_LABELS), f"{specimen.name}-several"
         kind = registry.find("method", specimen.lab.config(*words).method.name)
-        if not (kind.takes_multi_label and kind.follows_objective):
+        if not (kind.takes_multi_label and kind.takes_any_objective()):
             with pytest.raises(UserError, match="takes one label a row"):
                 specimen.lab.train(*words, output=output)
             return
         run = specimen.lab.train(*words, output=output)
         assert run.results["metrics"]["auroc"] > 0.9, "`settings` can give it more rounds, or another rate."
         row = load_data(specimen.lab.config(*words)).data.test[0].unlabelled()
-        (prediction,) = SavedRun(run.folder).predict([row], client=0)
+        (prediction,) = SavedRun(run.folder, trust=any_code).predict([row], client=0)
         assert prediction and prediction.probabilities.keys() == {"warm", "cold"}
         assert set(prediction.labels) == {name for name, own in prediction.probabilities.items() if own > 0.5}
 
@@ -120,12 +122,12 @@ class MethodContract:
         if torch.cuda.is_available():
             pytest.skip("the launch is on the CPU, and this process is not")
         assert bench.launch.returncode == 0, bench.launch.stderr
-        two = Run(bench.lab.folder / f"{specimen.name}-two")
+        two = StoredRun(bench.lab.folder / f"{specimen.name}-two")
         assert two.results["machine"]["processes"] == 2
         _assert_same(two, specimen.short.run, rtol=1e-5, atol=1e-7)
 
     def test_clients_together_equal_clients_in_turn(self, specimen: Specimen) -> None:
-        if not specimen.short.method.vectorises:
+        if not promises_to_vectorise(specimen.short.method):
             pytest.skip("the method does not vectorise")
         together, in_turn = (
             specimen.lab.train(
@@ -140,7 +142,7 @@ class MethodContract:
 
     def test_a_saved_run_reloads_to_the_same_predictions(self, specimen: Specimen) -> None:
         watched = specimen.short
-        saved = SavedRun(watched.run.folder)
+        saved = SavedRun(watched.run.folder, trust=any_code)
         for client, logits in watched.logits.items():
             torch.testing.assert_close(saved.logits(watched.test, client), logits, rtol=0, atol=0)
         # The run's own scoring went another way to the same answers.
@@ -173,7 +175,7 @@ class _Bench:
 _BENCHES: dict[type[MethodContract], _Bench] = {}
 
 
-def _assert_same(run: Run, plain: Run, rtol: float, atol: float) -> None:
+def _assert_same(run: StoredRun, plain: StoredRun, rtol: float, atol: float) -> None:
     torch.testing.assert_close(run.weights, plain.weights, rtol=rtol, atol=atol)
     assert run.column("loss") == pytest.approx(plain.column("loss"))
     for column in ("clients", "metrics", "by_client", "communicated_values"):

@@ -25,7 +25,7 @@ class Killed(BaseException):
     pass
 
 
-class Run:
+class StoredRun:
     """A run folder's files, read directly."""
 
     def __init__(self, folder: Path) -> None:
@@ -61,9 +61,9 @@ class Lab:
     def config(self, *overrides: str, output: str = "run") -> Config:
         return load_config(self.words(*overrides, output=output))
 
-    def train(self, *overrides: str, output: str = "run") -> Run:
+    def train(self, *overrides: str, output: str = "run") -> StoredRun:
         experiment.train(self.config(*overrides, output=output))
-        return Run(self.folder / output)
+        return StoredRun(self.folder / output)
 
     def drive(
         self, jobs: Sequence[Sequence[str]], launcher: Sequence[str] = (sys.executable,), **environment: str
@@ -77,7 +77,7 @@ class Lab:
 
 def without_pages() -> Any:
     """Drawing a run's plots takes longer than a tiny run."""
-    return patch.object(experiment, "render_page", lambda *_, **__: "")
+    return patch.multiple(experiment, render_page=lambda *_: "", render_examples=lambda *_: None)
 
 
 def run(

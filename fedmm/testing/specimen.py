@@ -9,15 +9,17 @@ import torch
 from torch import Tensor
 
 from fedmm import experiment
+from fedmm.assembly.saved_run import SavedRun
+from fedmm.config.trust import any_code
 from fedmm.data.rows import Row
 from fedmm.encoders.catalog import BackboneCache
 from fedmm.encoders.inputs import Batch
 from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.messages import Update
 from fedmm.method import RoundContext, Tensors
-from fedmm.runs.saved import SavedRun
 from fedmm.runtimes.simulation.runtime import Simulation
-from fedmm.testing.lab import Killed, Lab, Run
+from fedmm.testing.lab import Killed, Lab, StoredRun
+from fedmm.testing.relay import Relay
 
 TASK = [
     "data={name: 'fedmm.testing.colours:Colours', test_fraction: 0.25}",
@@ -45,7 +47,7 @@ UNEVEN = [
 ]
 
 
-class Watched:
+class Watched(Relay):
     """A run, and the runtime around its simulation that keeps what passes. It may kill the run in a round."""
 
     def __init__(self, lab: Lab, words: Sequence[str], output: str, fatal_round: int | None = None) -> None:
@@ -54,10 +56,10 @@ class Watched:
         self.backbones, self.fatal_round = BackboneCache(), fatal_round
         with suppress(Killed):
             experiment.train(lab.config(*words, output=output), self.backbones, self._around)
-            self.run = Run(lab.folder / output)
+            self.run = StoredRun(lab.folder / output)
 
     def _around(self, simulation: Simulation) -> "Watched":
-        self.simulation, self.processes = simulation, simulation.processes
+        self.simulation = simulation
         self.method, self.test = simulation.setup.training.method, [row for row, _ in simulation.common.test]
         self.before = {name: value.clone() for name, value in self.tensors().items()}
         return self
@@ -101,7 +103,7 @@ class Specimen:
 
     @cached_property
     def saved(self) -> SavedRun:
-        return SavedRun(self.long.run.folder)
+        return SavedRun(self.long.run.folder, trust=any_code)
 
     def logits(self, rows: Sequence[Row]) -> Tensor:
         return self.saved.logits(rows, client=0)

@@ -1,10 +1,11 @@
 """Output for people. Only the main process of a launch speaks."""
 
+import io
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from contextvars import ContextVar
 from typing import Any
 
@@ -41,6 +42,11 @@ def say(message: RenderableType = "") -> None:
         console.print(
             printable(message) if isinstance(message, str) else message, soft_wrap=isinstance(message, str)
         )
+
+
+def silenced() -> AbstractContextManager[io.StringIO]:
+    """What is said inside the block is collected, and not shown."""
+    return redirect_stdout(io.StringIO())
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """Its message names the cause and the remedy, and is shown without a traceback."""
+    """A mistake that the user can mend. Its message names the cause and the remedy."""
 
 
 class Damaged(UserError):

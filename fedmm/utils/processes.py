@@ -45,7 +45,7 @@ class Processes:
         return items[self.rank :: self.count]
 
     def gather(self, mine: list[T]) -> list[T]:
-        """All processes' items, on every process."""
+        """All processes' items, on every process, given this one's."""
         return list(gather_object(mine))
 
     def gather_singly(self, mine: list[T]) -> list[T]:
@@ -62,11 +62,13 @@ class Processes:
             outcome: Any = work() if self.is_main else None
         except UserError as error:
             outcome = error
-        if isinstance(outcome := self.from_main(outcome), UserError):
+        outcome = self.from_main(outcome)
+        if isinstance(outcome, UserError):
             raise outcome
         return outcome
 
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The sum of every process's `tensor`, on every process."""
         return reduce(tensor.to(self.device), "sum") if self.count > 1 else tensor
 
     def wait(self) -> None:

@@ -18,7 +18,7 @@ from torch import Tensor
 from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.permissions import ORDINARY, make_folder
 
-FORMAT = 1
+FORMAT = 2
 Migration = Callable[[dict[str, Any]], dict[str, Any]]  # from a record of format 1 to today's
 
 

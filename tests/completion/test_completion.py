@@ -11,7 +11,7 @@ from gaps import gap_of
 from lab import fills_of
 from toys import Echo, Scribe, scribe_log
 
-from fedmm import experiment
+from fedmm.commands.complete import complete
 from fedmm.completion.quality import picture_flaw, text_flaw
 from fedmm.data.placeholders import DUMMY_SENTENCE, noise
 from fedmm.data.rows import Row
@@ -120,7 +120,7 @@ def test_permuting_the_test_labels_changes_no_filled_test_value(lab, monkeypatch
         splits = load_splits(source, *rest)
         return replace(splits, test=[replace(row, label=(row.label + 1) % 3) for row in splits.test])
 
-    monkeypatch.setattr("fedmm.runs.preparation.load_splits", permuted)
+    monkeypatch.setattr("fedmm.assembly.dataset.load_splits", permuted)
     shutil.rmtree(lab.folder / "cache")
     other = lab.complete(*settings)
     assert [row.label for row in other.after.test] != [row.label for row in plain.after.test]
@@ -185,9 +185,9 @@ def test_agreement_is_clips_cosine_and_a_threshold_masks_what_falls_under_it(lab
 
 def test_the_export_says_what_is_synthetic_and_from_what(lab):
     settings, folder = ["missing={ratio: 0.5, test_ratio: 0.5}", *lab.diffusion()], lab.folder / "export"
-    experiment.complete(lab.config(*settings, "data.val_fraction=0.2"), folder)
+    complete(lab.config(*settings, "data.val_fraction=0.2"), folder)
     (folder / "notes.txt").write_text("mine")
-    experiment.complete(lab.config(*settings), folder)
+    complete(lab.config(*settings), folder)
     shutil.rmtree(lab.folder / "cache")
     tables = datasets.load_from_disk(folder)
     assert {split: len(table) for split, table in tables.items()} == {"train": 24, "test": 6}
@@ -208,4 +208,4 @@ def test_the_export_says_what_is_synthetic_and_from_what(lab):
 
 def test_an_export_never_replaces_other_files(lab):
     with pytest.raises(UserError, match="not an earlier export"):
-        experiment.complete(lab.config(), lab.folder)
+        complete(lab.config(), lab.folder)

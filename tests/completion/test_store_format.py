@@ -3,8 +3,8 @@
 import hashlib
 import json
 
+from fedmm.assembly.dataset import load_data
 from fedmm.encoders.pretrained import Pretrained
-from fedmm.runs.preparation import load_data
 
 
 def short_sha(content):

@@ -5,10 +5,10 @@ import pytest
 from stand_ins import lay_out, numbered, source_of, splits_of
 
 from fedmm.config.files import validate
-from fedmm.config.options import build
 from fedmm.data.federated import distribute
 from fedmm.data.gaps import Missing
 from fedmm.data.rows import Row
+from fedmm.options import build
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest
 

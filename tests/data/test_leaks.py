@@ -10,12 +10,12 @@ from scipy.sparse.csgraph import connected_components
 from stand_ins import picture, sizes, splits_of
 from surveys import draw, save, survey, words_for
 
-from fedmm import experiment
+from fedmm.assembly.dataset import load_data
+from fedmm.commands.inspect import inspect
 from fedmm.config.files import load_config
 from fedmm.data.holding_out import hold_out, units_of
 from fedmm.data.leaks import warnings_about
 from fedmm.data.rows import Picture, Row
-from fedmm.runs.preparation import load_data
 from fedmm.utils.errors import UserError
 
 LINEAR = "method=toys:Linear"
@@ -125,7 +125,7 @@ def test_train_and_its_page_say_what_inspect_does(lab, capsys):
         for n, each in enumerate(records)
     ]
     words = words_for(save(lab.folder / "rows.csv", records), LINEAR)
-    experiment.inspect(lab.config(*words))
+    inspect(lab.config(*words))
     inspected, run = capsys.readouterr().out, lab.train(*words)
     trained = capsys.readouterr().out
     for text in (inspected, trained, (run.folder / "report.html").read_text()):

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
 from fedmm.config.files import validate
-from fedmm.config.options import build
 from fedmm.data.gaps import count_gaps, open_gaps
 from fedmm.data.rows import Picture, Row
+from fedmm.options import build
 from fedmm.utils.errors import UserError
 
 

@@ -9,9 +9,9 @@ from PIL import Image, ImageOps
 from stand_ins import sizes, splits_of
 from surveys import draw, save, survey, words_for
 
+from fedmm.assembly.dataset import load_data
 from fedmm.data.images import checking
 from fedmm.data.rows import Picture
-from fedmm.runs.preparation import load_data
 from fedmm.utils.errors import UserError
 
 PIXELS = np.random.default_rng(0).integers(0, 255, (6, 8, 3), "uint8")

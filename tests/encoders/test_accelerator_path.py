@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 import torch
 
-from fedmm import experiment, registry
+from fedmm import registry
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.imputation import complete_data
+from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.baselines.prompts import transport
 from fedmm.data.images.transforms import View
 from fedmm.encoders import frozen, prefetcher
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
 from fedmm.method import RoundContext
-from fedmm.runs.preparation import complete_data, load_data
 from fedmm.runtimes.simulation import vectorised
+from fedmm.runtimes.simulation.trainer import promises_to_vectorise
 from fedmm.utils.processes import Processes
 
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -30,8 +33,9 @@ def method_and_feed(lab, name, device, *words):
     processes.device = device
     loaded, encoders = load_data(config), Encoders(config.encoders, config.cache_dir, processes)
     rows = complete_data(config, loaded, encoders).completion.after.train
-    method = experiment.method_for(config, loaded, encoders).to(device)
-    feed = Feed(method.inputs, config.encoders.views, 0, device, objective=loaded.objective)
+    task = task_for(config, loaded, encoders)
+    method = method_to_train(config, task).to(device)
+    feed = Feed(method.inputs, config.encoders.views, 0, device, objective=task.objective)
     feed.prepare(training=rows)
     return method, feed, rows
 
@@ -45,7 +49,7 @@ def step(method, feed, rows, size=6):
     method.enter_round(RoundContext(2, 2, 0.1, 0, client=0, labels=[0, 1, 2]))
     batch = next(feed.epoch(rows, size, np.random.default_rng(0)))
     method.backward(method.loss(batch))
-    if method.vectorises:
+    if promises_to_vectorise(method):
         stack = {name: torch.stack([value] * 2) for name, value in method.trained().items()}
         losses = {name: each.sum() for name, each in vectorised._losses(method, stack, batch, 2).items()}
         vectorised._with(method, stack, method.backward, losses)

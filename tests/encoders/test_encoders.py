@@ -7,12 +7,12 @@ import torch
 import transformers as hf
 from PIL import Image
 
+from fedmm.assembly.dataset import load_data
 from fedmm.data.images.transforms import View, augment
 from fedmm.data.placeholders import noise
 from fedmm.data.rows import NO_LABEL
 from fedmm.encoders.feed import Feed
 from fedmm.encoders.inputs import Input
-from fedmm.runs.preparation import load_data
 from fedmm.utils.errors import UserError
 
 TEXTS = ["a red shape", "this blue shape has three sharp corners and lies on white.", "photo"]

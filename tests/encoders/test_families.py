@@ -10,10 +10,11 @@ from safetensors.torch import load_file
 from torch.nn.functional import adaptive_avg_pool2d, cosine_similarity, normalize
 from typer.testing import CliRunner
 
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.cli import app
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture
-from fedmm.runs.preparation import load_data, method_for
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import rng_for
 
@@ -228,6 +229,6 @@ def test_inspect_gives_the_refusal_that_training_would(lab, words, cause):
     words = [word.format_map(lab.tiny) for word in words]
     config = lab.config(*words)
     with pytest.raises(UserError, match=cause):
-        method_for(config, load_data(config), lab.encoders(*words))
+        method_to_train(config, task_for(config, load_data(config), lab.encoders(*words)))
     inspected = CliRunner().invoke(app, ["inspect", *lab.words(*words)], catch_exceptions=False)
     assert cause in inspected.output

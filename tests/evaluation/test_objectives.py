@@ -13,16 +13,17 @@ from stand_ins import splits_of
 from surveys import reopen, save, survey, words_for
 
 import fedmm
-from fedmm import experiment
+from fedmm.assembly.dataset import load_data
+from fedmm.commands.complete import complete
+from fedmm.commands.inspect import inspect
+from fedmm.commands.predict import predict_table
 from fedmm.completion.fill import gaps_of
 from fedmm.data.objectives import PADDING, MultiLabel, Objective
 from fedmm.data.rows import Row
 from fedmm.evaluation.metrics import describe_answers, measure
 from fedmm.evaluation.statistics import Counts, Statistics
 from fedmm.federation.messages import from_bytes, to_bytes
-from fedmm.runs.prediction import predict_table
-from fedmm.runs.preparation import load_data
-from fedmm.suites.report import report
+from fedmm.reporting.suites.report import report
 from fedmm.utils.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
@@ -148,7 +149,7 @@ def test_a_separator_and_a_list_give_the_same_labels_in_every_source(tmp_path, f
 
 
 def test_joined_labels_draw_a_warning_that_names_the_setting(lab, films, capsys):
-    experiment.inspect(lab.config(*words_for(save(lab.folder / "films.csv", joined(films)))))
+    inspect(lab.config(*words_for(save(lab.folder / "films.csv", joined(films)))))
     assert "unless you set data.label_separator" in capsys.readouterr().out
 
 
@@ -186,7 +187,7 @@ def test_a_multi_label_run_predicts_what_it_scored_and_reports_by_macro_f1(lab, 
     assert answer.labels == tuple(name for name, chance in answer.probabilities.items() if chance > 0.5)
     report(lab.folder / "runs")
     assert "Test macro_f1 in percent" in (lab.folder / "runs/table.md").read_text().replace("\\", "")
-    experiment.complete(lab.config(*words, output="fills"), lab.folder / "export")
+    complete(lab.config(*words, output="fills"), lab.folder / "export")
     exported = splits_of(name="hub", root=str(lab.folder / "export"))
     assert sorted(labels_in(exported)) == sorted(each["label"] for each in films)
 

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score
 
+from fedmm.assembly.saved_run import SavedRun
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import Row
 from fedmm.evaluation.personalised import Personalised
 from fedmm.evaluation.scenarios import EvaluationContext
 from fedmm.federation.training import LocalTraining
-from fedmm.runs.saved import SavedRun
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 SKEWED = [

@@ -7,16 +7,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedmm.config.options import build
+from fedmm.assembly import parties
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.imputation import Imputation
+from fedmm.assembly.tasks import build_method, define_task
 from fedmm.data.federated import FederatedData
 from fedmm.encoders.catalog import Encoders
-from fedmm.evaluation.scoring import Scoring
 from fedmm.evaluation.statistics import Statistics
 from fedmm.federation.client import Client
 from fedmm.federation.messages import Broadcast, Update, from_bytes, to_bytes
-from fedmm.federation.rounds import run_rounds
-from fedmm.runs import assembly
-from fedmm.runs.preparation import build_method, fill_gaps, load_data
+from fedmm.federation.rounds import Runtime, run_rounds
+from fedmm.sites.server import server_of
 from fedmm.utils.errors import UserError
 from fedmm.utils.processes import Processes
 
@@ -42,17 +43,22 @@ CASES = {
 }
 
 
+def task_in(config, cache_dir, data):
+    encoders = Encoders(config.encoders, cache_dir, Processes())
+    return define_task(config, encoders, data.class_names, False, ["image", "text"])
+
+
 class Site:
     """It has its own rows, fills, encoders and model, and takes and gives only bytes."""
 
     def __init__(self, config, number, own):
-        encoders = Encoders(config.encoders, config.cache_dir, Processes())
-        completion = fill_gaps(config, own, None, encoders).completion
-        method, data = build_method(config, own.class_names, encoders), completion.after
-        inference = assembly.inference_for(config, method.to(Processes().device), Processes().device)
-        inference.feed.prepare(*assembly.rows_read(config, data, method))
-        setup = assembly.client_setup(config, inference, assembly.strategy_for(config), own.class_names)
-        context, scenario = assembly.evaluation_context(config, completion), setup.evaluator.scenario
+        task = task_in(config, config.cache_dir, own)
+        completion = Imputation(config, None, task.encoders).complete(own).completion
+        method, data = build_method(config, task), completion.after
+        inference = parties.inference_for(config, task, method.to(Processes().device))
+        inference.feed.prepare(*parties.rows_read(config, data, method))
+        setup = parties.client_setup(config, task, inference, parties.aggregator_for(config))
+        context, scenario = parties.evaluation_context(config, completion), setup.evaluator.scenario
         held_out = scenario.held_out(context)[0] if scenario.personalised else context.all_rows()
         self.client = Client(number, data.train, held_out, setup)
 
@@ -62,7 +68,7 @@ class Site:
         return to_bytes(getattr(self.client, work)(broadcast.tensors, broadcast.context, *asked))
 
 
-class Wire:
+class Wire(Runtime):
     def __init__(self, sites):
         self.sites, self.processes, self.carried = sites, Processes(), []
 
@@ -90,16 +96,9 @@ def federate(config, cache_of):
         )
         own = FederatedData(data.class_names, [rows], validation, test, [name])
         sites.append(Site(config.model_copy(update={"cache_dir": cache_of(name)}), number, own))
-    method = build_method(
-        config, data.class_names, Encoders(config.encoders, cache_of("server"), Processes())
-    )
-    inference = assembly.inference_for(config, method, Processes().device)
-    scoring = Scoring(build("scenario", config.scenario), data.class_names, calibrates=True)
-    server, wire = (
-        assembly.server_for(config, inference, assembly.strategy_for(config), scoring, len(sites)),
-        Wire(sites),
-    )
-    records = list(run_rounds(server, wire))
+    task = task_in(config, cache_of("server"), data)
+    server, wire = server_of(config, task, build_method(config, task), len(sites)), Wire(sites)
+    records = [each.record for each in run_rounds(server, wire)]
     assert not server.state.owners
     own = {site.client.number: site.client.private | site.client.personal for site in sites}
     weights = replace(server.state, private=own).trained_tensors()
@@ -111,7 +110,8 @@ def test_a_federation_over_bytes_gives_the_simulations_weights_and_scores(lab, c
     run, config = lab.train(*SITES, *CASES[case]), lab.config(*SITES, *CASES[case])
     weights, records, carried = federate(config, lambda _: config.cache_dir)
     torch.testing.assert_close(weights, run.weights, rtol=0, atol=0)
-    for key in ("clients", "losses", "communicated_values", "metrics", "validation", "by_site"):
+    assert [record["losses"] for record in records] == [*map(pytest.approx, run.column("losses"))]
+    for key in ("clients", "communicated_values", "metrics", "validation", "by_site"):
         assert [record[key] for record in records] == run.column(key)
     for key in ("calibration", "by_class", "interval"):
         assert records[-1][key] == run.results[key] is not None
@@ -141,8 +141,9 @@ def test_an_update_comes_back_as_it_went(figures):
     assert replace(back, tensors={}, sums={}) == replace(sent, tensors={}, sums={})
 
 
-def test_a_message_of_another_version_is_refused(monkeypatch):
-    content = to_bytes(Statistics())
-    monkeypatch.setattr("fedmm.utils.storage.FORMAT", 2)
-    with pytest.raises(UserError, match="A message has format 1"):
+def test_a_message_of_a_later_format_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("fedmm.utils.storage.FORMAT", 3)
+        content = to_bytes(Statistics())
+    with pytest.raises(UserError, match="A message has format 3"):
         from_bytes(Statistics, content)

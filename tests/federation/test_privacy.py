@@ -11,13 +11,15 @@ from scipy.stats import kstest, norm
 from surveys import noisy_survey, save, words_for
 
 from fedmm import registry
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.imputation import complete_data
+from fedmm.assembly.simulating import simulate
+from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.baselines.multimodal import gaussian_private
 from fedmm.federation.privacy import stages
 from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.federation.privacy.noise import Noise
 from fedmm.federation.privacy.settings import Privacy
-from fedmm.runs.assembly import simulate
-from fedmm.runs.preparation import complete_data, load_data, method_for
 from fedmm.utils import storage
 from fedmm.utils.errors import UserError
 
@@ -55,11 +57,9 @@ def test_noise_is_normal_and_repeats_only_for_its_key_and_purpose():
 def parts_of(lab, *words):
     config, encoders = lab.config(*words), lab.encoders(*words)
     loaded = load_data(config)
-    method, completion = (
-        method_for(config, loaded, encoders),
-        complete_data(config, loaded, encoders).completion,
-    )
-    server, simulation = simulate(config, method, completion, [], encoders.processes)
+    task = task_for(config, loaded, encoders)
+    method, completed = method_to_train(config, task), complete_data(config, loaded, encoders)
+    server, simulation = simulate(config, task, method, completed)
     return server, simulation, next(server.rounds_left())
 
 

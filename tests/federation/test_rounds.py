@@ -8,7 +8,6 @@ import torch
 
 from fedmm.federation.client import Client
 from fedmm.federation.stages import UpdateStage
-from fedmm.runs import assembly
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 ONE_ROUND = ["method=toys:Linear", "federation.rounds=1", "optim={optimizer: sgd, lr: 1}"]
@@ -53,8 +52,8 @@ def test_stages_nest_around_the_sum_and_come_before_the_servers_optimiser(
     changes = torch.stack([alone.weights[f"client/{client}/head.weight"] for client in range(3)]) - start
     assert 0.2 < (changes.abs() > 0.2).float().mean() < 0.9
 
-    plain, stages = assembly.strategy_for, [Clip(0.2), Code(2, 1), Code(0.25, -3)]
-    monkeypatch.setattr(assembly, "strategy_for", lambda config: replace(plain(config), stages=stages))
+    stages = [Clip(0.2), Code(2, 1), Code(0.25, -3)]
+    monkeypatch.setattr("fedmm.assembly.simulating.stages_for", lambda *_: stages)
     staged = lab.train(*ONE_ROUND, f"aggregator={aggregator}", output="staged").weights["head.weight"]
     torch.testing.assert_close(staged, start + server_rate * changes.clamp(-0.2, 0.2).mean(0))
 

@@ -10,14 +10,14 @@ from diffusers import AutoPipelineForText2Image
 from gaps import gap_of
 from lab import fills_of
 
+from fedmm.assembly.dataset import load_data
 from fedmm.completion.generator import Gap, GeneratorContext, Job
-from fedmm.config.options import build
 from fedmm.data.rows import Row
 from fedmm.data.sources.cub200 import Cub200
 from fedmm.data.sources.flowers102 import Flowers102
 from fedmm.encoders.pretrained import Pretrained
 from fedmm.generators.blip import ANSWER_TOKENS, CAPTION_TOKENS, interview
-from fedmm.runs.preparation import load_data
+from fedmm.options import build
 from fedmm.utils.errors import UserError
 
 NO_IMAGES = "missing={ratio: 0.25, image_share: 1}"

@@ -1,10 +1,10 @@
 import re
 from dataclasses import replace
 
-from fedmm import experiment
+from fedmm.assembly.dataset import load_data
+from fedmm.commands.complete import complete
 from fedmm.data.splits import load_splits
 from fedmm.reporting.gallery import sample_cards
-from fedmm.runs.preparation import load_data
 
 HOSTILE = "<script>alert(1)</script> [/bold] $\\oops{$"
 
@@ -15,7 +15,7 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(lab, monkeypatch):
         train = [row.with_value("text", (HOSTILE,)) for row in splits.train]
         return replace(splits, class_names=[HOSTILE, "$\\oops{$", "c"], train=train)
 
-    monkeypatch.setattr("fedmm.runs.preparation.load_splits", renamed)
+    monkeypatch.setattr("fedmm.assembly.dataset.load_splits", renamed)
     run = lab.train(
         "missing={ratio: 0.5, test_ratio: 0.5}", "data.val_fraction=0.2", *lab.diffusion(), *lab.scribe()
     )
@@ -28,7 +28,7 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(lab, monkeypatch):
 
 
 def test_complete_shows_its_failures(lab, capsys):
-    experiment.complete(lab.config("missing.ratio=0.5", *lab.scribe(), "completion.text.flawed_attempts=1"))
+    complete(lab.config("missing.ratio=0.5", *lab.scribe(), "completion.text.flawed_attempts=1"))
     for shown in ((lab.folder / "run/report.html").read_text(), capsys.readouterr().out):
         assert "6 text gap(s) got a masked placeholder: smudged." in shown
 

@@ -5,6 +5,7 @@ import torch
 from filelock import FileLock
 
 from fedmm import experiment
+from fedmm.commands.complete import complete
 from fedmm.config.files import load_config
 from fedmm.data.sources import demo
 from fedmm.utils.errors import UserError
@@ -62,7 +63,7 @@ def test_a_finished_run_is_summed_up_and_never_overwritten(lab, capsys):
     capsys.readouterr()
     experiment.train(load_config([str(folder / "config.yaml"), f"cache_dir={lab.folder / 'elsewhere'}"]))
     assert "already finished" in (said := capsys.readouterr().out) and "Macro-F1" in said
-    experiment.complete(lab.config("missing.ratio=0.5"))
+    complete(lab.config("missing.ratio=0.5"))
     with pytest.raises(UserError, match="seed was 0 and is now 1"):
         lab.train("missing.ratio=0.5", "seed=1")
     assert contents(folder) == before
@@ -80,7 +81,7 @@ def test_the_saved_config_repeats_the_run(lab):
 
 
 def test_complete_does_not_finish_or_pin_a_run(lab):
-    experiment.complete(lab.config("missing.ratio=0.25", *lab.scribe()))
+    complete(lab.config("missing.ratio=0.25", *lab.scribe()))
     assert not (lab.folder / "run/results.json").exists()
     completion = lab.train("missing.ratio=0.5", *lab.scribe()).completion
     assert (completion["reused"]["text"], completion["generated"]["text"]) == (3, 3)

@@ -16,8 +16,8 @@ import fedmm
 from fedmm.cli import app
 from fedmm.config.files import load_config
 from fedmm.reporting import fonts
+from fedmm.reporting.suites.report import report
 from fedmm.runs.folder import RunFolder
-from fedmm.suites.report import report
 from fedmm.suites.runner import compare
 from fedmm.utils.errors import UserError
 from fedmm.utils.processes import Processes

@@ -6,7 +6,9 @@ from consortium import MARKER, SITES, Consortium, command
 from surveys import reopen, save
 
 import fedmm
-from fedmm.utils.storage import read_tensors, write_tensors
+from fedmm.federation.messages import Update
+from fedmm.sites.contributions import Contribution
+from fedmm.utils.storage import read_tensors
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 
@@ -84,8 +86,9 @@ def test_what_cannot_be_combined_is_refused(lab):
         ("rows", torch.ones(9), "name or shape"),
         ("rows", sums["rows"] / 0, "not finite"),
     ):
-        forged = sums | {name: value}
-        write_tensors(other, forged, about | {"digest": fedmm.sites.files._digest(forged, about)})
+        Contribution(about["terms"], Update(0, about["rows"], {}, sums=sums | {name: value})).write(
+            other, 0o600
+        )
         assert flaw in refusal()
     assert "one file a site" in refusal("method=linear")
     assert "for a simulation" in refusal("missing.ratio=0.5")

@@ -14,9 +14,9 @@ from fedmm.evaluation.statistics import Counts, Request, Statistics
 from fedmm.federation.messages import Broadcast, Update, from_bytes, to_bytes
 from fedmm.method import RoundContext
 from fedmm.runs.folder import RunFolder
-from fedmm.runtimes.nvflare.mailbox import Mailbox
+from fedmm.runtimes.network.envelopes import Envelope, Heading
+from fedmm.runtimes.network.mailbox import Mailbox
 from fedmm.sites import coordinator, member
-from fedmm.sites.envelopes import Envelope, Heading
 from fedmm.testing.lab import Killed
 from fedmm.utils import storage
 from fedmm.utils.errors import UserError

@@ -17,8 +17,8 @@ from consortium import MARKER, METHODS, SITES, Consortium, holds_marker
 from fedmm.cli import app
 from fedmm.federation.client import Client
 from fedmm.runs.folder import RunFolder
-from fedmm.runtimes.nvflare import ends, workspaces
-from fedmm.runtimes.nvflare.credentials import provision
+from fedmm.runtimes.network import ends, workspaces
+from fedmm.runtimes.network.credentials import provision
 from fedmm.sites.ledger import Ledger
 from fedmm.utils.errors import UserError
 

@@ -13,12 +13,12 @@ import pytest
 from lab import Lab
 from scipy.stats import ttest_rel
 
-from fedmm.suites import display
-from fedmm.suites.figures import figures
-from fedmm.suites.layout import Layout
-from fedmm.suites.records import read_folder
-from fedmm.suites.report import report
-from fedmm.suites.table import Table
+from fedmm.reporting.suites import display
+from fedmm.reporting.suites.figures import figures
+from fedmm.reporting.suites.layout import ReportLayout
+from fedmm.reporting.suites.records import read_folder
+from fedmm.reporting.suites.report import report
+from fedmm.reporting.suites.table import SuiteTable
 from fedmm.testing.lab import without_pages
 from fedmm.utils.errors import UserError
 
@@ -67,7 +67,7 @@ class Runs:
         (self.folder / name / "results.json").write_text(json.dumps(results))
 
     def table(self, **layout):
-        return Table(read_folder(self.folder)[2], Layout(**layout))
+        return SuiteTable(read_folder(self.folder)[2], ReportLayout(**layout))
 
     def texts(self, **layout):
         return {row[0].text: [cell.text for cell in row[1:]] for row in display.scores(self.table(**layout))}
@@ -191,7 +191,7 @@ def test_the_plots_show_the_tables_figures(runs):
 
 
 def test_every_format_holds_the_table_and_keeps_text_as_text(runs, monkeypatch, capsys):
-    monkeypatch.setattr("fedmm.suites.report.figures", lambda table: [next(figures(table))])
+    monkeypatch.setattr("fedmm.reporting.suites.report.figures", lambda table: [next(figures(table))])
     report(runs.folder)
     files = {name: (runs.folder / name).read_text() for name in ("table.md", "table.tex", "report.html")}
     assert "** 83.0 ± 2.2 (3)" in capsys.readouterr().out

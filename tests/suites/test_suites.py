@@ -6,7 +6,7 @@ import pandas
 import pytest
 import torch
 import yaml
-from lab import Run
+from lab import StoredRun
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -163,12 +163,12 @@ def test_a_failure_stops_no_other_run_and_only_unfinished_runs_run_again(lab, mo
     assert (first.exit_code, trained) == (1, [0, 1, 2])
     assert "1 of 3 runs failed" in first.stderr
     assert "seed=0: failed: ZeroDivisionError" in first.stdout
-    assert Run(lab.folder / "suite/seed=2").rounds[0] == json.loads(logged)
+    assert StoredRun(lab.folder / "suite/seed=2").rounds[0] == json.loads(logged)
 
     assert (CliRunner().invoke(app, ["compare", file]).exit_code, trained) == (0, [0, 1, 2, 0])
     rows = pandas.read_csv(lab.folder / "suite/results.csv")
     assert list(rows.accuracy) == [
-        Run(lab.folder / "suite" / run).results["metrics"]["accuracy"] for run in rows.run
+        StoredRun(lab.folder / "suite" / run).results["metrics"]["accuracy"] for run in rows.run
     ]
     with pytest.raises(UserError, match=r"federation.rounds was 2 and is now 3"):
         compare([file, "federation.rounds=3"])
@@ -184,7 +184,10 @@ def test_the_backbone_stays_loaded_and_carries_nothing_over(lab, monkeypatch):
     compare([lab.suite({"method": ["vlpt", "kgcoop"]})])
     assert loads == ["ShapeOnlyModel", "Pretrained"]
     torch.testing.assert_close(
-        Run(lab.folder / "suite/method=kgcoop").weights, lab.train("method=kgcoop").weights, rtol=0, atol=0
+        StoredRun(lab.folder / "suite/method=kgcoop").weights,
+        lab.train("method=kgcoop").weights,
+        rtol=0,
+        atol=0,
     )
 
 
@@ -236,7 +239,9 @@ def test_a_suite_of_each_kind_runs_in_smoke_form(lab, data_folder, name):
     compare(
         [name, "smoke=true", f"output={lab.folder / 'out'}", f"cache_dir={lab.folder}", "trackers=[]", *words]
     )
-    runs = [Run(lab.folder / "out" / run) for run in pandas.read_csv(lab.folder / "out/results.csv").run]
+    runs = [
+        StoredRun(lab.folder / "out" / run) for run in pandas.read_csv(lab.folder / "out/results.csv").run
+    ]
     assert {(run.results["rounds"] <= 2, len(run.results["classes"])) for run in runs} == {(True, 4)}
     assert pandas.read_csv(lab.folder / "out/table.csv")["mean"].notna().all()
     assert "(smoke run)" in (lab.folder / "out/table.md").read_text()

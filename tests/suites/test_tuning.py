@@ -5,12 +5,12 @@ import shutil
 import pandas
 import pytest
 import torch
-from lab import Run
+from lab import StoredRun
 from surveys import noisy_survey, save, with_test_labels_permuted, words_for
 
 from fedmm import experiment
+from fedmm.reporting.suites.report import report
 from fedmm.runs import folder
-from fedmm.suites.report import report
 from fedmm.suites.runner import compare
 from fedmm.testing.lab import Killed
 from fedmm.utils import storage
@@ -34,7 +34,7 @@ def test_the_choice_goes_by_validation_and_only_it_shows_a_test_score(lab, capsy
     said, suite = capsys.readouterr().out, lab.folder / "suite"
     linear = runs[runs.method == "toys:Linear"]
     assert list(linear.validation) == [
-        Run(suite / run).rounds[-1]["validation"]["accuracy"] for run in linear.run
+        StoredRun(suite / run).rounds[-1]["validation"]["accuracy"] for run in linear.run
     ]
     assert linear.groupby("optim.lr").validation.mean().idxmax() == 0.1
     assert list(runs.chosen) == list(runs["optim.lr"].fillna(0.1) == 0.1)
@@ -52,7 +52,7 @@ def test_the_choice_goes_by_validation_and_only_it_shows_a_test_score(lab, capsy
     report(suite, ["tune=null", "split=validation", "metric=text_only_accuracy"])
     cells = pandas.read_csv(suite / "table.csv")
     assert set(cells.metric) == {"validation_text_only_accuracy"} and len(cells) == 6
-    expected = [Run(suite / run).results["validation"]["text_only_accuracy"] for run in runs.run[:2]]
+    expected = [StoredRun(suite / run).results["validation"]["text_only_accuracy"] for run in runs.run[:2]]
     assert cells["mean"][0] == pytest.approx(sum(expected) / 2)
 
     shutil.rmtree(suite / runs.run[0])
@@ -121,7 +121,7 @@ def test_three_test_ratios_train_each_model_once_and_give_the_runs_that_they_wou
     assert [config.method.name for config in trainings] == methods
     for method in methods:
         alone = lab.train(*words, f"method={method}", "missing.test_ratio=0.9", output=method)
-        assert_same_run(Run(lab.folder / f"suite/method={method},missing.test_ratio=0.9"), alone)
+        assert_same_run(StoredRun(lab.folder / f"suite/method={method},missing.test_ratio=0.9"), alone)
 
 
 @pytest.mark.parametrize(("ratio", "count"), [(0, 1), (0.5, 2)])
@@ -130,7 +130,8 @@ def test_completion_is_only_a_way_to_score_if_no_training_row_has_a_gap(lab, tra
     compare([lab.suite(grid), "method=linear", f"missing={{ratio: {ratio}, test_ratio: 0.5}}"])
     assert len(trainings) == count
     assert (
-        Run(lab.folder / "suite/completion.text=drop,data.metric=macro_f1").results["headline"] == "macro_f1"
+        StoredRun(lab.folder / "suite/completion.text=drop,data.metric=macro_f1").results["headline"]
+        == "macro_f1"
     )
 
 
@@ -150,7 +151,8 @@ def test_runs_that_train_together_resume(lab, trainings, monkeypatch, write, cou
     compare([file, "method=linear"])
     assert len(trainings) == count
     assert_same_run(
-        Run(lab.folder / "suite/missing.test_ratio=0.5"), lab.train("method=linear", "missing.test_ratio=0.5")
+        StoredRun(lab.folder / "suite/missing.test_ratio=0.5"),
+        lab.train("method=linear", "missing.test_ratio=0.5"),
     )
 
 
@@ -159,7 +161,7 @@ def test_a_cell_that_fails_does_not_fail_those_that_train_with_it(lab):
     grid = {"fills": {"broken": {"completion": {"text": broken}}, "masked": {}}}
     with pytest.raises(UserError, match="1 of 2 runs failed"):
         compare([lab.suite(grid), "method=linear", "missing.test_ratio=0.5"])
-    assert Run(lab.folder / "suite/fills=masked").results["rounds"] == 2
+    assert StoredRun(lab.folder / "suite/fills=masked").results["rounds"] == 2
 
 
 def test_one_command_tells_each_site_whether_it_gains_by_joining(lab, tiny, monkeypatch, capsys):
@@ -185,7 +187,9 @@ def test_one_command_tells_each_site_whether_it_gains_by_joining(lab, tiny, monk
     assert sites.verdict.to_dict() == {"Oslo": "loses", "Bergen": "unclear", "Alta": "gains"}
     assert "1 site(s) gain and 1 lose (Oslo)" in capsys.readouterr().out
     for way in ("alone", "federated", "pooled"):
-        for site, own in Run(lab.folder / f"runs/rows-joining/training={way}").results["by_site"].items():
+        for site, own in (
+            StoredRun(lab.folder / f"runs/rows-joining/training={way}").results["by_site"].items()
+        ):
             assert sites.loc[site, [way, f"{way}_low", f"{way}_high", "test_rows"]].tolist() == pytest.approx(
                 [own["accuracy"], *own["interval"], own["rows"]]
             )

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 import yaml
-from lab import Run
+from lab import StoredRun
 from safetensors.torch import load_file
 from surveys import COLOURS, draw, noisy_survey, save
 from typer.testing import CliRunner
@@ -69,7 +69,7 @@ class Consortium:
             f"output={self.folder / 'simulated'}",
             *words,
         )
-        return Run(self.folder / "simulated")
+        return StoredRun(self.folder / "simulated")
 
     def invite(self, port=18002):
         command(

@@ -1,20 +1,24 @@
 """The package's lab, with what only its own tests need."""
 
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 import yaml
 
-from fedmm import experiment
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.imputation import complete_data
+from fedmm.assembly.parties import aggregator_for
+from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.config.files import validate
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
+from fedmm.federation.aggregators.base import weighed
+from fedmm.federation.round_sum import weighted_mean
 from fedmm.runs import folder
-from fedmm.runs.assembly import strategy_for
-from fedmm.runs.preparation import complete_data, load_data
 from fedmm.testing import lab
-from fedmm.testing.lab import ON_CPU, Run, run, two_processes
+from fedmm.testing.lab import ON_CPU, StoredRun, run, two_processes
 from fedmm.utils import storage
 from fedmm.utils.hashing import rng_for
 from fedmm.utils.processes import Processes
@@ -22,10 +26,15 @@ from fedmm.utils.processes import Processes
 REPOSITORY = Path(__file__).parents[2]
 
 
-__all__ = ["ON_CPU", "REPOSITORY", "Lab", "Run", "fills_of", "run", "serve", "two_processes"]
+__all__ = ["ON_CPU", "REPOSITORY", "Lab", "StoredRun", "fills_of", "run", "serve", "two_processes"]
 
 
 class Lab(lab.Lab):
+    def __init__(self, tiny, folder):
+        """With FedMVP as its paper and the oracles have it. The contract suite takes its defaults."""
+        super().__init__(tiny, folder)
+        self.file.write_text(f"extends: fedmvp-paper\n{self.file.read_text()}")
+
     def interrupt(self, overrides, write, output="run"):
         """Stop a run just before its n-th write of tensors, which comes after that round is logged."""
         writes = iter(range(1, write + 1))
@@ -56,8 +65,9 @@ class Lab(lab.Lab):
         config, encoders = self.config(*overrides), self.encoders(*overrides)
         loaded, device = load_data(config), encoders.processes.device
         data = complete_data(config, loaded, encoders).completion.after
-        method = experiment.method_for(config, loaded, encoders).to(device).eval()
-        feed = Feed(method.inputs, 1, 0, device, objective=loaded.objective)
+        task = task_for(config, loaded, encoders)
+        method = method_to_train(config, task).to(device).eval()
+        feed = Feed(method.inputs, 1, 0, device, objective=task.objective)
         feed.prepare(training=data.train)
         return method, next(feed.epoch(data.train, rows, rng_for("lab")))
 
@@ -86,6 +96,10 @@ def fills_of(completion):
 
 def serve(state, updates, represent=None, **options):
     """The shared tensors after the server's part of a round."""
-    strategy = strategy_for(validate({"aggregator": options}))
-    mean = strategy.averager(state, represent).mean(updates, Processes())
-    return strategy.aggregator.server_update(mean, state)
+    aggregator = aggregator_for(validate({"aggregator": options}))
+    if aggregator.needs_single_updates:
+        return aggregator.aggregate(
+            state, updates, SimpleNamespace(processes=Processes(), represent_probe=represent)
+        )
+    mean = weighted_mean((weighed(update, aggregator) for update in updates), state.shared, Processes())
+    return aggregator.server_update(mean, state)

@@ -5,8 +5,8 @@ import io
 from PIL import Image
 
 from fedmm.config.files import validate
-from fedmm.config.options import build
 from fedmm.data.splits import load_splits
+from fedmm.options import build
 
 
 def picture(shade=0):

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 import datasets
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from fedmm.config.options import Choice, Part
+from fedmm.options import Choice, Part
 from fedmm.utils.errors import UserError, suggestion
 
 PLAIN_TEMPLATE = "a photo of a {}."
@@ -29,7 +29,8 @@ def template_sets(coop: str = PLAIN_TEMPLATE, flip: str = "", kgcoop: str = "") 
 
 
 def chosen_domains(wanted: Sequence[str] | None, available: list[str]) -> list[str]:
-    for name in sorted(set(wanted or ()) - set(available)):
+    if unknown := set(wanted or ()) - set(available):
+        name = min(unknown)
         raise UserError(
             f"data.domains names '{name}', which the dataset lacks. {suggestion(name, available)}"
         )
@@ -47,6 +48,15 @@ class Contents(NamedTuple):
 
 
 class Source(Part, ABC):
+    """A dataset. Define `load`.
+
+    Attributes:
+        subject: What its images show, for generators' prompts and questions.
+        headline: Its usual metric. If unset, accuracy; or macro-F1 for several labels a row.
+        synthetic: Whether reports should say that it is.
+        templates: Hand-written prompts, each with {} for the class name.
+    """
+
     class Options(Choice):
         model_config = Choice.model_config | {"coerce_numbers_to_str": True}
 
@@ -64,7 +74,7 @@ class Source(Part, ABC):
         metric: Headline | None = Field(
             None, description="The score to select and report by; or the dataset's."
         )
-        legacy: bool = Field(False, description="Read and split as the first release did, for its runs.")
+        legacy: bool = Field(False, description="Read and split by the earlier rules, as old runs did.")
 
         @model_validator(mode="after")
         def _one_kind_of_shots(self) -> Self:
@@ -80,14 +90,14 @@ class Source(Part, ABC):
 
     options: Options
     subject: ClassVar[Subject | None] = None
-    headline: ClassVar[Headline | None] = None  # if unset, accuracy; or macro-F1 for several labels a row
+    headline: ClassVar[Headline | None] = None
     synthetic: ClassVar[bool] = False
     templates: dict[str, str] = template_sets()
     keeps_short_classes: bool = False  # whether `shots` may ask for more rows than a class has
 
     @abstractmethod
     def load(self) -> datasets.Dataset:
-        """From `make_table` or `join_columns`. Its `split` is null where the split is to be drawn."""
+        """All the rows, from `make_table`. A row's `split` is null where the split is to be drawn."""
 
     def contents(self, by_site: bool) -> Contents:
         """With `by_site` the sites are to be the clients, and a source may say where one is missing."""

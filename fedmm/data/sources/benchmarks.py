@@ -11,12 +11,12 @@ from typing import Any, Self
 import datasets
 from pydantic import Field, model_validator
 
-from fedmm.config.options import Location
 from fedmm.data.dataset_table import join_columns
 from fedmm.data.sources.base import Contents, Source, chosen_domains, template_sets
 from fedmm.data.sources.folders import Group, clean_name, list_columns
 from fedmm.data.sources.layouts import Benchmark, Layout, benchmarks
 from fedmm.data.sources.roots import best_folder, download, wrong_root
+from fedmm.options import Location
 from fedmm.utils.errors import UserError, first_few
 
 

@@ -34,7 +34,9 @@ def captioned_columns(
     """For `join_columns`: the rows of the first `classes` classes, with texts if the folder has any."""
     has_text = reads_captions and (folder / "text_c10").is_dir()
     kept = [entry for entry in entries if classes is None or entry.label < classes]
-    files = (path for entry in kept for path in (entry.picture, *[entry.captions] * has_text))
+    files = (
+        path for entry in kept for path in ((entry.picture, entry.captions) if has_text else (entry.picture,))
+    )
     if absent := [path.relative_to(folder) for path in files if not path.is_file()]:
         captions = f" and its captions ({CAPTIONS})" if has_text else ""
         raise UserError(

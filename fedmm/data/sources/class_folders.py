@@ -9,7 +9,6 @@ from typing import ClassVar
 import datasets
 from pydantic import Field
 
-from fedmm.config.options import Location
 from fedmm.data.dataset_table import join_columns
 from fedmm.data.sources.base import chosen_domains
 from fedmm.data.sources.folders import (
@@ -25,6 +24,7 @@ from fedmm.data.sources.folders import (
 )
 from fedmm.data.sources.own_data import ROLES, OwnData
 from fedmm.data.tables.cells import key_of
+from fedmm.options import Location
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 
@@ -108,7 +108,7 @@ class Folder(OwnData):
 
 
 def _without_heic(groups: list[Group]) -> list[Group]:
-    """The first release did not see these files."""
+    """`data.legacy` does not see these files."""
     files = (
         [name for name in each.files() if not name.lower().endswith((".heic", ".heif"))] for each in groups
     )

@@ -9,8 +9,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedmm.config.options import Location
 from fedmm.data.sources.indexed import IndexedDataset, Listed, first_in, none_of
+from fedmm.options import Location
 from fedmm.utils.errors import UserError
 
 CLASSES = {

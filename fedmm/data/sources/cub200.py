@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from fedmm.config.options import Location
 from fedmm.data.sources.base import Subject
 from fedmm.data.sources.benchmarks import BenchmarkDataset
 from fedmm.data.sources.captions import Entry, captioned_columns, reading_index
+from fedmm.options import Location
 
 INDEX = ("images.txt", "classes.txt", "image_class_labels.txt", "train_test_split.txt")
 

@@ -39,7 +39,8 @@ class DeclaredTable(Table):
         splits, sets = (table.data.column(name).to_pylist() for name in ("split", "labels"))
         if not is_multi_label and any(own is not None and len(own) != 1 for own in sets):
             raise UserError(
-                f"{self.options.root} has rows with several labels, and the model gives a row one."
+                f"{self.options.root} has rows with several labels, and the model gives a row one. "
+                "A plan says that a row may have several by setting data.label_separator."
             )
         label_of, found = self._labels(class_names_of(table), class_names), defaultdict(list)
         for row, own, split in zip(rows_of(table, None, has_text or reads_text), sets, splits, strict=True):

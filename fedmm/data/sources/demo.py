@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import Field
 
-from fedmm.config.options import Size
 from fedmm.data.dataset_table import make_table
 from fedmm.data.rows import Picture
 from fedmm.data.sources.base import Source, Subject
+from fedmm.options import Size
 from fedmm.utils.hashing import rng_for
 
 SIDE = 128
@@ -32,6 +32,7 @@ class Demo(Source):
     class Options(Source.Options):
         split: Literal["random"] = "random"
         rows_per_class: Size = Field(30, ge=2, description="How many are drawn.")
+        tells_place: bool = Field(True, description="Texts say where the shape is, so that no two are alike.")
 
     options: Options
     subject = Subject("shape", ("shape", "background"))
@@ -39,14 +40,14 @@ class Demo(Source):
 
     def load(self) -> datasets.Dataset:
         records = [
-            _example(label, name, number)
+            _example(label, name, number, self.options.tells_place)
             for label, name in enumerate(list(SHAPES)[: self.options.classes])
             for number in range(self.options.rows_per_class)
         ]
         return make_table(records, list(SHAPES))
 
 
-def _example(label: int, name: str, number: int) -> dict[str, object]:
+def _example(label: int, name: str, number: int, tells_place: bool) -> dict[str, object]:
     rng = rng_for("demo", name, number)
     radii, hints = SHAPES[name]
     ink, ground = str(rng.choice(INKS)), str(rng.choice(GROUNDS))
@@ -57,12 +58,13 @@ def _example(label: int, name: str, number: int) -> dict[str, object]:
     image = Image.new("RGB", (SIDE, SIDE), ground)
     ImageDraw.Draw(image).polygon(corners.ravel().tolist(), fill=ink)
     row_id = f"{name}-{number}"
+    place = f" at {centre[0]:.0f}, {centre[1]:.0f}" if tells_place else ""
     return {
         "id": row_id,
         "image": {"bytes": Picture.from_image(row_id, image).read(), "path": None},
         "texts": [
-            f"this {ink} shape has {hints[0]} and lies on {ground}.",
-            f"on a {ground} background is something {ink} with {hints[1]}.",
+            f"this {ink} shape has {hints[0]} and lies on {ground}{place}.",
+            f"on a {ground} background{place} is something {ink} with {hints[1]}.",
         ],
         "label": label,
         "split": None,

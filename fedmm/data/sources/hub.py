@@ -10,7 +10,6 @@ import datasets
 import pyarrow
 from pydantic import Field, field_serializer, field_validator
 
-from fedmm.config.options import ModelName
 from fedmm.data.dataset_table import UNUSED, join_columns
 from fedmm.data.images.archives import IN_ARCHIVE, file_behind
 from fedmm.data.sources.base import Contents
@@ -20,6 +19,7 @@ from fedmm.data.sources.own_data import OwnData, tell_of_unused_sites
 from fedmm.data.tables.cells import caseless, key_of, text_of
 from fedmm.data.tables.columns import Cells, Columns
 from fedmm.data.tables.findings import Findings
+from fedmm.options import ModelName
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few, suggestion
 
@@ -206,6 +206,6 @@ def _numbered(sets: list[list[str] | None]) -> tuple[list[list[int] | None], lis
 
 
 def _as_first_read(cell: Any) -> list[str]:
-    """The first release's reading of a text, on which its runs' fingerprints depend."""
+    """How `data.legacy` reads a text. Stored runs' fingerprints depend on it."""
     texts = (str(text).strip() for text in (cell if isinstance(cell, list) else [cell]) if text is not None)
     return [text for text in texts if text]

@@ -8,12 +8,12 @@ from typing import ClassVar, Literal, NamedTuple
 import datasets
 from pydantic import Field
 
-from fedmm.config.options import Location
 from fedmm.data.dataset_table import join_columns
 from fedmm.data.sources.base import Source
 from fedmm.data.sources.captions import reading_index
 from fedmm.data.sources.roots import best_folder, wrong_root
 from fedmm.data.tables.cells import texts_in
+from fedmm.options import Location
 
 
 class Listed(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fedmm.config.options import Location
 from fedmm.data.sources.indexed import IndexedDataset, Listed, none_of
+from fedmm.options import Location
 from fedmm.utils.console import progress
 
 # The 23 commonest, in Lee et al.'s order. Any other genre is ignored, and its film kept.

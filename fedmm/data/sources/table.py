@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import datasets
 from pydantic import Field
 
-from fedmm.config.options import Location
 from fedmm.data.dataset_table import join_columns
 from fedmm.data.images.decoding import PICTURE
 from fedmm.data.sources.base import Contents
@@ -14,6 +13,7 @@ from fedmm.data.tables.cells import caseless, text_of
 from fedmm.data.tables.columns import Columns
 from fedmm.data.tables.lines import Line
 from fedmm.data.tables.pairs import PairsTable, Reading
+from fedmm.options import Location
 from fedmm.utils.errors import UserError, suggestion
 
 
@@ -37,7 +37,8 @@ class Table(OwnData):
         if not lines:
             findings.settle()
             raise UserError(f"{options.root} has a header but no rows. Check how it was exported.")
-        table.check_pictures(cells := table.cells(lines))
+        cells = table.cells(lines)
+        table.check_pictures(cells)
         pairs = table.columns(cells)
         sites, groups = (cells.names(role, options.exact_names) for role in ("client", "group"))
         sets = cells.label_sets(options.label_separator, options.exact_names)
@@ -83,6 +84,10 @@ class Table(OwnData):
         return table.place_of("client") is not None and any(
             table.cells(table.filled_lines()).values("client")
         )
+
+    def has_label_lists(self) -> bool:
+        table = self._open()
+        return any(isinstance(cell, list) for cell in table.cells(table.filled_lines()).raw("label"))
 
     def _open(self) -> PairsTable:
         if not self.options.root:

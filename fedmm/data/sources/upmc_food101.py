@@ -9,8 +9,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedmm.config.options import Location
 from fedmm.data.sources.indexed import IndexedDataset, Listed, none_of
+from fedmm.options import Location
 from fedmm.utils.console import say
 
 SPLITS = {"train": "train", "val": "validation", "test": "test"}
@@ -31,7 +31,9 @@ class UpmcFood101(IndexedDataset):
     folders = ("upmc_food101", "upmcfood101", "Food101")
 
     def lacking(self, folder: Path) -> Iterable[str]:
-        needed = [["images/train"], ["images/test"], *[["split.json"]] * bool(self.options.subset)]
+        needed = [["images/train"], ["images/test"]]
+        if self.options.subset:
+            needed.append(["split.json"])
         titles = [[f"texts/{part}_titles.csv"] for part in ("train", "test")]
         has_lees = (folder / "text.json").exists() and (folder / "split.json").exists()
         return none_of(folder, *needed, *titles * (not has_lees))

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from fedmm.config.options import Section
 from fedmm.data.tables.cells import BadCell, labels_in, texts_in, usual_spellings, value_in
 from fedmm.data.tables.findings import Findings, Place
+from fedmm.options import Section
 from fedmm.utils.errors import UserError
 
 T = TypeVar("T")

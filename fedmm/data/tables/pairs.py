@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from fedmm.config.options import Section
 from fedmm.data.dataset_table import join_columns, rows_of
 from fedmm.data.images.checking import flaws_of
 from fedmm.data.rows import Picture, Row
@@ -18,6 +17,7 @@ from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.lines import Line
 from fedmm.data.tables.picture_paths import PicturePaths
 from fedmm.data.tables.reading import NoHeader, Sheet, read_sheet
+from fedmm.options import Section
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import digest
 
@@ -131,7 +131,8 @@ def _picture_names(cells: Cells) -> list[str]:
 def read_probe(path: Path) -> list[Row]:
     """Unlabelled rows, each with an image and a text."""
     table = PairsTable(path, Reading(), all_of=("image", "text"))
-    table.check_pictures(cells := table.cells(table.filled_lines()))
+    cells = table.cells(table.filled_lines())
+    table.check_pictures(cells)
     rows = table.rows(cells)
     for place, row in zip(cells.places, rows, strict=True):
         if row.gaps():

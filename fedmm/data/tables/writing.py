@@ -18,6 +18,7 @@ from pyarrow import parquet
 from fedmm.data.tables.cells import HALF_CHARACTER
 from fedmm.data.tables.findings import Findings
 from fedmm.utils.errors import UserError
+from fedmm.utils.permissions import ORDINARY
 from fedmm.utils.storage import replacing
 
 Cells = Iterable[Sequence[Any]]  # the first row is the header; Parquet goes through them twice
@@ -39,7 +40,9 @@ def check_kind(path: Path, rows: int = 0) -> None:
         raise UserError(f"Excel cannot hold {rows:,} rows. End the name of {path} in .csv or .parquet.")
 
 
-def write_table(path: Path, cells: Cells, plain: bool = False, types: Sequence[Any] = ()) -> None:
+def write_table(
+    path: Path, cells: Cells, plain: bool = False, types: Sequence[Any] = (), mode: int = ORDINARY
+) -> None:
     """A `plain` CSV is for scripts, so it has no byte-order mark. `types` are the first columns'."""
     findings = Findings(path)
 
@@ -50,7 +53,7 @@ def write_table(path: Path, cells: Cells, plain: bool = False, types: Sequence[A
         for number, row in enumerate(cells, 1):  # noqa: B007  # `tell` reads it
             yield [convert(cell, tell) for cell in row]
 
-    with replacing(path) as draft:
+    with replacing(path, mode) as draft:
         match path.suffix.lower():
             case ".xlsx":
                 _excel(draft, converted(_for_excel))

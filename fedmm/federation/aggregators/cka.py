@@ -1,35 +1,42 @@
 """FedMVP's aggregation: a client weighs more the more its model's features resemble the others'."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedmm.federation.inbox import Averager
+from fedmm.data.rows import Row
+from fedmm.federation.aggregators.base import Aggregator
 from fedmm.federation.messages import Update
+from fedmm.federation.probe import ProbeSettings, probe_rows
+from fedmm.federation.round_sum import weighted_mean
+from fedmm.federation.server import Server
+from fedmm.federation.state import State
 from fedmm.method import Tensors
-from fedmm.utils.processes import Processes
 
 
-class CkaAverager(Averager):
-    """No weight is known until all have trained, so unlike the others this holds the round's updates."""
+class CkaGraph(Aggregator):
+    class Options(ProbeSettings, Aggregator.Options):
+        pass
 
-    def __init__(self, broadcast: Tensors, represent: Callable[[Tensors], Tensor]) -> None:
-        self.weights: dict[int, float] = {}
-        super().__init__(broadcast, lambda update: self.weights[update.client])
-        self.represent = represent
+    def probe_rows(self, class_names: Sequence[str], kind: str | None) -> list[Row]:
+        return probe_rows(self.options, class_names, kind)
 
-    def mean(self, updates: Iterable[Update], processes: Processes) -> Tensors:
+    def aggregate(self, state: State, updates: Iterable[Update], server: Server) -> Tensors:
+        """No weight is known until all have trained, so this holds the round's updates."""
         held, own = [], []
         for update in updates:
-            own.append((update.client, self.represent(self.broadcast | update.tensors).cpu()))
+            own.append((update.client, server.represent_probe(update.tensors).cpu()))
             held.append(replace(update, tensors={name: each.cpu() for name, each in update.tensors.items()}))
-        if features := dict(sorted(processes.gather(own), key=lambda pair: pair[0])):
-            weights = graph_weights(torch.stack(list(features.values())))
-            self.weights = dict(zip(features, weights.tolist(), strict=True))
-        return super().mean(held, processes)
+        features = dict(sorted(server.processes.gather(own), key=lambda pair: pair[0]))
+        if features:
+            weights = dict(
+                zip(features, graph_weights(torch.stack([*features.values()])).tolist(), strict=True)
+            )
+            held = [replace(update, weight=weights[update.client]) for update in held]
+        return weighted_mean(held, state.shared, server.processes)
 
 
 def similarity(features: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from fedmm.config.options import Section
+from fedmm.options import Section
 
 
 class Privacy(Section):

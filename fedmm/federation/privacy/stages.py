@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fedmm.federation.inbox import Total
 from fedmm.federation.messages import Update
 from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.federation.privacy.noise import Noise
+from fedmm.federation.round_sum import RoundSum
 from fedmm.federation.stages import UpdateStage
 from fedmm.method import NOISE_VARIANCE, RoundContext, Tensors
 from fedmm.utils.errors import UserError
@@ -33,7 +33,7 @@ class RowPrivacy(_Mechanism):
         sums = self._with_noise(update.sums, context) if self.guarantee.settings.is_local else update.sums
         return Update(update.client, 1, {}, sums=sums)
 
-    def on_server(self, total: Total, broadcast: Tensors, context: RoundContext) -> Total:
+    def on_server(self, total: RoundSum, broadcast: Tensors, context: RoundContext) -> RoundSum:
         return (
             total
             if self.guarantee.settings.is_local
@@ -65,10 +65,10 @@ class ClientPrivacy(_Mechanism):
             update.client, 1, {name: (old.cpu() + steps[name]).to(old) for name, old in broadcast.items()}
         )
 
-    def on_server(self, total: Total, broadcast: Tensors, context: RoundContext) -> Total:
-        if self.guarantee.settings.is_local or not total.receipts:
+    def on_server(self, total: RoundSum, broadcast: Tensors, context: RoundContext) -> RoundSum:
+        if self.guarantee.settings.is_local or not total.logs:
             return total
-        mean = self._noised(total.mean, self._deviation / len(total.receipts), context)
+        mean = self._noised(total.mean, self._deviation / len(total.logs), context)
         return replace(total, mean={name: value.to(broadcast[name]) for name, value in mean.items()})
 
     @property

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from fedmm.evaluation.exam import Exam
-from fedmm.evaluation.marking import Answers
+from fedmm.evaluation.counting import Answers
+from fedmm.evaluation.evaluation_set import EvaluationSet
 from fedmm.evaluation.scenarios import HeldOut
 from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.client import Client, ClientSetup
 from fedmm.federation.messages import Update
+from fedmm.federation.rounds import RoundRecord, Runtime
 from fedmm.federation.state import State
 from fedmm.method import RoundContext, Tensors
 from fedmm.runtimes.simulation.placement import place
@@ -18,7 +19,7 @@ from fedmm.utils.processes import Processes
 
 
 @dataclass
-class Simulation:
+class Simulation(Runtime):
     clients: Sequence[Client]
     trainers: Sequence[Client]  # the same, or one that has the rows of all
     common: HeldOut  # what the aggregate is scored on, when no client's own model is
@@ -28,7 +29,6 @@ class Simulation:
     owners: set[int] = field(default_factory=set)  # the clients that have tensors of their own
 
     def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
-        self.setup.training.method.call_begin_round(context)
         sizes = {number: len(rows) for number in clients if (rows := self.trainers[number].rows)}
         placed = place(sizes, self.processes.count, self.trainer.placed_at_once)
         mine = [self.trainers[number] for number in placed[self.processes.rank]]
@@ -77,7 +77,7 @@ class Simulation:
             personal={client.number: dict(client.personal) for client in owners if client.personal},
         )
 
-    def restore(self, checkpoint: State) -> State:
+    def restore(self, checkpoint: State, history: Sequence[RoundRecord] = ()) -> State:
         """Give the clients their tensors back, and return the server's part."""
         while self.owners:
             client = self.clients[self.owners.pop()]
@@ -89,16 +89,18 @@ class Simulation:
 
     def _predict(
         self, held_outs: Iterable[HeldOut], model: Tensors, context: RoundContext, request: Request
-    ) -> tuple[Exam, Answers]:
+    ) -> tuple[EvaluationSet, Answers]:
         """By the aggregate. Whole batches are dealt to the processes, so none is padded with repeats."""
         evaluator = self.setup.evaluator
-        exam = evaluator.exam(held_outs, request)
+        evaluation_set = evaluator.evaluation_set(held_outs, request)
         evaluator.inference.load(self.setup.untrained | model, context)
-        mine = self.processes.share_of(range(len(exam.batches)))
+        mine = self.processes.share_of(range(len(evaluation_set.batches)))
         by_batch = dict(
-            self.processes.gather([*zip(mine, evaluator.predict(exam, mine, request), strict=True)])
+            self.processes.gather([*zip(mine, evaluator.predict(evaluation_set, mine, request), strict=True)])
         )
-        return exam, Answers.joined([by_batch[number] for number in range(len(exam.batches))])
+        return evaluation_set, Answers.joined(
+            [by_batch[number] for number in range(len(evaluation_set.batches))]
+        )
 
     def _synchronise(self, mine: Iterable[Client]) -> None:
         """A client may be placed on another process next time, so all get the tensors that it now has."""

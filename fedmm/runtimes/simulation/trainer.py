@@ -11,7 +11,8 @@ from fedmm.federation.messages import Update
 from fedmm.federation.optim import Optim
 from fedmm.federation.penalties import Penalty
 from fedmm.federation.training import LocalTraining
-from fedmm.method import Method, RoundContext, Tensors, count_values
+from fedmm.method import BaseMethod, Method, RoundContext, Tensors
+from fedmm.method.tensors import count_values
 from fedmm.runtimes.simulation.vectorised import train_vectorised
 from fedmm.utils.console import say
 from fedmm.utils.devices import Precision
@@ -19,11 +20,17 @@ from fedmm.utils.devices import Precision
 SMALL_STEP = 2**23  # trained values times rows
 
 
+def promises_to_vectorise(method: BaseMethod) -> bool:
+    """An inherited `vectorises` does not count, since a parent cannot vouch for another loss."""
+    is_its_own = "vectorises" in vars(method) or "vectorises" in vars(type(method))
+    return isinstance(method, Method) and method.vectorises and is_its_own
+
+
 def obstacle_to_vectorising(
-    method: Method, penalty: Penalty | None, optim: Optim, precision: Precision
+    method: BaseMethod, penalty: Penalty | None, optim: Optim, precision: Precision
 ) -> str | None:
-    if not method.vectorises:
-        return f"{method.options.name} does not allow it"
+    if not promises_to_vectorise(method):
+        return f"{method.options.name} does not allow it, by setting `vectorises` in its own class"
     if type(method).client_update is not Method.client_update:
         return f"{method.options.name} has its own `client_update`"
     if penalty and not penalty.vectorises:
@@ -54,9 +61,9 @@ class Trainer:
         # Rounding depends on a client's group, so on a CPU those must not depend on the number of processes.
         self.placed_at_once = 1
         if at_once is None and not obstacle and device == "cuda":
-            self.at_once = local.method.max_vectorised()
+            self.at_once = local.gradient_method.max_vectorised()
         elif at_once is None and not obstacle and device == "cpu" and is_small(local):
-            self.at_once = self.placed_at_once = local.method.max_vectorised()
+            self.at_once = self.placed_at_once = local.gradient_method.max_vectorised()
 
     def fit(self, clients: Sequence[Client], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
         """`clients` come largest first."""

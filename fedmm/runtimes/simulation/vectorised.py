@@ -16,7 +16,8 @@ from fedmm.encoders.feed import Draw
 from fedmm.encoders.inputs import Batch
 from fedmm.federation.optim import Optimizer
 from fedmm.federation.training import Assignment, LocalResult, LocalTraining
-from fedmm.method import Losses, Method, RoundContext, Tensors, write_to
+from fedmm.method import Losses, Method, RoundContext, Tensors
+from fedmm.method.tensors import write_to
 from fedmm.utils.devices import autocast
 
 
@@ -24,7 +25,7 @@ def train_vectorised(
     local: LocalTraining, broadcast: Tensors, clients: Sequence[Assignment], context: RoundContext
 ) -> list[LocalResult]:
     """`clients` come largest first, so those with steps left are always the first few."""
-    method, device = local.method, local.feed.device
+    method, device = local.gradient_method, local.feed.device
     stack = {
         name: torch.stack([(broadcast | client.private)[name].to(device) for client in clients])
         for name in method.trained()

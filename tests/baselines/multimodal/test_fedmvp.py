@@ -7,12 +7,12 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, normalize
 
+from fedmm.assembly.dataset import load_data
 from fedmm.baselines.multimodal.attention import Block, sinusoids
 from fedmm.baselines.multimodal.fedmvp import FedMVP, margin, matching
 from fedmm.encoders.feed import Feed
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Task
-from fedmm.runs.preparation import load_data
+from fedmm.task import Task
 
 ALL = torch.ones(5, dtype=torch.bool)
 SOME = torch.tensor([True, False, True, True, False])

@@ -4,10 +4,10 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch.nn.functional import cross_entropy, normalize
 
+from fedmm.assembly.saved_run import SavedRun
 from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
 from fedmm.baselines.multimodal.discriminant import Gaussians, Moments
 from fedmm.data.images.transforms import View
-from fedmm.runs.saved import SavedRun
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 MANY = ["method=gaussian", "data={classes: 4, rows_per_class: 35}", "missing.ratio=0.6"]

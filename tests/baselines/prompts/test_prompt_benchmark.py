@@ -11,15 +11,15 @@ from PIL import Image
 from torch.nn.functional import cosine_similarity
 
 from fedmm import registry
+from fedmm.assembly.dataset import load_data
+from fedmm.assembly.saved_run import SavedRun
 from fedmm.config.files import load_config, validate
-from fedmm.config.options import build
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture
 from fedmm.encoders.clip.backbone import Backbone
 from fedmm.federation.training import LocalTraining
-from fedmm.method import Task
-from fedmm.runs.preparation import load_data
-from fedmm.runs.saved import SavedRun
+from fedmm.options import build
+from fedmm.task import Task
 from fedmm.utils.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_pages")

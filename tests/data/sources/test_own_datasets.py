@@ -5,8 +5,8 @@ import pytest
 from gaps import gap_of
 from stand_ins import lay_out, named, numbered, picture, sizes, source_of, splits_of
 
+from fedmm.assembly.dataset import load_data
 from fedmm.data.dataset_table import make_table, rows_of
-from fedmm.runs.preparation import load_data
 from fedmm.utils.errors import UserError
 
 

@@ -2,8 +2,8 @@ import pandas
 import pytest
 from PIL import Image
 
+from fedmm.assembly.dataset import load_data
 from fedmm.data.tables.pairs import read_probe
-from fedmm.runs.preparation import load_data
 from fedmm.utils.errors import UserError
 
 CLEAN = 'image,text\na.png,"red, round"\nb.png,NA\nc.png,007\n'

@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from fedmm.assembly.dataset import load_data
 from fedmm.config.files import load_config
 from fedmm.data.images.checking import forget_looks
 from fedmm.data.rows import Picture
 from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.reading import read_sheet
 from fedmm.data.tables.writing import write_table
-from fedmm.runs.preparation import load_data
 from fedmm.utils import limits
 from fedmm.utils.errors import UserError
 

@@ -7,12 +7,12 @@ from lab import serve
 from scipy.stats import ortho_group
 
 from fedmm.config.files import validate
-from fedmm.config.options import build
 from fedmm.federation.aggregators.cka import graph_weights, similarity
 from fedmm.federation.messages import Update
 from fedmm.federation.probe import describe
 from fedmm.federation.sampling import sample_clients
 from fedmm.federation.state import State
+from fedmm.options import build
 from fedmm.utils.errors import UserError
 
 

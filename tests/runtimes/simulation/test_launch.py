@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from lab import ON_CPU, Run, fills_of, two_processes
+from lab import ON_CPU, StoredRun, fills_of, two_processes
 from toys import scribe_log
 
 from fedmm import experiment
@@ -44,7 +44,7 @@ def test_two_processes_give_what_one_does(lab, no_pages):
         getattr(experiment, command)(load_config(words))
 
     for name in experiments:
-        one, two = Run(lab.folder / f"{name}1"), Run(lab.folder / f"{name}2")
+        one, two = StoredRun(lab.folder / f"{name}1"), StoredRun(lab.folder / f"{name}2")
         assert (one.results["machine"]["processes"], two.results["machine"]["processes"]) == (1, 2)
         torch.testing.assert_close(two.weights, one.weights, rtol=1e-4, atol=1e-7)
         assert (two.column("clients"), two.completion) == (one.column("clients"), one.completion)

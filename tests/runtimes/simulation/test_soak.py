@@ -10,7 +10,7 @@ import time
 import pytest
 import torch
 from doomed import train
-from lab import ON_CPU, REPOSITORY, Run, run, two_processes
+from lab import ON_CPU, REPOSITORY, StoredRun, run, two_processes
 from toys import scribe_log
 
 from fedmm.suites.runner import compare
@@ -50,7 +50,7 @@ class Trials:
         started = time.perf_counter()
         process.join(200)
         assert process.exitcode == 0
-        return Run(self.lab.folder / output), time.perf_counter() - started
+        return StoredRun(self.lab.folder / output), time.perf_counter() - started
 
     def kill(self, kind, output, rng):
         """Kill a run at a random moment of its work. One that gets to its end first is no trial."""
@@ -155,7 +155,7 @@ def test_two_processes_share_a_suite_and_give_the_table_that_one_does(lab, no_pa
     assert (lab.folder / "two/table.md").read_text() == (lab.folder / "one/table.md").read_text()
 
     def work(output):
-        runs = [Run(folder) for folder in (lab.folder / output).glob("method=*")]
+        runs = [StoredRun(folder) for folder in (lab.folder / output).glob("method=*")]
         encoded = sum(counts["encoded"] for each in runs for counts in each.results["features"].values())
         return encoded, sum(each.completion["generated"]["text"] for each in runs)
 

@@ -160,9 +160,10 @@ def test_a_method_with_its_own_client_update_is_never_vectorised(lab, monkeypatc
         lab.train("method=toys:NearestMean", "speed.together=2")
 
 
-def test_a_subclass_does_not_inherit_the_promise_to_vectorise():
-    assert PromptFL.vectorises and not type("Mine", (PromptFL,), {}).vectorises
-    assert not registry.find("method", "cocoop").vectorises
+def test_a_subclass_does_not_inherit_the_promise_to_vectorise(lab):
+    assert issubclass(registry.find("method", "cocoop"), PromptFL) and PromptFL.vectorises
+    with pytest.raises(UserError, match="setting `vectorises` in its own class"):
+        lab.train("method=cocoop", "speed.together=2")
 
 
 def test_a_run_resumes_under_another_speed(lab):

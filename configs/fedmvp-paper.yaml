@@ -1,0 +1,21 @@
+# What the FedMVP paper has in place of our defaults, for FedMVP and its baselines; set data.name
+data: {name: null}
+per_method:
+  fedvit: &pooler {encoders: {pooling: pooler}}
+  fedbert: *pooler
+  fedclip: &by_rows {<<: *pooler, federation: {by_modality: false}}
+  fedvilt: *by_rows
+  mmfed: *by_rows
+  prompt_tuning: *by_rows
+  prefix_tuning: *by_rows
+  lora: *by_rows
+  fedmvp:
+    <<: *by_rows
+    common_width: 256
+    latent_width: 512
+    logit_scale: 1  # this and the next three switch our additions off
+    shortcut: 0
+    summary_dropout: 0
+    single_weight: 0
+    missing: {dropout: 0}
+    optim: {lr: 2.0e-4, batch_size: 64}

@@ -1,0 +1,1 @@
+"""The commands that train nothing: inspect, complete, predict and evaluate."""

@@ -1,0 +1,274 @@
+"""`fedmm evaluate`: a finished run scored again, on its own test rows or on a table. Nothing is trained."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from fedmm.assembly.dataset import Dataset, load_data
+from fedmm.assembly.parties import aggregator_for, client_setup
+from fedmm.assembly.saved_run import SavedRun
+from fedmm.assembly.simulating import held_out_rows, simulation_of
+from fedmm.assembly.summary import versions
+from fedmm.completion.outcomes import Completion
+from fedmm.config.files import validate
+from fedmm.config.schema import Config
+from fedmm.config.trust import Trust, no_code
+from fedmm.data.federated import FederatedData, fingerprints
+from fedmm.data.gaps import count_fills, count_gaps, open_test_gaps
+from fedmm.data.leaks import Note, overlaps
+from fedmm.data.rows import Row
+from fedmm.data.sources.declared_table import DeclaredTable, drawn_singly
+from fedmm.evaluation.evaluator import Evaluator
+from fedmm.evaluation.scenarios import Global, HeldOut, Query, scored_rows
+from fedmm.evaluation.scoring import Ask, Scoring
+from fedmm.evaluation.statistics import Request, Statistics
+from fedmm.federation.server import round_context
+from fedmm.method import RoundContext
+from fedmm.reporting import terminal
+from fedmm.reporting.examples import render_examples
+from fedmm.reporting.page import render_scores
+from fedmm.runs.folder import EXAMPLES, PARTS, write_examples
+from fedmm.runs.outputs import Output
+from fedmm.runs.results import Evaluated, Evaluation, RowCounts, scores_in
+from fedmm.utils.console import say, silenced
+from fedmm.utils.errors import UserError, first_few
+from fedmm.utils.storage import read_json, write_json, write_text
+
+GAPS = ("test_ratio", "test_image_share", "image_share")
+CHANGEABLE = (*(f"missing.{key}" for key in GAPS), "data.root", "data.metric", "data.label_separator")
+INHERITED = {"method", "method_options", "classes", "objective", "sites", "rounds", "calibration", "privacy"}
+
+
+def evaluate(
+    folder: Path,
+    table: Path | None,
+    out: Path,
+    overrides: Sequence[str] = (),
+    client: str | None = None,
+    trust: Trust = no_code,
+) -> Evaluation:
+    run = SavedRun(folder, overrides, CHANGEABLE, trust=trust)
+    job = Evaluated(
+        run=str(folder.resolve()), table=str(table.resolve()) if table else None, overrides=list(overrides)
+    )
+    output = _output_for(job, out, folder)
+    output.require_free()
+    if client is not None and not table:
+        raise UserError(
+            "--client is for a TABLE. The run's own test rows are scored as they were in training."
+        )
+    scored = _OnTable(run, table, client) if table else _OnOwnRows(run)
+    config, before = scored.config, scored.data
+    scoring = Scoring(
+        scored.scenario, run.task_scored_by(getattr(config.data, "metric", None) or run.task.metric)
+    )
+    for note in scored.notes:
+        if note.rows:
+            say(note.with_rows)
+
+    completed = run.imputation.complete(replace(before, clients=[], validation=[]))
+    terminal.show_completion(completed)
+    completion = replace(completed.completion, before=replace(before, validation=[]))
+    run.inference.feed.prepare(fixed=scored_rows(completion.after, run.task.modalities))
+    rounds = run.results.rounds
+    ask = scored.scorer(completion, round_context(rounds, rounds, config.optim, config.seed))
+    record, mistakes = scoring.in_detail(ask, run.results.scales, adapts=False)
+
+    results = Evaluation(
+        evaluation=job,
+        **run.results.model_dump(include=INHERITED),
+        **scores_in(record),
+        headline=scoring.headline,
+        personal_model=None if table else run.results.personal_model,
+        synthetic_data=run.results.synthetic_data and not table,
+        data_notes=[note.text for note in scored.notes],
+        rows=RowCounts(test=len(before.test)),
+        missing_test=count_gaps(before.test),
+        filled_test=count_fills(completion.after.test),
+        completion=completed.completion.summary() if completed.completion.outcomes else None,
+        models=run.encoders.models() | completed.models,
+        versions=versions(),
+        config=config.as_json() | {"aggregator": run.settings.whole["aggregator"]},
+    )
+    if run.processes.is_main:
+        examples = render_examples(config, completion, mistakes, scored.notes)
+        with output.claimed():
+            write_json(out / "results.json", results.as_json())
+            write_examples(out, examples)
+            write_text(out / "report.html", render_scores(results, has_examples=examples is not None))
+    terminal.show_results(results, out)
+    return results
+
+
+def _output_for(job: Evaluated, out: Path, folder: Path) -> Output:
+    """The same run may be scored again on the same rows, with any overrides."""
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise UserError(f"--out is in the run's own folder, which is left as it is. Try {folder}-evaluated.")
+
+    def objection() -> str | None:
+        try:
+            earlier = read_json(out / "results.json", "evaluation.run", "evaluation.table")["evaluation"]
+        except (OSError, UserError):
+            return f"has a {output.in_the_way()[0]} that fedmm evaluate did not write"
+        if (earlier["run"], earlier["table"]) == (job.run, job.table):
+            return None
+        return f"holds the scores of {earlier['run']} on {earlier['table'] or 'its test rows'}"
+
+    output = Output(out, "--out", objection, ("results.json", "report.html", EXAMPLES, "config.yaml"))
+    return output
+
+
+def _with_test_gaps(config: Config, run: SavedRun) -> Config:
+    """Only the test rows get gaps here, so a new `image_share` is theirs."""
+    typed = run.settings.changes.get("missing", {})
+    if "image_share" not in typed or "test_image_share" in typed:
+        return config
+    trained = run.results.config["missing"]["image_share"]
+    shares = {"image_share": trained, "test_image_share": config.missing.image_share}
+    return config.model_copy(update={"missing": config.missing.model_copy(update=shares)})
+
+
+def _own_data(run: SavedRun) -> tuple[Config, Dataset]:
+    config = _with_test_gaps(run.settings.config(run.settings.whole["data"]), run)
+    root = Path(getattr(config.data, "root", None) or "")
+    if run.results.federation:
+        raise UserError("The run's rows are at its sites. Give a TABLE to score.")
+    if root.is_absolute() and not root.exists():
+        raise UserError(f"The run's data is no longer at {root}. Set data.root, or give a TABLE to score.")
+    return config, load_data(config)
+
+
+class _OnOwnRows:
+    """As its last round scored them."""
+
+    def __init__(self, run: SavedRun) -> None:
+        self.run, (self.config, self.dataset) = run, _own_data(run)
+        self.data, self.scenario = self.dataset.data, self.dataset.scenario
+        self.notes = [Note(text) for text in run.results.data_notes]
+        now, then = fingerprints(self.dataset.splits, self.data), run.results.fingerprints
+        if changed := [part for part in ("split", "partition") if now[part] != then[part]]:
+            raise UserError(
+                f"The run's data has changed since it trained: {PARTS[changed[0]]}. Its test rows may now "
+                "include rows that it trained on. Restore the data, or give the rows to score as a TABLE."
+            )
+
+    def scorer(self, completion: Completion, context: RoundContext) -> Ask:
+        run, config = self.run, self.config
+        if self.dataset.taught_names != self.data.class_names:
+            run.inference.method.use_classes(self.dataset.taught_names)
+        setup = client_setup(config, run.task, run.inference, aggregator_for(config))
+        setup = replace(setup, untrained=run.untrained)
+        simulation = simulation_of(
+            config, self.data, *held_out_rows(config, completion), setup, run.processes
+        )
+        return partial(simulation.evaluate, simulation.restore(run.state).model_of(None), context)
+
+
+def _rows_to_score(splits: dict[str, list[Row]], run: SavedRun) -> tuple[list[Row], list[str]]:
+    """With notes on how they were chosen."""
+    if "test" in splits:
+        note = "Only the rows marked test are scored. Set data.columns.split=null to score all."
+        return splits["test"], [note] if len(splits) > 1 else []
+    rows = [row for own in splits.values() for row in own]
+    if not run.results.federation:
+        return rows, []
+    share = run.settings.whole["data"]["test_fraction"]
+    if not share:
+        return rows, [
+            "Warning: no row is marked test. If these rows were contributed, the scores are optimistic."
+        ]
+    _, rows = drawn_singly(splits.get("train", rows), share, run.config.seed, "test")
+    if not rows:
+        raise UserError(
+            "The plan holds none of these rows out. Mark those to score as test, in a split column."
+        )
+    return rows, [
+        "Only the rows that the plan holds out are scored. To score a new table whole, mark it all test."
+    ]
+
+
+class _OnTable:
+    """Each row by the model that `fedmm predict` would use, among all the run's classes."""
+
+    def __init__(self, run: SavedRun, table: Path, client: str | None) -> None:
+        settings, names = run.settings, run.results.classes
+        data = settings.whole["data"]
+        renamed = data["class_names"] if isinstance(data.get("class_names"), dict) else {}
+        kept = {key: data[key] for key in ("metric", "exact_names", "legacy") if key in data}
+        options = kept | settings.reading.model_dump() | {"name": "table", "root": str(table)}
+        options["class_names"] = {name: name for name in names} | renamed
+        options["label_separator"] = settings.separator if run.task.objective.is_multi_label else None
+        # The run's own simulated gaps do not befall a user's table unasked.
+        config, typed = _with_test_gaps(settings.config(options), run), settings.changes.get("missing", {})
+        missing = config.missing.model_dump(include={*GAPS}) | (
+            {} if "test_ratio" in typed else {"test_ratio": 0}
+        )
+        self.config = validate(config.as_json() | {"missing": missing, "scenario": "global"})
+        is_grouped = bool(run.results.federation and settings.reading.columns.group)  # as it was split
+        needed = [*settings.renamed_columns, "group"] if is_grouped else settings.renamed_columns
+        source = DeclaredTable(self.config.data, needed)
+        splits = source.rows_by_split(names, run.task.objective.is_multi_label, "text" in run.task.modalities)
+        rows, notes = _rows_to_score(splits, run)
+        self.notes = [Note(text) for text in notes]
+        if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):
+            raise UserError(f"No row of {table} has a modality to spare. Leave missing.test_ratio out.")
+        rows = open_test_gaps(rows, self.config.missing, self.config.seed)
+        self.run, self.data, self.scenario = (
+            run,
+            FederatedData(names, [], [], rows),
+            Global(self.config.scenario),
+        )
+        self.owners = self._owners(rows, client)
+        self.notes += self._overlaps(rows)
+        if unread := [each for each in run.task.modalities if not any(row.is_observed(each) for row in rows)]:
+            self.notes.append(Note(f"No row has its own {unread[0]} (data.columns.{unread[0]})."))
+        held = {label for row in rows for label in row.all_labels}
+        absent = [name for label, name in enumerate(names) if label not in held]
+        if absent and run.task.objective.is_multi_label:
+            self.notes.append(
+                Note(f"Warning: no row has {first_few(absent)}, and each counts as 0 in macro-F1.")
+            )
+
+    def _owners(self, rows: Sequence[Row], client: str | None) -> list[int | None]:
+        if client is not None or not self.run.is_personal:
+            return [self.run.client_named(client or None)] * len(rows)
+        owners = {}
+        for site in dict.fromkeys(row.site for row in rows):
+            try:
+                owners[site] = self.run.client_named(site)
+            except UserError as error:
+                raise UserError(
+                    f"{error} See {first_few(row.id for row in rows if row.site == site)}."
+                ) from None
+        return [owners[row.site] for row in rows]
+
+    def _overlaps(self, rows: Sequence[Row]) -> list[Note]:
+        """The run's own rows are looked at only if they are on this machine."""
+        trained = self.run.results.config["data"]
+        if not Path(trained.get("root") or "").is_absolute() or not Path(trained["root"]).exists():
+            return []
+        try:
+            with silenced():
+                own = load_data(self.run.settings.as_trained()).splits
+        except UserError:
+            return [
+                Note("The run's training rows could not be read, so the table was not checked against them.")
+            ]
+        return [*overlaps(own.train, {"test": rows}), *overlaps(own.validation, {"test": rows}, "validation")]
+
+    def scorer(self, completion: Completion, context: RoundContext) -> Ask:
+        run, by_owner = self.run, defaultdict(list)
+        evaluator = Evaluator(run.inference, self.scenario, self.data.class_names)
+        for owner, row in zip(self.owners, completion.after.test, strict=True):
+            by_owner[owner].append(Query(row))
+
+        def ask(request: Request) -> Statistics:
+            total = Statistics()
+            for owner, queries in by_owner.items():
+                run.inference.load(run.untrained | run.state.model_of(owner), context)
+                total += evaluator.evaluate(HeldOut(queries), None, request)
+            return total
+
+        return ask

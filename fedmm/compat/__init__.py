@@ -1,1 +1,0 @@
-"""All that keeps plug-ins written for the first release working. The engine uses none of their names."""

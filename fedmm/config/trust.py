@@ -1,0 +1,67 @@
+"""A run or a plan may come from anyone, so the code that it names is imported only on the user's word."""
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from pathlib import Path
+
+from fedmm import registry
+from fedmm.utils.errors import UserError
+
+Trust = Callable[[str], bool]  # given a `module:Class`
+
+
+def any_code(path: str) -> bool:
+    return True
+
+
+def no_code(path: str) -> bool:
+    return False
+
+
+def imported_code(path: str) -> bool:
+    """A Python program vouches for the classes that it has imported itself."""
+    module, _, name = path.partition(":")
+    return module in sys.modules and name in vars(sys.modules[module])
+
+
+def code_not_sent_with(run: Path) -> Trust:
+    """Modules on Python's own path, but none in the run's folder or found through the working directory."""
+
+    def is_trusted(path: str) -> bool:
+        top = path.partition(":")[0].partition(".")[0]
+        spec = find_spec(top) if top.isidentifier() and top != "__main__" else None  # this imports nothing
+        if spec is None:
+            return top == "__main__"
+        places = [Path(each).resolve() for each in spec.submodule_search_locations or [spec.origin or "."]]
+        return not any(
+            place.parent == Path.cwd().resolve() or _overlap(place, run.resolve()) for place in places
+        )
+
+    return is_trusted
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
+
+
+def importing_only(trust: Trust, origin: object, typed: Sequence[str] = ()) -> AbstractContextManager[None]:
+    """Inside the block, settings may name built-in parts, installed entry points, and what is trusted.
+
+    Args:
+        trust: Whether a `module:Class` may be imported.
+        origin: The file that the settings come from, for the message.
+        typed: The user's own overrides. What they name is trusted.
+    """
+    own = {word for override in typed for word in re.findall(r"[\w.]+:\w+", override)}
+
+    def check(path: str) -> None:
+        if path not in own and not trust(path):
+            raise UserError(
+                f"{origin} names the Python class {path}, and importing that would run its code. "
+                "If you trust where it came from, add --trust-code, or trust_code=True in Python."
+            )
+
+    return registry.checking_imports(check)

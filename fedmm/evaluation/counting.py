@@ -1,0 +1,115 @@
+"""From a model's answers on an evaluation set, to statistics."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from heapq import nsmallest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedmm.evaluation.calibration import Losses, pattern_of
+from fedmm.evaluation.evaluation_set import EvaluationSet, RowGroup
+from fedmm.evaluation.inference import Inference
+from fedmm.evaluation.intervals import fold_of
+from fedmm.evaluation.statistics import MOST_MISTAKES, Counts, Details, Mistake
+
+LONGEST_QUOTE = 500  # characters
+
+
+class Answers(NamedTuple):
+    """Arrays, with an entry for each row."""
+
+    said: Any  # its label; or, with several labels a row, a yes or no for each
+    confidence: Any
+    chances: Any  # of every class, if they are to be ranked
+    losses: Any  # at every scale, if those are wanted
+
+    @classmethod
+    def joined(cls, parts: Sequence["Answers"]) -> "Answers":
+        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts else cls(*np.empty((4, 0)))
+
+    def labels(self, place: int) -> tuple[int, ...]:
+        said = self.said[place]
+        return tuple(np.flatnonzero(said).tolist()) if said.ndim else (int(said),)
+
+
+@dataclass(frozen=True)
+class Counting:
+    evaluation_set: EvaluationSet
+    answers: Answers
+    inference: Inference
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.inference.feed.objective.is_multi_label
+
+    def counts(self, group: RowGroup, is_ranked: bool) -> Counts:
+        counts, (places, weights) = Counts(is_multi_label=self.is_multi_label), group
+        if not len(places):
+            return counts
+        targets, said = self.evaluation_set.targets[places], self.answers.said[places]
+        if self.is_multi_label:
+            counts.count(np.ones(len(places), int), self._is_right(places).astype(int), weights)
+            counts.rank(
+                targets > 0, self.answers.chances[places] if is_ranked else said.astype(float), weights
+            )
+            return counts
+        counts.answer(targets, said, self.answers.confidence[places], weights)
+        if is_ranked:
+            chances = self.answers.chances[places]
+            counts.rank(targets[:, None] == np.arange(chances.shape[1]), chances, weights)
+        return counts
+
+    def new_rows(self, group: RowGroup, repeats: Container[str]) -> Any:
+        """The places of the rows that no earlier client is scored on."""
+        if not repeats:
+            return group.places
+        return [place for place in group.places.tolist() if self.evaluation_set.rows[place].id not in repeats]
+
+    def folds(self, group: RowGroup, is_ranked: bool) -> dict[int, Counts]:
+        folds = np.array([fold_of(self.evaluation_set.rows[place]) for place in group.places.tolist()])
+        return {
+            fold: self.counts(group.part(folds == fold), is_ranked) for fold in dict.fromkeys(folds.tolist())
+        }
+
+    def describe(self, details: Details, group: RowGroup, repeats: Container[str], may_quote: bool) -> None:
+        rows, answers = self.evaluation_set.rows, self.answers
+        details.rows_by_label |= Counter(
+            label for place in self.new_rows(group, repeats) for label in rows[place].all_labels
+        )
+        wrong, weights = (each.tolist() for each in group.part(~self._is_right(group.places)))
+        for place, weight in zip(wrong, weights, strict=True) if self.is_multi_label else ():
+            truth, said = set(rows[place].all_labels), set(answers.labels(place))
+            for missed in truth - said:
+                line = details.swaps.setdefault(missed, {})
+                line |= {label: line.get(label, 0) + weight for label in said - truth}
+        if may_quote:
+            surest = nsmallest(MOST_MISTAKES, wrong, key=lambda at: (-answers.confidence[at], rows[at].id))
+            details.keep([*map(self._quote, surest)])
+
+    def losses(self, groups: Iterable[RowGroup], repeats: Container[str]) -> dict[str, Losses]:
+        rows, modalities = self.evaluation_set.rows, self.inference.method.modalities
+        shown = {
+            (pattern_of(rows[place], modalities), rows[place].id): (place, weight)
+            for places, weights in groups
+            for place, weight in zip(places.tolist(), weights.tolist(), strict=True)
+        }
+        losses = defaultdict[str, Losses](Losses)
+        for (pattern, row_id), (place, weight) in shown.items():
+            sums = (weight * self.answers.losses[place]).tolist()
+            losses[pattern] += Losses(sums, weight, int(row_id not in repeats))
+        return dict(losses)
+
+    def _is_right(self, places: Any) -> Any:
+        return (
+            (self.evaluation_set.targets[places] == self.answers.said[places]).reshape(len(places), -1).all(1)
+        )
+
+    def _quote(self, place: int) -> Mistake:
+        row, answers = self.evaluation_set.rows[place], self.answers
+        shown = list(filter(row.is_available, self.inference.method.modalities))
+        image = row.picture.name if "image" in shown else None
+        text = self.inference.feed.caption(row)[:LONGEST_QUOTE] if "text" in shown else None
+        confidence = float(answers.confidence[place])
+        return Mistake(row.id, image, text, row.all_labels, answers.labels(place), confidence)

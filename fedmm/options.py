@@ -1,0 +1,134 @@
+"""What all settings are made of: strict sections, and sections that choose a part by name."""
+
+import os
+from pathlib import Path
+from string import Formatter
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from fedmm import registry
+from fedmm.utils import limits
+from fedmm.utils.errors import suggestion
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Size = Annotated[int, Field(gt=0, le=limits.WIDTH)]
+Repeats = Annotated[int, Field(gt=0, le=limits.REPEATS)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
+    removed: ClassVar[dict[str, str]] = {}  # keys that it no longer has, each with what to do instead
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key, remedy in cls.removed.items():
+            if key in given:
+                raise ValueError(f"{key} has been removed. {remedy}")
+        if unknown := [str(key) for key in given if key not in cls.model_fields]:
+            raise ValueError(" ".join(f"unknown key '{key}'. {cls._advice(key)}" for key in unknown))
+        # A heading whose lines are all commented out reads as null.
+        return {key: value for key, value in given.items() if value is not None or not cls._keys_under(key)}
+
+    @classmethod
+    def _keys_under(cls, key: str) -> dict[str, Any]:
+        return getattr(cls.model_fields[key].annotation, "model_fields", {})
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        for parent in cls.model_fields:
+            if key in cls._keys_under(parent):
+                return f"Did you mean '{parent}.{key}'?"
+        return suggestion(key, cls.model_fields)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_stray_booleans(cls, value: Any, info: ValidationInfo) -> Any:
+        # YAML reads yes, no, on and off as booleans, which would pass for 1 and 0.
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("this is not a yes-or-no setting")
+        return value
+
+
+class Choice(Section):
+    """A section that names a part and holds that part's options."""
+
+    name: str
+
+
+class Part:
+    """Something pluggable. It declares its settings in a nested `Options`."""
+
+    class Options(Choice):
+        pass
+
+    def __init__(self, options: Any) -> None:
+        """`options` is its section of the settings, as an instance of its `Options`."""
+        self.options = options
+
+
+def as_section(given: Any) -> Any:
+    """`method: fedmvp` is short for `method: {name: fedmvp}`."""
+    return {"name": given} if isinstance(given, str) else given
+
+
+def one_of(kind: str, default: str) -> BeforeValidator:
+    """Validate a section with the options of the part that it names."""
+
+    def validate(given: Any) -> Choice:
+        section = given.model_dump() if isinstance(given, Choice) else as_section(given)
+        if not isinstance(section, dict):
+            raise ValueError(f"expected a {kind}'s name, or a section with a name and options")
+        section = {"name": default, **section}
+        if section["name"] is None:
+            raise ValueError(f"no {kind} is named. Set the name, to one of those that fedmm list shows.")
+        options: Choice = registry.find(kind, str(section["name"])).Options.model_validate(section)
+        return options
+
+    return BeforeValidator(validate)
+
+
+def build(kind: str, options: Choice, *arguments: Any) -> Any:
+    return registry.find(kind, options.name)(options, *arguments)
+
+
+def template_fields(template: str, allowed: list[str]) -> set[str]:
+    """The `{fields}` that a template uses, all of which must be allowed."""
+    used = {field for _, field, _, _ in Formatter().parse(template) if field is not None}
+    if used - set(allowed):
+        field = min(used - set(allowed))
+        raise ValueError(f"{{{field}}} cannot be used in this template. {suggestion(field, allowed)}")
+    template.format(**dict.fromkeys(used, ""))  # a bad format specification fails now, not overnight
+    return used
+
+
+def _absolute(path: Path) -> Path:
+    try:
+        whole = path.expanduser().resolve()
+        str(whole).encode()
+    except UnicodeError:
+        raise ValueError(f"the path {str(whole)!r} is not UTF-8. Rename it") from None
+    except RuntimeError:  # an unknown ~user, or links in a loop
+        raise ValueError(f"{str(path)!r} leads nowhere") from None
+    return whole
+
+
+def _model_name(name: str) -> str:
+    return str(_absolute(Path(name))) if os.path.isdir(os.path.expanduser(name)) else name  # noqa: PTH111, PTH112
+
+
+# Absolute, so that a run's config.yaml repeats it from any directory.
+Location = Annotated[Path, AfterValidator(_absolute)]
+ModelName = Annotated[str, Field(min_length=1), AfterValidator(_model_name)]

@@ -1,0 +1,158 @@
+"""A table's cells as words and marks, which every format then only has to escape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedmm.reporting.suites.records import SuiteRun
+from fedmm.reporting.suites.table import SuiteTable, TableColumn, describe
+from fedmm.reporting.suites.tuning import TunedValue
+from fedmm.utils.errors import first_few
+
+FLAG = "!"
+ROUNDS = {
+    "last": "the last round",
+    "validation_selected": "the round selected on validation",
+    "best_on_test": "the best round on test, which is optimistic",
+}
+
+
+@dataclass(frozen=True)
+class Shown:
+    text: str
+    rank: int = 0  # 1 for the best, 2 for the second best
+    records: Sequence[SuiteRun] = ()
+
+
+Grid = list[list[Shown]]  # its first row is the header
+
+
+def _percent(fraction: float | None) -> str:
+    return "n/a" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def _ranks(means: dict[str, float | None], sign: int) -> dict[str, int]:
+    """Figures that are shown alike share a rank."""
+    shown = {row: round(100 * sign * mean, 1) for row, mean in means.items() if mean is not None}
+    top = sorted(set(shown.values()), reverse=True)[:2] if len(shown) > 1 else []
+    return {row: 1 + top.index(figure) for row, figure in shown.items() if figure in top}
+
+
+def _figures(table: SuiteTable, column: TableColumn) -> list[Shown]:
+    entries = {row: table.entry(row, column) for row in table.rows}
+    sound = {row: entry.mean for row, entry in entries.items() if entry.is_sound}
+    ranks = _ranks(sound, table.sign) if table.is_comparable(column.place) else {}
+    cells = []
+    for row, entry in entries.items():
+        words = ["not pooled" if entry.is_mixed else _percent(entry.mean)] if entry.records else []
+        if entry.deviation is not None:
+            words.append(f"± {_percent(entry.deviation)}")
+        if entry.figures:
+            words.append(f"({len(entry.figures)})")
+        if entry.is_flagged:
+            words.append(FLAG)
+        if paper := table.published(row, column):
+            words.append(f"[{_percent(paper['accuracy'])}]")
+        cells.append(Shown(" ".join(words), ranks.get(row, 0), entry.records))
+    return [Shown(column.title), *cells, Shown(_percent(table.chance(column)))]
+
+
+def scores(table: SuiteTable) -> Grid:
+    columns = [[Shown(name) for name in (table.row_axis, *table.rows, "chance")]]
+    columns += [_figures(table, column) for column in table.columns]
+    if len(table.places) > 1:
+        means = {row: table.average(row) for row in table.rows}
+        flagged = {
+            row for row in table.rows if any(table.entry(row, each).is_flagged for each in table.columns)
+        }
+        ranked = set(table.rows) - flagged if all(map(table.is_comparable, table.places)) else set()
+        ranks = _ranks({row: means[row] for row in ranked}, table.sign)
+        cells = [
+            Shown(_percent(mean) + (f" {FLAG}" if row in flagged else ""), ranks.get(row, 0))
+            for row, mean in means.items()
+        ]
+        columns.append([Shown("Avg."), *cells, Shown("")])
+    if len(table.counted) > 1 and table.reference in table.rows:
+        wins = ["" if row == table.reference else str(table.wins(row)) for row in table.rows]
+        columns.append([Shown(text) for text in ("#", *wins, "")])
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def differences(table: SuiteTable) -> Grid:
+    """Only the header, if there is nothing to compare."""
+
+    def cell(row: str, column: TableColumn) -> Shown:
+        if (found := table.difference(row, column)) is None:
+            return Shown("n/a")
+        mean, margin, seeds = found
+        interval = "" if margin is None else f" ± {_percent(margin)}"
+        is_flagged = any(table.entry(each, column).is_flagged for each in (row, table.reference))
+        return Shown(f"{100 * mean:+.1f}{interval} ({seeds}){f' {FLAG}' * is_flagged}")
+
+    columns = [column for column in table.columns if column.is_headline]
+    others = [row for row in table.rows if row != table.reference] if table.reference in table.rows else []
+    header = [Shown(f"minus {table.reference}"), *(Shown(column.title) for column in columns)]
+    return [header, *([Shown(row), *(cell(row, column) for column in columns)] for row in others)]
+
+
+def caption(table: SuiteTable) -> str:
+    metric = " or ".join(dict.fromkeys(each.results.metric for each in table.records if each.is_finished))
+    sentences = [
+        f"{table.layout.split.capitalize()} {table.layout.metric or metric or 'accuracy'} in percent at "
+        f"{ROUNDS[table.layout.round]}: the mean ± the population deviation (number of seeds)."
+    ]
+    if table.layout.tune:
+        sentences.append(f"{' and '.join(table.layout.tune)}: chosen on validation rows.")
+    if any(record.results.synthetic_data for record in table.records if record.is_finished):
+        sentences.append("The data is synthetic.")
+    if len(table.counted) > 1 and table.reference in table.rows:
+        sentences.append(f"# counts the columns in which a row beats {table.reference}.")
+    if flags(table):
+        sentences.append(
+            f"{FLAG} marks a cell with a missing, diverged or chance-level run; it is not ranked."
+        )
+    papers = {
+        paper["source"]
+        for row in table.rows
+        for each in table.columns
+        if (paper := table.published(row, each))
+    }
+    return " ".join([*sentences, *(f"In brackets: {source}." for source in sorted(papers))])
+
+
+DIFFERENCES = "Paired by seed: the mean difference in points ± its 95% t-interval (number of pairs)."
+
+
+def tuning(choices: Sequence[TunedValue]) -> tuple[Grid, str]:
+    """Every candidate's validation score, and a caption."""
+
+    def name(choice: TunedValue) -> str:
+        seeds = [("seed", " ".join(choice.seeds))] if choice.seeds else []
+        return describe([*choice.where, *seeds]) or "base"
+
+    candidates = list(dict.fromkeys(candidate for choice in choices for candidate in choice.scores))
+    grid = [[Shown(text) for text in ("Tuning", *map(describe, candidates))]]
+    for choice in choices:
+        scores = choice.scores
+        cells = [
+            Shown(_percent(scores[each]), each == choice.best) if each in scores else Shown("")
+            for each in candidates
+        ]
+        grid.append([Shown(name(choice)), *cells])
+    sentences = ["Validation scores in percent; the best in each line was chosen."]
+    if any(choice.seeds for choice in choices):
+        sentences.append("Seeds with other test rows, or other finished candidates, choose for themselves.")
+    if ends := [f"{axis} for {name(choice)}" for choice in choices for axis in choice.ends()]:
+        sentences.append(f"The best is at an end of the grid, so try further: {first_few(ends, 6)}.")
+    return grid, " ".join(sentences)
+
+
+def flags(table: SuiteTable) -> list[str]:
+    lines = [f"{record.folder.name}: {record.flag}" for record in table.records if record.flag]
+    unlike = [describe(place) or "the table" for place in table.places if not table.is_comparable(place)]
+    lines += [f"Not ranked, as the runs have different data: {where}" for where in unlike]
+    mixed = (table.entry(row, column) for row in table.rows for column in table.columns if column.is_headline)
+    return lines + [
+        f"Not pooled, as protocols or data differ: {', '.join(r.folder.name for r in entry.records)}"
+        for entry in mixed
+        if entry.is_mixed
+    ]

@@ -1,0 +1,175 @@
+"""Does joining beat training alone? For each site, from runs that differ only in how they are aggregated."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from fedmm.evaluation.intervals import Estimate
+from fedmm.evaluation.metrics import METRICS
+from fedmm.reporting.suites.display import Grid, Shown
+from fedmm.reporting.suites.records import SuiteRun
+from fedmm.reporting.suites.table import Place, describe
+from fedmm.utils.errors import first_few
+
+ALONE, POOLED = "local", "centralised"
+MOST_LINES = 50
+
+
+@dataclass(frozen=True)
+class SiteGain:
+    name: str
+    scores: dict[str, Estimate]  # alone, federated and perhaps pooled
+
+    @property
+    def gain(self) -> float:
+        return self.scores["federated"].score - self.scores["alone"].score
+
+    @property
+    def margin(self) -> float | None:
+        return self.scores["federated"].margin_over(self.scores["alone"])
+
+    @property
+    def verdict(self) -> str:
+        if self.margin is None or abs(self.gain) <= self.margin:
+            return "unclear"
+        return "gains" if self.gain > 0 else "loses"
+
+
+@dataclass(frozen=True)
+class Joining:
+    where: Place
+    metric: str
+    seeds: int
+    sites: list[SiteGain]  # the one that gains least first
+    unscored: list[str]
+
+    def grid(self) -> Grid:
+        lines = [["Site", "Test rows", *map(str.capitalize, self.sites[0].scores), "Gain", "By joining"]]
+        for site in self.sites[:MOST_LINES]:
+            margin = "" if site.margin is None else f" ± {100 * site.margin:.1f}"
+            figures = [
+                "{:.1f} ({:.0f}-{:.0f})".format(*(100 * each for each in (own.score, *own.interval())))
+                for own in site.scores.values()
+            ]
+            rows = f"{site.scores['alone'].rows:,.0f}"
+            lines.append([site.name, rows, *figures, f"{100 * site.gain:+.1f}{margin}", site.verdict])
+        return [[Shown(text) for text in line] for line in lines]
+
+    def caption(self) -> str:
+        verdicts = [site.verdict for site in self.sites]
+        losers = first_few(site.name for site in self.sites if site.verdict == "loses")
+        where = f" ({describe(self.where)})" if self.where else ""
+        named = f" ({losers})" if losers else ""
+        seeds = f", over {self.seeds} seeds" if self.seeds > 1 else ""
+        sentences = [
+            f"By joining{where}, {verdicts.count('gains')} site(s) gain and {verdicts.count('loses')} lose"
+            f"{named}; at {verdicts.count('unclear')}, the test rows cannot tell.",
+            f"{METRICS[self.metric]} in percent on each site's own test rows{seeds}, with 95% intervals.",
+            "The gain is federated minus alone, paired by row.",
+        ]
+        if len(self.sites) > MOST_LINES:
+            sentences.append(f"joining.csv has all {len(self.sites):,} sites.")
+        if self.unscored:
+            sentences.append(f"No score for {first_few(self.unscored)}, for want of training or test rows.")
+        return " ".join(sentences)
+
+
+def as_numbers(joinings: Sequence[Joining]) -> list[list[Any]]:
+    axes, ways = (
+        list(dict.fromkeys(axis for each in joinings for axis, _ in each.where)),
+        ("alone", "federated", "pooled"),
+    )
+    scores = [f"{way}{end}" for way in ways for end in ("", "_low", "_high")]
+    lines: list[list[Any]] = [[*axes, "site", "metric", "test_rows", *scores, "gain", "margin", "verdict"]]
+    for joining in joinings:
+        for site in joining.sites:
+            estimates = map(site.scores.get, ways)
+            figures = [
+                each for own in estimates for each in ((own.score, *own.interval()) if own else [None] * 3)
+            ]
+            about = [
+                *map(dict(joining.where).get, axes),
+                site.name,
+                joining.metric,
+                site.scores["alone"].rows,
+            ]
+            lines.append([*about, *figures, site.gain, site.margin, site.verdict])
+    return lines
+
+
+def joinings(records: Sequence[SuiteRun]) -> Iterator[Joining]:
+    """One for each way to federate, at each place on the other axes."""
+    runs = [record for record in records if record.rounds and record.rounds[-1].get("shifts")]
+    axis = _axis_of_aggregators(runs)
+    if not axis:
+        return
+    places: dict[Place, dict[str, dict[int, SuiteRun]]] = defaultdict(lambda: defaultdict(dict))
+    for run in (run for run in runs if axis in run.labels):
+        where = tuple(pair for pair in run.labels.items() if pair[0] not in (axis, "seed"))
+        places[where][run.labels[axis]][run.seed] = run
+    for where, arms in places.items():
+        by_rule = {_aggregator(next(iter(arm.values()))): arm for arm in arms.values()}
+        federated = {
+            label: arm for label, arm in arms.items() if arm not in map(by_rule.get, (ALONE, POOLED))
+        }
+        for label, arm in federated.items() if ALONE in by_rule else ():
+            ways = {"alone": by_rule[ALONE], "federated": arm, "pooled": by_rule.get(POOLED, {})}
+            named = (*where, (axis, label)) if len(federated) > 1 else where
+            if joining := _compare(named, {way: own for way, own in ways.items() if own}):
+                yield joining
+
+
+def _aggregator(run: SuiteRun) -> str:
+    return run.results.config["aggregator"]["name"]
+
+
+def _axis_of_aggregators(runs: Sequence[SuiteRun]) -> str | None:
+    for axis in dict.fromkeys(axis for run in runs for axis in run.labels):
+        pairs = {(run.labels[axis], _aggregator(run)) for run in runs if axis in run.labels}
+        if len(pairs) == len(dict(pairs)) and {ALONE} < {*dict(pairs).values()}:
+            return axis
+    return None
+
+
+def _compare(where: Place, ways: dict[str, dict[int, SuiteRun]]) -> Joining | None:
+    def rows_of(run: SuiteRun | None) -> Any:
+        return run and [run.results.fingerprints[part] for part in ("split", "partition", "gaps")]
+
+    alone = ways["alone"]
+    seeds = [
+        seed for seed in alone if all(rows_of(own.get(seed)) == rows_of(alone[seed]) for own in ways.values())
+    ]
+    estimates = {way: [_estimates(own[seed]) for seed in seeds] for way, own in ways.items()}
+    sites, results = [], next(iter(alone.values())).results
+    for name in dict.fromkeys(name for own in estimates["alone"] for name in own):
+        shared = [n for n in range(len(seeds)) if all(name in own[n] for own in estimates.values())]
+        if shared:
+            sites.append(
+                SiteGain(name, {way: _mean([own[n][name] for n in shared]) for way, own in estimates.items()})
+            )
+    unscored = sorted({*(results.sites or ()), *(results.by_site or ())} - {site.name for site in sites})
+    sites.sort(key=lambda site: (site.verdict != "loses", site.gain))
+    return Joining(where, results.metric, len(seeds), sites, unscored) if sites else None
+
+
+def _estimates(run: SuiteRun) -> dict[str, Estimate]:
+    """Of the sites that are clients, or else of simulated clients on their own test rows."""
+    results, metric, shifts = run.results, run.results.metric, run.rounds[-1]["shifts"]
+    if results.sites:
+        scores = {name: (results.by_site or {}).get(name) for name in results.sites}
+    else:
+        scores = {str(own["client"]): own for own in results.by_client or ()}
+    by_name = shifts.get("site" if results.sites else "client", {})
+    return {
+        name: Estimate(own[metric], own["rows"], dict(by_name[name]))
+        for name, own in scores.items()
+        if own and name in by_name
+    }
+
+
+def _mean(seeds: Sequence[Estimate]) -> Estimate:
+    """A row is in the same fold under every seed, so one that they share is not counted as new."""
+    score, rows = fmean(each.score for each in seeds), fmean(each.rows for each in seeds)
+    return Estimate.combined(score, rows, [(1 / len(seeds), each) for each in seeds])

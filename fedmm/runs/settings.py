@@ -1,0 +1,74 @@
+"""A finished run's settings as they hold today: its models pinned, and the few changes that it allows."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fedmm import registry
+from fedmm.config.files import read_overrides, validate
+from fedmm.config.schema import Config, flatten, nested, overlay
+from fedmm.config.trust import Trust, importing_only
+from fedmm.data.sources.base import Subject
+from fedmm.data.tables.pairs import Reading
+from fedmm.runs.results import Results
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError
+
+
+class SavedSettings:
+    def __init__(
+        self,
+        folder: Path,
+        results: Results,
+        overrides: Sequence[str],
+        changeable: Sequence[str],
+        trust: Trust,
+    ) -> None:
+        """`overrides` say how to read a table, where models and the cache now are, and how to fill gaps."""
+        self._results, self.changes, self._stored = results, read_overrides(overrides), _pinned(results)
+        self._guard = partial(importing_only, trust, f"The run {folder}", overrides)
+        allowed = (*changeable, "cache_dir", "precision", "completion", *results.models)
+        allowed += tuple(f"data.{key}" for key in Reading.model_fields)
+        if fixed := [key for key, _ in flatten(self.changes) if not key.startswith(allowed)]:
+            raise UserError(
+                f"{fixed[0]} cannot change once a run is trained. These can: {', '.join(allowed)}."
+            )
+        self.whole: dict[str, Any] = overlay(self._stored, self.changes)
+        data, changed = self._stored["data"], self.changes.get("data", {})
+        as_trained = {"columns": data["columns"]} if "columns" in data else {}
+        read = {key: value for key, value in changed.items() if key in Reading.model_fields}
+        self.reading: Reading = validate(overlay(as_trained, read), Reading, "data.")
+        self.renamed_columns = list(changed.get("columns") or ())
+        self.separator: str = self.whole["data"].get("label_separator") or "|"
+        self.legacy: bool = data.get("legacy", False)
+
+    def config(self, data: Any = "demo") -> Config:
+        """With no aggregator, and no dataset unless one is given, since their plug-ins may be absent."""
+        with self._guard():
+            return validate(self.whole | {"data": data, "aggregator": "fedavg"})
+
+    def as_trained(self) -> Config:
+        places = {key: self.whole[key] for key in ("cache_dir",) if key in self.whole}
+        with self._guard():
+            return validate(self._stored | places | {"aggregator": "fedavg"})
+
+    def subject(self) -> Subject | None:
+        """What generators are told that the images show."""
+        subject = self._results.subject
+        if not isinstance(subject, str):
+            return subject
+        with suppress(ValueError, UserError), self._guard():
+            return registry.find("dataset", subject).subject
+        say(f"The dataset {subject} cannot be imported, so no generator is told what its images show.")
+        return None
+
+
+def _pinned(results: Results) -> dict[str, Any]:
+    settings = overlay(results.config, {"encoders": {"text_prefix": results.text_prefix}})
+    for setting, model in results.models.items():
+        if not Path(model.name).is_absolute():  # a hub model may have moved on since
+            settings = overlay(settings, nested(setting, f"{model.name.partition('@')[0]}@{model.revision}"))
+    is_here = Path(settings["cache_dir"]).is_dir()  # the run may come from another machine
+    return {key: value for key, value in settings.items() if key != "cache_dir" or is_here}

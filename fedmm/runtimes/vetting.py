@@ -1,0 +1,106 @@
+"""What arrives from another party is checked before anything is computed from it."""
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import asdict, replace
+from math import isfinite
+from typing import Any
+
+from fedmm.evaluation.calibration import OCTAVES, PATTERNS
+from fedmm.evaluation.metrics import measure
+from fedmm.evaluation.scenarios import CASES
+from fedmm.evaluation.statistics import BINS, Statistics
+from fedmm.federation.messages import Update
+from fedmm.method import NOISE_VARIANCE, BaseMethod, RoundContext, Shapes, Tensors
+from fedmm.method.tensors import count_values
+
+MOST_ROWS, MOST_LOSSES = 10**9, 32
+RECORD_BYTES, STATISTICS_BYTES = 2**20, 2**26
+
+
+def most_bytes(method: BaseMethod, broadcast: Tensors) -> int:
+    """Of an update, even in float64."""
+    return 8 * method.values_returned(count_values(broadcast)) + RECORD_BYTES
+
+
+def shapes_of(tensors: Tensors) -> Shapes:
+    return {name: tuple(value.shape) for name, value in tensors.items()}
+
+
+def flaw_of_update(
+    update: Update, method: BaseMethod, broadcast: Tensors, context: RoundContext, is_noised: bool
+) -> str | None:
+    """It completes "The update ...", and quotes nothing of it. `context` names the client that was asked."""
+    sums = method.sum_shapes(broadcast, context) | ({NOISE_VARIANCE: ()} if is_noised else {})
+    if update.client != context.client or not 0 < update.rows <= MOST_ROWS:
+        return "has another client's number, or an impossible number of rows"
+    if update.diverged:
+        return (
+            "has diverged, and yet holds values" if update.tensors or update.sums or update.losses else None
+        )
+    if not (
+        shapes_of(update.tensors).items() <= shapes_of(broadcast).items()
+        and shapes_of(update.sums).items() <= sums.items()
+    ):
+        return "has a tensor of another name or shape than the method's"
+    prefixes = {name.rpartition("/")[0] for name in update.sums} | {""}
+    if any(name.rpartition("/")[0] in prefixes and name not in update.sums for name in sums):
+        return "lacks a tensor"
+    tensors = [*update.tensors.values(), *update.sums.values()]
+    if any(each.is_complex() or not each.isfinite().all() for each in tensors) or not all(
+        map(isfinite, update.losses.values())
+    ):
+        return "has a value that is not finite"
+    if len(update.losses) > MOST_LOSSES or not all(
+        name.isidentifier() and len(name) < 40 for name in update.losses
+    ):
+        return "has losses of odd names"
+    return None if all(0 <= share <= 1 for share in update.shares.values()) else "has a share outside 0 to 1"
+
+
+def flaw_of_statistics(statistics: Statistics, site: str, number: int, classes: int) -> str | None:
+    names: dict[str, Container[str]] = {
+        "case": CASES,
+        "validation": CASES,
+        "site": [site],
+        "client": [str(number)],
+    }
+    kinds: list[tuple[str, Iterable[str]]] = [*statistics.groups.items(), *statistics.details.items()]
+    if not all(name in names.get(kind, ()) for kind, own in kinds for name in own):
+        return "has a group that is not the site's"
+    if not all(isfinite(each) and each >= 0 for each in _numbers(asdict(statistics))):
+        return "has a count that is negative or not finite"
+    groups = [counts for own in statistics.groups.values() for counts in own.values()]
+    details = [each for own in statistics.details.values() for each in own.values()]
+    labels = {label for counts in groups for cell in counts.cells() for label in cell[:2]}
+    labels |= {label for counts in groups for label in counts.ranks}
+    labels |= {label for each in details for key, line in each.swaps.items() for label in (key, *line)}
+    if not labels <= {*range(classes)} or any(place >= BINS for counts in groups for place in counts.bins):
+        return "has a class or a bin that does not exist"
+    if any(each.mistakes or each.folds for each in details):
+        return "tells of single rows"
+    if not all(
+        key in PATTERNS and len(own.sums) == len(OCTAVES) and own.weight
+        for key, own in statistics.losses.items()
+    ):
+        return "has losses of another form"
+    try:
+        is_whole = (
+            all(map(isfinite, _numbers(measure(groups))))
+            and statistics.sizes.keys() == statistics.groups.get("client", {}).keys()
+        )
+    except (ArithmeticError, LookupError, ValueError):
+        is_whole = False
+    return None if is_whole else "has counts that do not fit together"
+
+
+def _numbers(value: Any) -> Iterator[float]:
+    if isinstance(value, dict | list | tuple):
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _numbers(each)
+    elif isinstance(value, int | float):
+        yield value
+
+
+def sendable(update: Update) -> Update:
+    """One that has diverged only says so."""
+    return replace(update, tensors={}, sums={}) if update.diverged else update
