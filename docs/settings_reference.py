@@ -11,8 +11,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from fedmm import registry
-from fedmm.config.schema import Config
+from fedmm.config.schema import Config, Layers
 from fedmm.federation.optim import Optim
+from fedmm.method import Method
 from fedmm.options import Choice
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -29,6 +30,7 @@ PLACES = {
 HEADING = ["Key", "Default; range", "Meaning"]
 WORDS = {
     dict[str, str]: "mapping",
+    dict[str, dict[str, Any]]: "mapping",
     int: "integer",
     float: "number",
     str: "text",
@@ -131,21 +133,30 @@ def parts_of(kind: str) -> list[str]:
 
 
 def optimisers() -> list[str]:
-    keys, names = ["optimizer", "lr", "momentum", "weight_decay", "batch_size"], {}
+    keys, names, without = ["optimizer", "lr", "momentum", "weight_decay", "batch_size"], {}, []
     for name, (home, _) in registry.PARTS["method"].items():
-        if home.startswith("."):
-            optim = Optim.model_validate(registry.find("method", name).optim_defaults)
-            cells = (*(shown(getattr(optim, key)) for key in keys), shown(optim.schedule.name))
-            names.setdefault(cells, []).append(f"`{name}`")
+        if not home.startswith("."):
+            continue
+        method = registry.find("method", name)
+        if issubclass(method, Method):
+            optim = Optim.model_validate(method.optim_defaults)
+            values = (*(getattr(optim, key) for key in keys), optim.schedule.name, method.default_dropout)
+            names.setdefault(tuple(map(shown, values)), []).append(f"`{name}`")
+        else:
+            without.append(f"`{name}`")
     rows = ((", ".join(own), *cells) for cells, own in names.items())
-    heading = ["Method", *(f"`{key}`" for key in (*keys, "schedule"))]
-    return ["## Optimisers", "", "A method brings its own defaults for `optim`.", "", *table(heading, rows)]
+    heading = ["Method", *(f"`{key}`" for key in (*keys, "schedule", "missing.dropout"))]
+    about = (
+        "A method brings its own defaults for `optim` and `missing.dropout`. "
+        f"A closed-form method ({', '.join(without)}) has none."
+    )
+    return ["## Optimisers", "", about, "", *table(heading, rows)]
 
 
 def page() -> str:
-    general = []
+    general = [row(key, entry) for key, entry in entries(Layers)]
     for key, (default, *rest) in entries(Config):
-        is_methods = key.startswith("optim.") and key != "optim.accumulation"
+        is_methods = key.startswith(("optim.", "missing.dropout")) and key != "optim.accumulation"
         general.append(row(key, ("the method's" if is_methods else default, *rest)))
     lines = ["", "## General", "", *table(HEADING, general), *optimisers()]
     lines += [line for kind in PLACES for line in parts_of(kind)]
