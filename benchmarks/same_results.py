@@ -90,7 +90,9 @@ def train_here(folder: Path, commit: str) -> None:
 
 
 def finished_in(side: Path) -> list[str]:
-    return sorted(path.parent.name for path in side.glob("*/results.json"))
+    """In the order of their training, since features are rounded by the batch that first needed them."""
+    results = sorted(side.glob("*/results.json"), key=lambda path: path.stat().st_mtime_ns)
+    return [path.parent.name for path in results]
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

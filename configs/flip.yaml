@@ -11,7 +11,8 @@ optim:
   weight_decay: 1.0e-4
   batch_size: 16
   schedule: near_constant  # the released code's; the paper says cosine
-per_method:  # where FLIP's code departs from the methods' authors
+per_method:  # FLIP's code where it departs from the methods' authors, and theirs where our defaults do
+  bpl: {noise_scale: 1.0}
   fedotp: {mass: 1.0, add_pooled: false}
   kgcoop: {anchor_weight: 1.0}
   plot: {prompts: 1, add_pooled: false}

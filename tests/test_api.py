@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 import pandas
 import pytest
 import serve
+import torch
 from lab import Lab
 from PIL import Image
 from surveys import noisy_survey, reopen, save, words_for
@@ -138,3 +139,23 @@ def test_the_example_service_answers_and_reads_no_path(trained):
             assert status == 400 and answer["error"]
         assert post(b"", "/")[0] == 404 and server.server_address[0] == "127.0.0.1"
         server.shutdown()
+
+
+def test_a_prediction_in_one_thread_does_not_change_what_another_trains(lab, no_pages):
+    words = ["method.summary_dropout=0.5", "federation.rounds=3"]
+    quiet = lab.train(*words)
+    served, stop, answers = fedmm.load(quiet.folder), threading.Event(), []
+
+    def serve():
+        while not stop.is_set():
+            answers.append(served.predict(text="a red circle"))
+
+    thread = threading.Thread(target=serve)
+    thread.start()
+    try:
+        disturbed = lab.train(*words, output="disturbed")
+    finally:
+        stop.set()
+        thread.join()
+    torch.testing.assert_close(disturbed.weights, quiet.weights, rtol=0, atol=0)
+    assert len(answers) > 2 and all(each == answers[0] for each in answers)

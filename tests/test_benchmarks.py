@@ -28,7 +28,7 @@ def decoded(monkeypatch):
 
     items, plain = {}, Feed._batch
     monkeypatch.setattr(Feed, "_batch", lambda self, rows, own: items.update(own) or plain(self, rows, own))
-    return lambda: ([view.render() for view in items["image"]], items["text"])
+    return lambda: ([view.render() for view in items["image"]], items.get("text"))
 
 
 @pytest.mark.parametrize("name", plain_prompts.METHODS)

@@ -30,7 +30,7 @@ def test_one_full_batch_step_a_client_equals_one_step_on_the_pooled_rows(lab, mo
 
     monkeypatch.setattr("fedmm.assembly.dataset.load_splits", one_caption_each)
     overrides = [*ONE_SGD_STEP, "partition={name: dirichlet, min_rows: 2, alpha: 0.5}"]
-    config, encoders = lab.config(*overrides), lab.encoders()
+    config, encoders = lab.config(*overrides), lab.encoders(*overrides)
     data = load_data(config).data
     assert len({len(rows) for rows in data.clients}) > 1
 
@@ -69,7 +69,7 @@ def test_the_run_folder_holds_what_the_manual_says(lab):
             "report.html",
         )
     }
-    assert (results["format"], run.completion["format"], run.column("format")) == (1, 1, [1] * 3)
+    assert (results["format"], run.completion["format"], run.column("format")) == (2, 2, [2] * 3)
     assert (results["method"], results["method_options"]["joint_input"]) == ("fedmvp", "tokens")
     assert results["missing"] == {"complete": 12, "no_image": 6, "no_text": 6}
     assert results["communicated_values"] == 2 * 2 * 3 * sum(value.numel() for value in run.weights.values())

@@ -13,7 +13,7 @@ CLOSED_FORM = ["method=toys:NearestMean", "data=toys:Colours", "missing.ratio=0.
 
 def image_means(lab, rows):
     encoder = lab.encoders().image
-    encoder.prepare(View(row.picture) for row in rows)
+    encoder.prepare(View(row.picture) for row in rows if row.image)
     groups = ([row for row in rows if row.label == label and row.is_available("image")] for label in range(3))
     features = ([encoder.lookup(View(row.picture))[0] for row in group] for group in groups)
     return torch.stack([torch.stack(own).mean(0) if own else torch.zeros(16) for own in features])

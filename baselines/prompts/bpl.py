@@ -23,7 +23,7 @@ class BPL(PromptFL):
         conditional: bool = Field(False, description="Each image has its own distribution of shifts.")
         kl_weight: float = Field(0.001, ge=0, description="Pull of that distribution towards N(0, 1).")
         noise_scale: float = Field(
-            1.0, ge=0, description="Shrinks the draws, whose deviation starts at about 1.3."
+            0.02, ge=0, description="Shrinks the draws, which would drown the context. The paper has 1."
         )
 
     optim_defaults: ClassVar[dict[str, Any]] = FLIP_RECIPE | {"batch_size": 1}

@@ -22,7 +22,7 @@ class Plot(PromptFL):
         mass: float = Field(1.0, gt=0, le=1, description="The share of the patches that is matched.")
         iterations: PositiveInt = Field(100, description="The most that the solver takes.")
         tolerance: float = Field(1e-3, ge=0, description="It stops at this relative change.")
-        add_pooled: bool = Field(False, description="Add the pooled feature's logit, as on ImageNet.")
+        add_pooled: bool = Field(True, description="Add the pooled feature's logit, which a ViT needs.")
 
     reads_patches = True
     vectorises = True

@@ -103,18 +103,16 @@ def evaluate(
 
 
 def _output_for(job: Evaluated, out: Path, folder: Path) -> Output:
-    """The same run may be scored again on the same rows, with any overrides."""
+    """The same run may be scored again, on any rows."""
     if out.resolve().is_relative_to(folder.resolve()):
         raise UserError(f"--out is in the run's own folder, which is left as it is. Try {folder}-evaluated.")
 
     def objection() -> str | None:
         try:
-            earlier = read_json(out / "results.json", "evaluation.run", "evaluation.table")["evaluation"]
+            earlier = read_json(out / "results.json", "evaluation.run")["evaluation"]["run"]
         except (OSError, UserError):
             return f"has a {output.in_the_way()[0]} that fedmm evaluate did not write"
-        if (earlier["run"], earlier["table"]) == (job.run, job.table):
-            return None
-        return f"holds the scores of {earlier['run']} on {earlier['table'] or 'its test rows'}"
+        return None if earlier == job.run else f"holds the scores of {earlier}"
 
     output = Output(out, "--out", objection, ("results.json", "report.html", EXAMPLES, "config.yaml"))
     return output

@@ -34,7 +34,8 @@ def export_output(config: Config, folder: Path) -> Output:
             return "exists and is not an earlier export"
         return None if earlier in (None, _dataset_key(config)) else "holds an export of another dataset"
 
-    return Output(folder, "--export", objection, [MARKER, "dataset_dict.json", *SPLITS])
+    # `datasets` takes a whole folder, so one that has anything else is not begun on.
+    return Output(folder, "--export", objection, [MARKER, *(path.name for path in folder.glob("[!.]*"))])
 
 
 def _dataset_key(config: Config) -> str:
@@ -51,7 +52,7 @@ def export(config: Config, completion: Completion, models: dict[str, Any], folde
         draft = Path(scratch, "export")
         _tables(completion, scratch).save_to_disk(draft)
         about = {"dataset": _dataset_key(config), "completion": completion.summary(), "models": models}
-        write_json(draft / MARKER, about)
+        write_json(draft / MARKER, about, private_mode(folder))
         _move_in(draft, folder)
 
 

@@ -16,7 +16,7 @@ from fedmm.config.trust import code_not_sent_with, importing_only
 from fedmm.config.yaml_text import from_yaml
 from fedmm.data.sources.table import Table
 from fedmm.data.tables.reading import TABLE_SUFFIXES
-from fedmm.options import build
+from fedmm.options import as_section, build
 from fedmm.utils import limits
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, suggestion
@@ -39,7 +39,9 @@ def load_config(
     """`trust_code` lets a run's own config.yaml import code that may have been sent with the run."""
     name, overrides = file_and_overrides(words)
     if name is None:
-        dataset = defaults.dataset_named(read_overrides(words, tell=lambda _: None)) or "demo"
+        typed = defaults.extended(read_overrides(words, tell=lambda _: None))
+        data = as_section(typed.get("data"))
+        dataset = data.get("name", "demo") if isinstance(data, dict) else "demo"
         if dataset == "demo":
             return load_config(["demo", *words])
         return resolve({"output": f"runs/{str(dataset).rpartition(':')[2]}"}, words)

@@ -31,9 +31,9 @@ PROMPT_METHODS = {
     *("zeroshot", "promptfl", "cocoop", "plot", "proda", "prograd", "promptsrc", "kgcoop", "fedotp"),
     *("lpt", "vpt", "vlpt", "fedtpg", "bpl", "maple", "fedpgp", "promptfolio"),
 }
-NEVER_READ_A_POOLER = {"gaussian", "linear", "pmcmfl", *PROMPT_METHODS}
+NEVER_READ_A_POOLER = {"gaussian", "linear", "pmcmfl", "missing_prompts", "fedprime", *PROMPT_METHODS}
 ALWAYS_READ_A_POOLER = {
-    *("fedmvp", "fedvit", "fedbert", "fedclip", "fedvilt", "mmfed", "missing_prompts", "fedprime"),
+    *("fedmvp", "fedvit", "fedbert", "fedclip", "fedvilt", "mmfed"),
     *("prompt_tuning", "prefix_tuning", "lora"),
 }
 UNMOVED_BY_MODALITY = {
@@ -67,7 +67,7 @@ def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **ABSENT,
         **FORMER_OPTIONS.get(method, {}),
-        **({"data.tells_place": False} if stored["data.name"] == "demo" else {}),
+        **({"data.varied_texts": False} if stored["data.name"] == "demo" else {}),
         "encoders.pooling": _former_pooling(stored),
         "encoders.text_prefix": "",
         # It was on under dropout. Where it has no effect, today's default lets old and new runs be pooled.

@@ -111,7 +111,7 @@ class Config(Section):
         return [
             f"{key} was {then[key]} and is now {now[key]}"
             for key in now
-            if then.get(key, now[key]) != now[key]
+            if key not in _idle_keys(now) and then.get(key, now[key]) != now[key]
         ]
 
 
@@ -142,13 +142,20 @@ def _defaults_of(section: type[Section]) -> dict[str, Any]:
 
 def protocol_of(settings: Mapping[str, Any], ignored: Sequence[str] = ("seed",)) -> dict[str, Any]:
     """The settings, by dotted key, in which runs must agree for their scores to be pooled."""
+    flat = dict(flatten(settings))
     # These are judged by what they led to: the rows' fingerprints, and the prefix that was added.
-    ignored = (*ignored, "data.legacy", "calibrate", "encoders.text_prefix")
+    ignored = (*ignored, "data.legacy", "calibrate", "encoders.text_prefix", *_idle_keys(flat))
     return {
         key: value
-        for key, value in flatten(settings)
+        for key, value in flat.items()
         if key.partition(".")[0] not in PLACES and key not in ignored
     }
+
+
+def _idle_keys(flat: Mapping[str, Any]) -> list[str]:
+    """Where each site is a client, their number is the table's to say."""
+    is_by_site = flat["partition.name"] == "column" and not flat.get("data.shots_per_client")
+    return ["federation.clients"] if is_by_site else []
 
 
 def nested(key: str, value: Any) -> Any:

@@ -22,7 +22,7 @@ class RowGroup(NamedTuple):
     places: Any  # of its rows, among the set's
     weights: Any
 
-    def part(self, chosen: Any) -> "Group":
+    def part(self, chosen: Any) -> "RowGroup":
         return RowGroup(self.places[chosen], self.weights[chosen])
 
 

@@ -6,7 +6,7 @@ from math import isfinite
 from typing import Any
 
 from fedmm.evaluation.calibration import OCTAVES, PATTERNS
-from fedmm.evaluation.metrics import measure
+from fedmm.evaluation.metrics import measure, right_and_all
 from fedmm.evaluation.scenarios import CASES
 from fedmm.evaluation.statistics import BINS, Statistics
 from fedmm.federation.messages import Update
@@ -76,6 +76,8 @@ def flaw_of_statistics(statistics: Statistics, site: str, number: int, classes: 
     labels |= {label for each in details for key, line in each.swaps.items() for label in (key, *line)}
     if not labels <= {*range(classes)} or any(place >= BINS for counts in groups for place in counts.bins):
         return "has a class or a bin that does not exist"
+    if any(counts.confusion and not right_and_all(counts)[1] for counts in groups):
+        return "has counts that do not fit together"
     if any(each.mistakes or each.folds for each in details):
         return "tells of single rows"
     if not all(

@@ -74,6 +74,8 @@ class MethodContract:
         moved = {
             name for name, old in watched.before.items() if not torch.equal(after[name].cpu(), old.cpu())
         }
+        # A tensor may be needed only between two exchanges, and be cleared for the finished model.
+        moved |= {name for name, value in watched.broadcast.items() if not value.equal(watched.before[name])}
         assert moved == set(watched.method.trained())
 
     def test_only_shared_tensors_leave_a_client_and_all_are_saved(self, specimen: Specimen) -> None:

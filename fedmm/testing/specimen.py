@@ -53,6 +53,7 @@ class Watched(Relay):
     def __init__(self, lab: Lab, words: Sequence[str], output: str, fatal_round: int | None = None) -> None:
         self.uploads: list[Update] = []
         self.logits: dict[int, Tensor] = {}
+        self.broadcast: Tensors = {}  # the last one
         self.backbones, self.fatal_round = BackboneCache(), fatal_round
         with suppress(Killed):
             experiment.train(lab.config(*words, output=output), self.backbones, self._around)
@@ -65,6 +66,7 @@ class Watched(Relay):
         return self
 
     def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
+        self.broadcast = broadcast
         for update in self.simulation.fit(clients, broadcast, context):
             self.uploads.append(update)
             yield update

@@ -27,7 +27,7 @@ RUNS = {
 
 
 def invoke(*words):
-    return CliRunner().invoke(app, ["evaluate", *map(str, words)], catch_exceptions=False)
+    return CliRunner().invoke(app, ["evaluate", *map(str, words), "--trust-code"], catch_exceptions=False)
 
 
 def evaluate(run, *words):

@@ -9,15 +9,14 @@ import shutil
 import pandas
 import pytest
 import torch
+from lab import SavedRun, predict_table
 from PIL import Image
 from toys import Colours
 from typer.testing import CliRunner
 
 import fedmm
-from fedmm.assembly.saved_run import SavedRun
 from fedmm.cli import app
 from fedmm.commands.inspect import inspect
-from fedmm.commands.predict import predict_table
 from fedmm.data.dataset_table import rows_of
 from fedmm.data.images.transforms import View
 from fedmm.utils.errors import UserError
@@ -57,7 +56,7 @@ def test_a_moved_run_predicts_what_it_scored_without_its_data(lab, words, monkey
     shutil.rmtree(lab.folder / "cache")
     monkeypatch.chdir(lab.folder)
     result = CliRunner().invoke(
-        app, ["predict", "moved", "new/rows.csv", "--out", "out.csv", "cache_dir=other"]
+        app, ["predict", "moved", "new/rows.csv", "--out", "out.csv", "cache_dir=other", "--trust-code"]
     )
     assert result.exit_code == 0, result.output
 

@@ -10,14 +10,13 @@ import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import Lab
+from lab import Lab, predict_table
 from openpyxl.comments import Comment
 from pyarrow import parquet
 from surveys import KINDS, reopen, save, survey, words_for
 
 import fedmm
 from fedmm.commands import predict as prediction
-from fedmm.commands.predict import predict_table
 from fedmm.data.tables.writing import write_table
 from fedmm.encoders import cache
 from fedmm.testing.lab import without_pages

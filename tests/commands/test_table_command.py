@@ -91,7 +91,7 @@ def test_pictures_under_another_heading_are_not_ignored(table, tiny_words):
 def test_a_table_that_cannot_be_read_is_named_as_a_table(table, name, message):
     table.to_csv("old.xls", quoting=csv.QUOTE_ALL)
     with pytest.raises(UserError, match=message):
-        load_config([name])
+        fedmm.run(name)
 
 
 def test_texts_in_a_script_that_the_model_lacks_draw_a_warning(table, tiny_words):

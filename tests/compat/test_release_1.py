@@ -1,23 +1,23 @@
 """What the first release stored, and the plug-ins written for it. release_1/make.py made the files."""
 
 import json
-import shutil
+import re
 import sys
 from pathlib import Path
 
 import pandas
 import pytest
-import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
-from typer.testing import CliRunner
+from consortium import command
+from releases import assert_holds, assert_predicts, assert_same_run, rounds_of, unpack
+from safetensors.torch import load_file
 
 import fedmm
-from fedmm.cli import app
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 RELEASE = Path(__file__).parent / "release_1"
 OUTCOMES = [json.loads(line) for line in (RELEASE / "stored/outcomes.jsonl").read_text().splitlines()]
+# first_hooks:Clipping only defines `aggregate`, which has stayed.
+WITH_REMOVED_HOOKS = [each for each in OUTCOMES if re.search("first_hooks:(?!Clipping)", str(each["words"]))]
 RUNS = ["fedmvp", "examples", "local", "fedotp", "promptsrc"]
 
 
@@ -32,77 +32,27 @@ def released_plug_ins():
         yield
 
 
-def unpack(folder):
-    """A copy whose files name their new place, and are otherwise as they were written."""
-    stored = shutil.copytree(RELEASE / "stored", folder / "stored")
-
-    def moved(text):
-        return text.replace("/fixtures/stored", stored.as_posix())
-
-    for file in (*stored.rglob("*.yaml"), *stored.rglob("results.json")):
-        file.write_text(moved(file.read_text()))
-    for file in stored.rglob("checkpoint.safetensors"):
-        with safe_open(RELEASE / file.relative_to(folder), "pt") as opened:
-            tensors, record = opened.get_tensors(), opened.metadata()["fedmm"]
-        save_file(tensors, file, {"fedmm": moved(record)})
-    return stored
-
-
 @pytest.fixture
 def stored(tmp_path):
-    return unpack(tmp_path)
+    return unpack("release_1", tmp_path)
 
 
 @pytest.fixture(scope="module")
 def shared_copy(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("release"))
-
-
-def command(*words):
-    result = CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
-
-
-def rounds_of(folder):
-    return [json.loads(line) for line in (folder / "rounds.jsonl").read_text().splitlines()]
-
-
-def assert_same_run(ours, released):
-    """Up to the rounding of another processor."""
-    weights = [load_file(folder / "model.safetensors") for folder in (ours, released)]
-    torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
-    for now, then in zip(rounds_of(ours), rounds_of(released), strict=True):
-        assert now.keys() >= then.keys()
-        assert now["losses"] == pytest.approx(then["losses"], rel=1e-3)
-        for key in ("clients", "communicated_values", "metrics", "validation", "by_client"):
-            assert_holds(now[key], then[key])
-        if released.name != "local":  # there, the release gave a site the mean of all the sites' models
-            assert_holds(now["by_site"], then["by_site"])
-
-
-def assert_holds(now, then):
-    """A later release may add keys."""
-    if isinstance(then, dict | list):
-        assert isinstance(then, dict) or len(now) == len(then)
-        for key in then if isinstance(then, dict) else range(len(then)):
-            assert_holds(now[key], then[key])
-    else:
-        assert now == pytest.approx(then)
+    return unpack("release_1", tmp_path_factory.mktemp("release"))
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_finished_run_opens_and_predicts_what_it_did(stored, name):
-    folder, out = stored / "runs" / name, stored / "out.csv"
+    folder = stored / "runs" / name
     assert "already finished" in command("train", folder / "config.yaml")
     assert fedmm.load(folder).results["metrics"] == rounds_of(folder)[-1]["metrics"]
-    command("predict", folder, stored / "table/rows.csv", "--out", out)
-    pandas.testing.assert_frame_equal(*map(pandas.read_csv, (out, f"{folder}.csv")), atol=1e-4)
+    assert_predicts(folder, stored / "table/rows.csv", stored / f"runs/{name}.csv", "--trust-code")
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_finished_run_is_scored_again_as_it_was(stored, name):
-    command("evaluate", folder := stored / "runs" / name, "--out", stored / "again")
+    command("evaluate", folder := stored / "runs" / name, "--out", stored / "again", "--trust-code")
     again, then = (json.loads((each / "results.json").read_text()) for each in (stored / "again", folder))
     assert_holds(again["metrics"], then["metrics"])
     assert again["by_class"] and again["calibration"] is None
@@ -140,9 +90,34 @@ def test_a_suite_folder_is_reported_alike_and_pools_a_new_seed(stored, no_figure
     assert set(pandas.read_csv(tables[2]).seeds) == {3}
 
 
-@pytest.mark.parametrize("outcome", OUTCOMES, ids=lambda outcome: " ".join(outcome["words"]))
-def test_every_method_aggregator_and_hook_gives_what_it_gave(shared_copy, tmp_path, outcome):
-    run = fedmm.run(shared_copy / "base.yaml", *outcome["words"], f"output={tmp_path}")
+def former_defaults(method):
+    """As CHANGELOG.md has them."""
+    own = {"plot": "add_pooled=false", "fedotp": "add_pooled=false", "bpl": "noise_scale=1"}
+    words = ["extends=fedmvp-paper", "encoders.pooling=mixed", "federation.by_modality=false"]
+    return [*words, f"method.{own[method]}"] if method in own else words
+
+
+@pytest.mark.parametrize(
+    ("word", "advice"),
+    [
+        ("method=first_hooks:Staged", "`begin_round`.*enter_round"),
+        ("aggregator=first_hooks:Pooled", "`pools_rows`.*centralised"),
+        ("aggregator=first_hooks:Shrinking", "`regularise`.*fedprox"),
+    ],
+)
+def test_a_removed_hook_is_refused_with_its_replacement(shared_copy, word, advice):
+    with pytest.raises(fedmm.UserError, match=advice):
+        fedmm.run(shared_copy / "base.yaml", word)
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [each for each in OUTCOMES if each not in WITH_REMOVED_HOOKS],
+    ids=lambda each: " ".join(each["words"]),
+)
+def test_every_method_and_aggregator_gives_what_it_gave(shared_copy, tmp_path, outcome):
+    former = former_defaults(outcome["words"][0].removeprefix("method="))
+    run = fedmm.run(shared_copy / "base.yaml", *outcome["words"], *former, f"output={tmp_path}")
     results = run.results
     assert [each["losses"] for each in rounds_of(tmp_path)] == [
         pytest.approx(losses, rel=1e-3, abs=1e-5) for losses in outcome["losses"]

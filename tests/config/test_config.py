@@ -26,7 +26,7 @@ def test_an_empty_file_takes_the_defaults_and_downloads_no_generator(load):
 
 def test_the_method_brings_its_optimiser_and_the_user_overrules_it(load):
     optim = load("optim: {lr: 1e-2}", "optim.schedule.warmup=0.1").optim
-    assert (optim.lr, optim.optimizer, optim.batch_size, optim.weight_decay) == (0.01, "adamw", 64, 0.01)
+    assert (optim.lr, optim.optimizer, optim.batch_size, optim.weight_decay) == (0.01, "adamw", 16, 0.01)
     assert optim.schedule.model_dump() == {"name": "warmup_cosine", "warmup": 0.1, "hold": 0.15}
 
 
@@ -71,7 +71,7 @@ def test_a_mistake_is_refused_with_its_remedy(load, override, message):
         ("federation: {rounds: yes}", "not a yes-or-no setting"),
         ("- seed", "must hold 'key: value' lines"),
         ("seed: 1 # caf\xe9".encode("cp1252"), "UTF-8"),
-        ("format: 2", "format"),
+        ("format: 3", "format"),
     ],
 )
 def test_a_bad_file_is_refused(load, content, message):
@@ -117,12 +117,8 @@ def test_the_launchers_precision_is_taken_but_never_overrules_the_config(load, m
 
 @pytest.mark.parametrize("preset", registry.presets())
 def test_a_preset_is_valid_and_its_resolved_form_repeats_it(load, preset):
-    config = load_config([preset])
+    needs_data = preset == "fedmvp-paper" or (preset.startswith("flip") and "shift" not in preset)
+    config = load_config([preset, "data.name=dtd"] if needs_data else [preset])
     assert load(yaml.safe_dump(config.as_json())) == config
-    if preset.startswith("fedmvp"):
+    if preset.startswith("fedmvp") and not needs_data:
         assert (config.method.joint_input, config.aggregator.name) == ("pixels", "cka")
-
-
-def test_with_no_config_only_the_captioned_datasets_take_the_demos_settings():
-    assert load_config(["data.name=cub200"]) == load_config(["demo", "data.name=cub200"])
-    assert load_config(["data.name=dtd"]).missing.ratio == 0

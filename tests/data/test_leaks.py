@@ -10,9 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from stand_ins import picture, sizes, splits_of
 from surveys import draw, save, survey, words_for
 
-from fedmm.assembly.dataset import load_data
 from fedmm.commands.inspect import inspect
-from fedmm.config.files import load_config
 from fedmm.data.holding_out import hold_out, units_of
 from fedmm.data.leaks import warnings_about
 from fedmm.data.rows import Picture, Row
@@ -93,7 +91,7 @@ def test_a_groups_rows_stay_together_and_a_given_split_is_warned_of(tmp_path):
     splits = splits_of(**data)
     assert sizes(splits) == (48, 0, 12) and len({int(row.id.split(".")[0]) // 6 for row in splits.test}) == 2
     save(data["root"], [each | {"split": ("train", "test")[n > 56]} for n, each in enumerate(records)])
-    assert "3 test row(s) have the same group as a training row" in warnings_about(splits_of(**data))[0]
+    assert "3 test row(s) have the same group as a training row" in warnings_about(splits_of(**data))[0].text
     save(data["root"], [each | {"patient": "all one"} for each in records])
     with pytest.raises(UserError, match="0 test rows"):
         splits_of(**data)
@@ -124,7 +122,7 @@ def test_train_and_its_page_say_what_inspect_does(lab, capsys):
         each | {"client": "AB"[n % 2], "label": ("a", "b", "a|b")[n // 3 % 3]}
         for n, each in enumerate(records)
     ]
-    words = words_for(save(lab.folder / "rows.csv", records), LINEAR)
+    words = words_for(save(lab.folder / "rows.csv", records), LINEAR, "partition=iid")
     inspect(lab.config(*words))
     inspected, run = capsys.readouterr().out, lab.train(*words)
     trained = capsys.readouterr().out
@@ -134,19 +132,11 @@ def test_train_and_its_page_say_what_inspect_does(lab, capsys):
     assert "names 2 sites" in inspected and "Set partition=column" in trained
 
 
-def test_a_run_of_the_first_release_keeps_its_split_and_its_spellings(lab, no_pages, capsys):
+def test_the_earlier_rules_keep_their_split_and_their_spellings(lab, no_pages, capsys):
     records = [each | {"label": {"a": "1.0", "b": "2"}[each["label"]]} for each in captions(lab.folder)]
     words = words_for(save(lab.folder / "rows.csv", records), LINEAR)
     old = lab.train(*words, "data.legacy=true", output="old")
     assert old.results["classes"] == ["1.0", "2"] and "same picture" in capsys.readouterr().out
-    lab.interrupt([*words, "data.legacy=true", "calibrate=false"], write=2)
-    stored = lab.folder / "run/config.yaml"
-    stored.write_text(stored.read_text().replace("  legacy: true\n", ""))
-
-    assert load_data(load_config([str(stored), "output=elsewhere"])).splits.class_names == ["1.0", "2"]
-    assert (
-        lab.train(*words).results["fingerprints"] == old.results["fingerprints"]
-    )  # the command that began it
     new = lab.train(*words, output="new").results
     assert (
         new["classes"] == ["1", "2"]

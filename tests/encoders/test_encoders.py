@@ -4,13 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import toys
 import transformers as hf
 from PIL import Image
 
 from fedmm.assembly.dataset import load_data
 from fedmm.data.images.transforms import View, augment
-from fedmm.data.placeholders import noise
-from fedmm.data.rows import NO_LABEL
+from fedmm.data.placeholders import DUMMY_SENTENCE, noise
+from fedmm.data.rows import NO_LABEL, Picture, Row
 from fedmm.encoders.feed import Feed
 from fedmm.encoders.inputs import Input
 from fedmm.utils.errors import UserError
@@ -185,3 +186,20 @@ def test_a_live_view_is_rendered_once_a_step_and_then_forgotten(lab, rows, monke
     feed = Feed([vit, vit.pixels], "live", 0, vit.processes.device)
     assert len(list(feed.epoch(rows, 4, np.random.default_rng(0)))) == 2
     assert (len(renders), len(vit.pixels.prefetcher.live)) == (6, 0)
+
+
+def test_a_row_may_have_and_lack_any_named_inputs():
+    scan, inputs = (
+        Picture("scan", bytes),
+        [toys.Echo("image", "scan"), toys.Echo("text", "note"), toys.Echo("text", "letter")],
+    )
+    rows = [
+        Row("a", 0, {"scan": scan, "note": ("seen",), "letter": ("sent",)}),
+        Row("b", 1, {"note": ("alone",)}),
+    ]
+    batch = Feed(inputs, 1, 0, torch.device("cpu")).fixed_batch(rows)
+    assert [view.picture for view in batch[inputs[0]]] == [scan, noise()]
+    assert (batch[inputs[1]], batch[inputs[2]]) == (["seen", "alone"], ["sent", DUMMY_SENTENCE])
+    assert [batch.present[name].tolist() for name in ("scan", "note")] == [[True, False], [True, True]]
+    assert rows[1].missing(["scan", "note", "letter"]) == ["scan", "letter"]
+    assert rows[0].fingerprint != rows[0].with_value("letter", ("kept",)).fingerprint

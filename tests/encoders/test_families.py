@@ -1,5 +1,8 @@
 """Every family of encoders, against its library's own output for one item at a time."""
 
+import json
+import shutil
+
 import pytest
 import timm
 import torch
@@ -10,6 +13,7 @@ from safetensors.torch import load_file
 from torch.nn.functional import adaptive_avg_pool2d, cosine_similarity, normalize
 from typer.testing import CliRunner
 
+import fedmm
 from fedmm.assembly.dataset import load_data
 from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.cli import app
@@ -41,7 +45,9 @@ def last_token(output):
 
 
 def summaries(lab, modality, name, items, *overrides):
-    encoder = lab.encoders(f"encoders.{modality}={lab.tiny[name]}", *overrides).summaries(modality)
+    encoder = lab.encoders("method=gaussian", f"encoders.{modality}={lab.tiny[name]}", *overrides).summaries(
+        modality
+    )
     encoder.prepare(items)
     features = encoder.collate(items)
     assert features.summary.shape == (len(items), encoder.width) and not features.tokens.numel()
@@ -144,8 +150,29 @@ def test_a_sentence_encoder_keeps_its_length_its_layers_and_its_norm(lab):
     torch.testing.assert_close(summaries(lab, "text", "sentence_dense", TEXTS), expected, **CLOSE)
 
 
-def test_an_older_method_keeps_the_pooler_of_a_sentence_encoder_and_says_so(lab, capsys):
-    encoder = lab.encoders(f"encoders.text={lab.tiny['sentence_mean']}").text
+@pytest.mark.parametrize("name", ["e5-small-v2", "declared"])
+def test_a_sentence_encoder_gets_its_own_prefix_and_a_run_keeps_it(lab, no_pages, name):
+    folder, prefix = shutil.copytree(lab.tiny["sentence_max"], lab.folder / name), "query: "
+    if name == "declared":
+        prefix = "a photo "
+        prompts = {"prompts": {"query": "red ", "document": prefix}, "default_prompt_name": "document"}
+        (folder / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    model, prefixed = f"encoders.text={folder}", [prefix + text for text in TEXTS]
+    own = summaries(lab, "text", "sentence_max", TEXTS, model)
+    torch.testing.assert_close(own, summaries(lab, "text", "sentence_max", prefixed), **CLOSE)
+    assert not torch.allclose(
+        own, summaries(lab, "text", "sentence_max", TEXTS, model, "encoders.text_prefix=''")
+    )
+
+    run = lab.train("method=gaussian", model)
+    assert run.results["text_prefix"] == prefix
+    answer = fedmm.load(run.folder).predict(text="a red circle")
+    moved = folder.rename(lab.folder / "moved")
+    assert fedmm.load(run.folder, f"encoders.text={moved}").predict(text="a red circle") == answer
+
+
+def test_the_pooler_of_a_sentence_encoder_can_be_asked_for_and_is_remarked_on(lab, capsys):
+    encoder = lab.encoders(f"encoders.text={lab.tiny['sentence_mean']}", "encoders.pooling=pooler").text
     encoder.prepare(TEXTS)
     expected = torch.stack([pooled(output) for output in outputs_of(lab.tiny["sentence_mean"])])
     torch.testing.assert_close(encoder.collate(TEXTS).summary.cpu(), expected, **CLOSE)

@@ -25,8 +25,9 @@ def assert_by_class(found, truths, said, names):
     ) == pytest.approx(expected)
 
 
-def test_classes_pairs_bins_and_mistakes_for_each_pattern(lab):
-    records = noisy_survey(lab.folder, 150)
+def test_classes_pairs_bins_and_mistakes_for_each_pattern(lab, monkeypatch):
+    records, mistakes = noisy_survey(lab.folder, 150), {}
+    monkeypatch.setattr("fedmm.experiment.render_examples", lambda *given: mistakes.update(given[2]))
     run = lab.train(*words_for(save(lab.folder / "rows.csv", records)), "method=gaussian")
     test = [each for each in records if each["split"] == "test"]
     truths = [each["label"] for each in test]
@@ -47,14 +48,13 @@ def test_classes_pairs_bins_and_mistakes_for_each_pattern(lab):
         assert np.array([[*each.values()] for each in found["reliability"]]) == pytest.approx(
             np.array(expected), abs=1e-4
         )
-        assert [each["probability"] for each in found["mistakes"]] == pytest.approx(
-            sorted(sure[~right])[::-1][:8], abs=1e-4
-        )
-        for mistake in found["mistakes"]:
-            (n,) = (n for n, each in enumerate(test) if mistake["id"].startswith(each["image"]))
-            assert (mistake["label"], mistake["prediction"]) == ([truths[n]], [said[n]])
-            assert mistake["text"] == (None if pattern == "image_only" else test[n]["text"].strip())
-            assert (mistake["image"] is None) == (pattern == "text_only")
+        own = mistakes["" if pattern == "all" else f"{pattern}_"]
+        assert [each.probability for each in own] == pytest.approx(sorted(sure[~right])[::-1][:8], abs=1e-4)
+        for mistake in own:
+            (n,) = (n for n, each in enumerate(test) if mistake.id.startswith(each["image"]))
+            assert [NAMES[each] for each in mistake.label + mistake.prediction] == [truths[n], said[n]]
+            assert mistake.text == (None if pattern == "image_only" else test[n]["text"].strip())
+            assert (mistake.image is None) == (pattern == "text_only")
         assert found["interval"][0] < right.mean() < found["interval"][1]
 
 

@@ -3,11 +3,12 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 import torch
+from gaps import gap_of
 from hypothesis import given
 from hypothesis import strategies as st
+from lab import SavedRun
 from sklearn.metrics import accuracy_score
 
-from fedmm.assembly.saved_run import SavedRun
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import Row
 from fedmm.evaluation.personalised import Personalised
@@ -53,7 +54,7 @@ def test_scores_by_case_are_those_of_the_rows_in_that_case(lab):
     run, test = lab.train(*words), lab.complete(*words).after.test
     saved, metrics = SavedRun(run.folder), run.results["metrics"]
     for prefix, gap in (("complete_", None), ("no_image_", "image"), ("no_text_", "text")):
-        rows = [row for row in test if row.gaps() == [gap]]
+        rows = [row for row in test if gap_of(row) == gap]
         assert (metrics[f"{prefix}rows"], metrics[f"{prefix}accuracy"]) == (len(rows), accuracy(saved, rows))
     assert run.results["by_client"] is None
 

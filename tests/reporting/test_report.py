@@ -19,12 +19,14 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(lab, monkeypatch):
     run = lab.train(
         "missing={ratio: 0.5, test_ratio: 0.5}", "data.val_fraction=0.2", *lab.diffusion(), *lab.scribe()
     )
-    page = (run.folder / "report.html").read_text()
-    assert "<script" not in page and "&lt;script&gt;alert(1)" in page
-    assert all(source.startswith(("data:", "#")) for source in re.findall(r'(?:src|href)="([^"]*)"', page))
+    page, examples = ((run.folder / name).read_text() for name in ("report.html", "examples.html"))
+    for each in (page, examples):
+        assert "<script" not in each and "&lt;script&gt;alert(1)" in each
+        sources = re.findall(r'(?:src|href)="([^"]*)"', each)
+        assert all(source.startswith(("data:", "#", "report.html", "examples.html")) for source in sources)
     assert page.count("data:image/svg+xml") == 4
     assert f"{run.results['metrics']['text_only_accuracy']:.1%}" in page
-    assert "Filled images" in page and "Filled texts" in page
+    assert "Filled images" in examples and "Filled texts" in examples
 
 
 def test_complete_shows_its_failures(lab, capsys):

@@ -74,7 +74,7 @@ def test_the_saved_config_repeats_the_run(lab):
     again = experiment.train(
         load_config([str(first.folder / "config.yaml"), f"output={lab.folder / 'again'}"])
     )
-    assert (again["metrics"], again["fingerprints"]) == (
+    assert (again.metrics, again.fingerprints) == (
         first.results["metrics"],
         first.results["fingerprints"],
     )
@@ -88,7 +88,7 @@ def test_complete_does_not_finish_or_pin_a_run(lab):
 
 
 def test_two_runs_cannot_share_a_folder(lab):
-    with FileLock(lab.folder / "run/.lock"), pytest.raises(UserError, match="Another run is writing"):
+    with FileLock(lab.folder / "run/.lock"), pytest.raises(UserError, match="Another command is writing"):
         lab.train()
 
 
@@ -100,6 +100,6 @@ def test_the_users_own_files_are_not_overwritten(lab):
 
 def test_a_newer_format_is_not_misread(lab):
     run = lab.train()
-    (run.folder / "results.json").write_text(json.dumps(run.results | {"format": 2}))
-    with pytest.raises(UserError, match="has format 2"):
+    (run.folder / "results.json").write_text(json.dumps(run.results | {"format": 3}))
+    with pytest.raises(UserError, match="has format 3"):
         lab.train()

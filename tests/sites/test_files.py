@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -15,6 +16,8 @@ pytestmark = pytest.mark.usefixtures("no_pages")
 
 def contributed(sites, *words, names=SITES):
     for site in names:
+        if words:  # another plan's file is never replaced
+            (sites.folder / f"{site}.fedmm").unlink(missing_ok=True)
         command("contribute", sites.plan, sites.table(site), "--out", sites.folder / f"{site}.fedmm", *words)
     return [sites.folder / f"{site}.fedmm" for site in names]
 
@@ -60,8 +63,8 @@ def test_what_cannot_be_combined_is_refused(lab):
     for damaged in (
         content[:-9],
         content[:-1] + bytes([content[-1] ^ 1]),
-        content.replace(b"gaussian", b"gaussiaN"),
         b"",
+        content.replace(b"gaussian", b"gaussiaN"),
     ):
         other.write_bytes(damaged)
         assert "is damaged" in refusal()
@@ -111,6 +114,7 @@ def test_a_site_is_warned_of_a_small_class_or_stopped(lab):
         and "text/products" in said
         and "All rows were used" in said
     )
+    out.unlink()
     assert "may give" not in command(*words, "privacy.epsilon=3")
 
 
@@ -158,3 +162,24 @@ def test_rows_that_the_plan_holds_out_are_those_that_are_scored(lab):
     command("evaluate", lab.folder / "combined", sites.table("Bergen"), "--out", lab.folder / "scores")
     scored = fedmm.utils.storage.read_json(lab.folder / "scores/results.json")["metrics"]["rows"]
     assert 0 < scored == 36 - sites.outcome("combined")[1]["rows"]["train"]
+
+
+def test_label_cells_that_are_lists_need_no_separator_as_in_a_simulation(lab, no_pages):
+    sites = Consortium(lab, method="gaussian")
+    rows = [
+        row | {"label": sorted({row["label"], "red"})} for row in sites.records if row["client"] == "Bergen"
+    ]
+    table, file = lab.folder / "tables/lists.jsonl", lab.folder / "lists.fedmm"
+    table.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    command("contribute", sites.plan, table, "--out", file)
+    command("combine", sites.plan, file, "--out", lab.folder / "combined")
+    command("train", sites.plan, f"data.root={table}", f"output={lab.folder / 'simulated'}")
+    (ours, results), (simulated, _) = sites.outcome("combined"), sites.outcome("simulated")
+    assert results["objective"] == "multi_label"
+    torch.testing.assert_close(ours, simulated, rtol=2e-3, atol=2e-4)
+
+    command("contribute", sites.plan, sites.table("Alta"), "--out", lab.folder / "single.fedmm")
+    mixed = command(
+        "combine", sites.plan, file, lab.folder / "single.fedmm", "--out", lab.folder / "no", status=1
+    )
+    assert "several labels a row" in mixed

@@ -20,6 +20,7 @@ from fedmm.sites import coordinator, member
 from fedmm.testing.lab import Killed
 from fedmm.utils import storage
 from fedmm.utils.errors import UserError
+from fedmm.version import build
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 CPU = torch.device("cpu")
@@ -70,7 +71,8 @@ def test_sites_give_the_simulations_weights_and_scores_and_keep_their_rows(lab, 
     assert "Every site has the model" in wires.coordinate()
     wires.sites.assert_as_simulated()
     assert not any(MARKER.encode() in reply for *_, reply in wires.carried)
-    assert not holds_marker(lab.folder / "coordinator") and holds_marker(lab.folder / "Alta")
+    assert not holds_marker(lab.folder / "coordinator")
+    assert {path.name for site in SITES for path in holds_marker(lab.folder / site)} == {"examples.html"}
     sent = [json.loads(line)["bytes"] for line in (lab.folder / "Alta/sent.jsonl").read_text().splitlines()]
     assert sent == [
         len(reply) for site, asked, reply in wires.carried if not site and asked.heading.work != "finish"
@@ -179,7 +181,8 @@ def test_under_privacy_a_site_sends_only_noised_updates_and_keeps_to_its_budget(
     def ask(number, work="fit", run="one", tensors=tensors):
         return wires.members[0].answer(
             Envelope(
-                Heading(run=run, work=work), Broadcast(tensors, RoundContext(number, 4, 0.1, 0), Request())
+                Heading(build=build(), run=run, work=work),
+                Broadcast(tensors, RoundContext(number, 4, 0.1, 0), Request()),
             )
         )
 
@@ -249,6 +252,38 @@ def test_a_site_asks_first_and_takes_no_code_and_no_path_from_an_invitation(lab,
         (["a", "--address", "localhost"], "HOST:PORT"),
     ):
         assert message in command("invite", sites.plan, *words, "--out", "other", status=1)
-    assert "lock its federation out" in command(
+    assert "lock their federation out" in command(
         "invite", sites.plan, "a", "--address", "localhost:1", "--out", "keys", status=1
     )
+
+
+def test_a_site_answers_only_the_same_build(lab, monkeypatch):
+    wires = Wires(lab, monkeypatch, method="gaussian")
+    monkeypatch.setattr("fedmm.runtimes.network.runtime.build", lambda: f"{fedmm.__version__}+another")
+    assert "+another, and this is" in wires.coordinate(status=1) and not wires.carried
+
+
+def test_a_simulation_a_coordinator_a_site_and_combine_write_the_same_results(lab, monkeypatch):
+    wires = Wires(lab, monkeypatch, method={"name": "gaussian", "calibration": "sums"})
+    sites, files = wires.sites, [lab.folder / f"{site}.fedmm" for site in SITES]
+    wires.coordinate()
+    for site, file in zip(SITES, files, strict=True):
+        command("contribute", sites.plan, sites.table(site), "--out", file)
+    command("combine", sites.plan, *files, "--out", lab.folder / "combined")
+    simulated = sites.simulated()
+    for party in ("coordinator/run", "Alta", "combined"):
+        weights, results = sites.outcome(party)
+        assert list(results) == list(simulated.results)
+        torch.testing.assert_close(weights, simulated.weights, rtol=2e-3, atol=2e-4)
+        for key in (
+            "method",
+            "classes",
+            "objective",
+            "modalities",
+            "headline",
+            "sites",
+            "trained_values",
+            "models",
+        ):
+            assert results[key] == simulated.results[key], key
+        assert party == "Alta" or results["rows"]["train"] == simulated.results["rows"]["train"]

@@ -2,8 +2,10 @@
 
 import shutil
 
+import consortium
 import pandas
 import pytest
+import surveys
 import torch
 from lab import StoredRun
 from surveys import noisy_survey, save, with_test_labels_permuted, words_for
@@ -193,3 +195,11 @@ def test_one_command_tells_each_site_whether_it_gains_by_joining(lab, tiny, monk
             assert sites.loc[site, [way, f"{way}_low", f"{way}_high", "test_rows"]].tolist() == pytest.approx(
                 [own["accuracy"], *own["interval"], own["rows"]]
             )
+
+
+def test_a_grid_may_be_narrowed_to_a_method_that_has_nothing_to_tune(lab, no_pages, no_figures):
+    table = surveys.save(lab.folder / "rows.csv", surveys.noisy_survey(lab.folder, 60))
+    models = [f"encoders.image={lab.tiny['vit']}", f"encoders.text={lab.tiny['bert']}"]
+    places = [f"data.root={table}", f"output={lab.folder / 'suite'}", f"cache_dir={lab.folder / 'cache'}"]
+    consortium.command("compare", "tune-table", "grid.method=[gaussian]", *models, *places, "trackers=[]")
+    assert "gaussian" in (lab.folder / "suite/table.md").read_text()

@@ -1,5 +1,6 @@
 """The package's lab, with what only its own tests need."""
 
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -7,11 +8,14 @@ from unittest.mock import patch
 import pytest
 import yaml
 
+from fedmm.assembly import saved_run
 from fedmm.assembly.dataset import load_data
 from fedmm.assembly.imputation import complete_data
 from fedmm.assembly.parties import aggregator_for
 from fedmm.assembly.tasks import method_to_train, task_for
+from fedmm.commands import predict
 from fedmm.config.files import validate
+from fedmm.config.trust import any_code
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.feed import Feed
 from fedmm.federation.aggregators.base import weighed
@@ -25,8 +29,22 @@ from fedmm.utils.processes import Processes
 
 REPOSITORY = Path(__file__).parents[2]
 
+# The toys are named as module:Class.
+SavedRun = partial(saved_run.SavedRun, trust=any_code)
+predict_table = partial(predict.predict_table, trust=any_code)
 
-__all__ = ["ON_CPU", "REPOSITORY", "Lab", "StoredRun", "fills_of", "run", "serve", "two_processes"]
+__all__ = [
+    "ON_CPU",
+    "REPOSITORY",
+    "Lab",
+    "SavedRun",
+    "StoredRun",
+    "fills_of",
+    "predict_table",
+    "run",
+    "serve",
+    "two_processes",
+]
 
 
 class Lab(lab.Lab):

@@ -1,6 +1,7 @@
 """A synthetic dataset, drawn and described by code: the label is the shape, whatever its colour."""
 
 import math
+from itertools import product
 from typing import Literal
 
 import datasets
@@ -26,13 +27,16 @@ SHAPES = {
 }
 INKS = ("red", "blue", "green", "orange", "purple", "brown")
 GROUNDS = ("white", "yellow", "pink", "silver")
+WORDINGS = list(
+    product(("this", "the", "that", "one", "our"), ("shape", "figure", "form", "sign", "mark", "piece"))
+)
 
 
 class Demo(Source):
     class Options(Source.Options):
         split: Literal["random"] = "random"
         rows_per_class: Size = Field(30, ge=2, description="How many are drawn.")
-        tells_place: bool = Field(True, description="Texts say where the shape is, so that no two are alike.")
+        varied_texts: bool = Field(True, description="Word each of thirty rows of a class in its own way.")
 
     options: Options
     subject = Subject("shape", ("shape", "background"))
@@ -40,14 +44,14 @@ class Demo(Source):
 
     def load(self) -> datasets.Dataset:
         records = [
-            _example(label, name, number, self.options.tells_place)
+            _example(label, name, number, self.options.varied_texts)
             for label, name in enumerate(list(SHAPES)[: self.options.classes])
             for number in range(self.options.rows_per_class)
         ]
         return make_table(records, list(SHAPES))
 
 
-def _example(label: int, name: str, number: int, tells_place: bool) -> dict[str, object]:
+def _example(label: int, name: str, number: int, varied_texts: bool) -> dict[str, object]:
     rng = rng_for("demo", name, number)
     radii, hints = SHAPES[name]
     ink, ground = str(rng.choice(INKS)), str(rng.choice(GROUNDS))
@@ -58,13 +62,16 @@ def _example(label: int, name: str, number: int, tells_place: bool) -> dict[str,
     image = Image.new("RGB", (SIDE, SIDE), ground)
     ImageDraw.Draw(image).polygon(corners.ravel().tolist(), fill=ink)
     row_id = f"{name}-{number}"
-    place = f" at {centre[0]:.0f}, {centre[1]:.0f}" if tells_place else ""
+    first, second = f"this {ink} shape", f"something {ink}"
+    if varied_texts:  # or rows of the same colours would have the same texts, on both sides of the split
+        opening, noun = WORDINGS[number % len(WORDINGS)]
+        first = second = f"{opening} {ink} {noun}"
     return {
         "id": row_id,
         "image": {"bytes": Picture.from_image(row_id, image).read(), "path": None},
         "texts": [
-            f"this {ink} shape has {hints[0]} and lies on {ground}{place}.",
-            f"on a {ground} background{place} is something {ink} with {hints[1]}.",
+            f"{first} has {hints[0]} and lies on {ground}.",
+            f"on a {ground} background is {second} with {hints[1]}.",
         ],
         "label": label,
         "split": None,

@@ -111,9 +111,8 @@ def _pooled(table: SuiteTable, row: str, column: TableColumn) -> list[SuiteRun]:
 
 def _y_label(table: SuiteTable, columns: Sequence[TableColumn]) -> str:
     metrics = {METRICS.get(each.metric) or each.metric.replace("_", " ").capitalize() for each in columns}
-    return (metrics.pop() if len(metrics) == 1 else "Score") + " (validation)" * (
-        table.layout.split == "validation"
-    )
+    name = metrics.pop() if len(metrics) == 1 else "Score"
+    return f"{name} (validation)" if table.layout.split == "validation" else name
 
 
 def _by_round(table: SuiteTable, columns: Sequence[TableColumn]) -> Figure:

@@ -113,7 +113,7 @@ class SuiteRun:
         scores = last or self.round_at(pick).get("validation")
         return scores.get(self.results.metric) if scores else None
 
-    def on_validation(self) -> "Record":
+    def on_validation(self) -> "SuiteRun":
         return replace(self, published=None, shows_validation=True)
 
     def chance(self, metric: str) -> float | None:

@@ -176,3 +176,12 @@ def test_the_pixel_path_alone_can_fit_its_pictures(lab):
         model.loss(batch)["cross_entropy"].backward()
         optimizer.step()
     assert torch.equal(model(batch).argmax(1), batch.labels)
+
+
+def test_the_shortcut_is_centred_alike_under_live_views(lab, no_pages):
+    words = ["method.shortcut=20", "federation.rounds=1"]
+    live, cached = (
+        lab.train(*words, f"encoders.views={each}", output=each).weights for each in ("live", "1")
+    )
+    assert cached["image_centre"].any()
+    torch.testing.assert_close(live["image_centre"], cached["image_centre"], rtol=1e-4, atol=1e-5)

@@ -16,7 +16,7 @@ PLAIN = "method={name: gaussian, calibration: none, shrinkage: 0.3, priors: equa
 
 def features_of(lab, modality, rows, *overrides, items=None):
     """A `[variants, width]` array for each row."""
-    encoder = lab.encoders(*overrides).summaries(modality)
+    encoder = lab.encoders("method=gaussian", *overrides).summaries(modality)
     items = items or (lambda row: [View(row.picture)] if modality == "image" else row.texts)
     encoder.prepare(item for row in rows for item in items(row))
     return [normalize(encoder.collate(items(row)).summary.cpu().double()).numpy() for row in rows]
@@ -78,7 +78,9 @@ def test_the_traffic_is_what_was_sent_and_a_symmetric_matrix_goes_once(lab):
     words = ("method=gaussian", "missing.image_only_clients=1")
     results = lab.train(*words, "method.calibration=sums").results
     sums = 3 + 3 * 16 + 16 * 17 // 2 + 2
-    assert results["communicated_values"] == 3 * (results["trained_values"] + 3) + 5 * sums
+    assert (
+        results["communicated_values"] == 3 * (results["trained_values"] + 3) + 6 * sums
+    )  # zeros for the texts that one lacks
     twice = lab.train(*words, output="twice").results["communicated_values"]
     assert twice == results["communicated_values"] + 3 * (results["trained_values"] + 9 + 9 + 81)
 
@@ -177,7 +179,7 @@ def test_it_learns_from_very_few_rows(lab, shots):
 def test_every_client_can_fit_alone(lab):
     run = lab.train("method=gaussian", COLOURS, "aggregator=local", "data.shots_per_client=2")
     assert run.results["communicated_values"] == 0 and run.results["metrics"]["accuracy"] == 1
-    assert not torch.equal(run.weights["client/0/image.means"], run.weights["client/1/image.means"])
+    assert not torch.equal(run.weights["client/0/image.weight"], run.weights["client/1/image.weight"])
 
 
 def test_every_client_takes_part_in_the_only_round(lab, no_pages):

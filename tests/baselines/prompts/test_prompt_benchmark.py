@@ -61,7 +61,7 @@ def test_flips_communication_costs_at_resnet_50s_widths(lab, name, millions):
     small = encoders.clip
     wide = replace(small.text, embeddings=torch.zeros(len(small.text.embeddings), 512))
     encoders.clip = Backbone(**vars(small) | {"text": wide, "joint_width": 1024})
-    config = load_config(["flip", f"method={name}"])
+    config = load_config(["flip", "data.name=dtd", f"method={name}"])
     method = build("method", config.method, Task(["red", "blue"], encoders))
     sent = sum(value.numel() for key, value in method.trained().items() if not method.is_private(key))
     assert round(2 * config.federation.clients * config.federation.rounds * sent / 1e6, 2) == millions
@@ -241,14 +241,14 @@ def test_what_cannot_work_is_refused(lab, offices):
 def test_the_flip_presets_state_their_settings_for_any_method_and_dataset():
     config = load_config(["flip-partial", "method=kgcoop", "data.name=caltech101"])
     assert (config.method.anchor_weight, config.data.shots, config.federation.clients) == (1, 16, 100)
-    assert load_config(["flip", "method={name: plot, prompts: 2}"]).method.prompts == 2
+    assert load_config(["flip", "data.name=dtd", "method={name: plot, prompts: 2}"]).method.prompts == 2
     assert validate({"method": "kgcoop"}).method.anchor_weight == 8
     assert load_config(["study-combined"]).partition.model_dump(exclude={"min_rows"}) == {
         "name": "domain",
         "alpha": 0.1,
     }
     with pytest.raises(UserError, match="Did you mean 'plot'"):
-        load_config(["flip", "per_method.plott.prompts=1"])
+        load_config(["flip", "data.name=dtd", "per_method.plott.prompts=1"])
 
 
 def test_flips_released_schedule_is_one_step_of_torchs_recursive_cosine():
