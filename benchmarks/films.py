@@ -14,7 +14,6 @@ from statistics import fmean, pstdev
 from typing import Any
 
 import fedmm
-from fedmm.runs.opening import rounds_of
 from fedmm.testing.lab import without_pages
 
 PROTOCOL = [
@@ -50,13 +49,15 @@ def write_table(samples: Path, path: Path) -> Path:
 
 
 def train(table: Path, method: str, rate: float | None, seed: int) -> Any:
-    words = [*PROTOCOL, f"method={method}", f"seed={seed}", *[f"optim.lr={rate}"] * bool(rate)]
+    words = [*PROTOCOL, f"method={method}", f"seed={seed}"]
+    if rate:
+        words.append(f"optim.lr={rate}")
     with redirect_stdout(sys.stderr), without_pages():
         return fedmm.run(table, *words, f"output={table.parent}/{method}-{rate}-{seed}")
 
 
 def on_validation(run: Any) -> float:
-    return rounds_of(run.folder, run.results)[-1]["validation"]["macro_f1"]
+    return run.results["validation"]["macro_f1"]
 
 
 def main(samples: Path, folder: Path, methods: list[str]) -> None:
