@@ -1,7 +1,8 @@
 # What the FedMVP paper has in place of our defaults, for FedMVP and its baselines; set data.name
 data: {name: null}
 per_method:
-  fedvit: &pooler {encoders: {pooling: pooler}}
+  fedvit: &pooler
+    encoders: {image: google/vit-base-patch16-224, text: google-bert/bert-base-uncased, pooling: pooler}
   fedbert: *pooler
   fedclip: &by_rows {<<: *pooler, federation: {by_modality: false}}
   fedvilt: *by_rows

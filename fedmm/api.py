@@ -172,7 +172,7 @@ def run(
     else:
         settings = load_config([str(config), *overrides], trust_code)
     experiment.train(settings)
-    return Run(settings.output, trust_code=True)  # these very settings have just run
+    return Run(settings.output, trust_code=trust_code)
 
 
 def load(folder: str | PathLike[str], *overrides: str, trust_code: bool = False) -> Run:

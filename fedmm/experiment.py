@@ -177,7 +177,7 @@ def fit(
 
 
 def _write_examples(run: RunInProgress, scored: Scored) -> None:
-    """Real sites keep theirs."""
+    """Only a simulation has rows to show. At real sites, each site writes a page of its own."""
     folder, clients = run.folder, run.participants
     if folder.processes.is_main and isinstance(clients, SimulatedClients):
         completion = clients.completed.completion

@@ -63,8 +63,9 @@ def personal_model_for(config: Config, method: BaseMethod, aggregator: Aggregato
     scenario: Scenario = build("scenario", config.scenario)
     adapts = isinstance(method, Method) and method.adapts
     chosen = scenario.personal_model(adapts or bool(private_names(method, aggregator)))
-    has_local_models = aggregator.training_mode != "centralised" and method.takes_steps
-    return chosen if has_local_models else chosen and "adapted"
+    if chosen == "local" and (aggregator.training_mode == "centralised" or not method.takes_steps):
+        return "adapted"  # no client trains a model of its own
+    return chosen
 
 
 def client_setup(

@@ -81,8 +81,9 @@ def _is_trained_on(modality: Modality, config: Config, dataset: Dataset) -> bool
     if modality == "text" and not dataset.splits.has_text:
         return False
     is_generated = getattr(config.completion, modality) != getattr(CompletionSettings(), modality)
-    is_secret = config.privacy.is_on  # whether any row has it
-    return is_generated or is_secret or any(row.is_observed(modality) for row in dataset.data.train)
+    if is_generated or config.privacy.is_on:  # a private model must not tell whether any row has it
+        return True
+    return any(row.is_observed(modality) for row in dataset.data.train)
 
 
 def build_method(config: Config, task: Task) -> BaseMethod:

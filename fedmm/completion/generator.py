@@ -51,7 +51,7 @@ class Fill:
         texts: For a missing text.
         source: What it was made from: a prompt, questions, or a donor row.
         cut: Whether the model could not read all of the prompt.
-        flaw: Why it failed. Reports show this, so it must not quote the row.
+        flaw: Why it failed. Reports show this, unless it quotes the row.
     """
 
     picture: Picture | None = None

@@ -1,9 +1,11 @@
 """What became of the gaps: the rows as they are trained on, and the counts."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from fedmm.completion.generator import Outcome
@@ -11,6 +13,7 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.rows import MODALITIES, Modality, Row
 
 FILLED = ("generated", "reused")
+QUOTED_CHARACTERS = 20  # so much of a text's start counts as a quotation of it
 
 
 def apply(rows: Iterable[Row], outcomes: Mapping[str, Outcome]) -> list[Row]:
@@ -25,6 +28,14 @@ def apply(rows: Iterable[Row], outcomes: Mapping[str, Outcome]) -> list[Row]:
         if outcome.status != "dropped":
             done.append(row)
     return done
+
+
+def _without_the_row(cause: str, row: Row) -> str:
+    """A generator may quote the row that it failed on, and the summary is handed on."""
+    names = [row.id, PurePath(row.image.name).stem] if row.image else [row.id]
+    quotes = [*names, *(text[:QUOTED_CHARACTERS] for text in row.texts)]
+    is_quoted = any(re.search(rf"(?<!\w){re.escape(quote)}", cause) for quote in quotes if quote)
+    return "the generator's reason names the row, and is on the page of examples" if is_quoted else cause
 
 
 @dataclass(frozen=True)
@@ -52,8 +63,11 @@ class Completion:
         """The content of completion.json. Counts are of rows, in all splits."""
         rows = [row for *_, row in self.before.located_rows() if row.id in self.outcomes]
         gaps = [(row.missing()[0], self.outcomes[row.id]) for row in rows]
+        failed = [row for row in rows if self.outcomes[row.id].status == "failed"]
         counts: Counter[tuple[str, str]] = Counter((outcome.status, name) for name, outcome in gaps)
-        failures = Counter((name, outcome.fill.flaw) for name, outcome in gaps if outcome.status == "failed")
+        failures = Counter(
+            (row.missing()[0], _without_the_row(self.outcomes[row.id].fill.flaw or "", row)) for row in failed
+        )
         return {
             "generators": self.generators,
             **{

@@ -4,7 +4,7 @@
 2. for a table, the preset `table`;
 3. for a run or a federation that format 1 began, the defaults of its day;
 4. the chosen method's entry in `per_method`;
-5. the preset that `extends` names.
+5. the preset that the file's `extends` names, and then any that an override names.
 
 The file's own settings come next, and the overrides last.
 """
@@ -22,15 +22,19 @@ from fedmm.options import as_section
 from fedmm.utils.errors import UserError, suggestion
 
 
-def extended(settings: dict[str, Any]) -> dict[str, Any]:
-    """`extends` names a preset that the other settings are laid over."""
+def extended(settings: Mapping[str, Any], typed: str | None = None) -> dict[str, Any]:
+    """The settings laid over the preset that their `extends` names. One that was `typed` goes in between."""
     own = dict(settings)
-    base, presets = own.pop("extends", None), registry.presets()
-    if base is None:
-        return own
-    if str(base) not in presets:
-        raise UserError(f"extends names '{base}', which is not a preset. {suggestion(str(base), presets)}")
-    return overlay(extended(from_yaml(presets[base], base)), own)
+    return overlay(overlay(_preset(own.pop("extends", None)), _preset(typed)), own)
+
+
+def _preset(name: Any) -> dict[str, Any]:
+    presets = registry.presets()
+    if name is None:
+        return {}
+    if str(name) not in presets:
+        raise UserError(f"extends names '{name}', which is not a preset. {suggestion(str(name), presets)}")
+    return extended(from_yaml(presets[name], name))
 
 
 def dataset_named(settings: Mapping[str, Any]) -> Any:
@@ -40,7 +44,7 @@ def dataset_named(settings: Mapping[str, Any]) -> Any:
 
 def table_defaults() -> dict[str, Any]:
     """However a table is named, it gets these."""
-    return {key: value for key, value in extended({"extends": "table"}).items() if key != "data"}
+    return {key: value for key, value in _preset("table").items() if key != "data"}
 
 
 def method_settings(per_method: Mapping[str, dict[str, Any]], method: str) -> dict[str, Any]:

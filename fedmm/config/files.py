@@ -12,7 +12,7 @@ from fedmm import registry
 from fedmm.config import defaults
 from fedmm.config.migration import migrate_settings
 from fedmm.config.schema import Config, Layers, method_named, nested, overlay
-from fedmm.config.trust import code_not_sent_with, importing_only
+from fedmm.config.trust import importing_only, users_own_code
 from fedmm.config.yaml_text import from_yaml
 from fedmm.data.sources.table import Table
 from fedmm.data.tables.reading import TABLE_SUFFIXES
@@ -25,7 +25,8 @@ from fedmm.utils.errors import UserError, suggestion
 STRUCTURED = re.compile(r"""[\['"]|\{\s*(\}$|["']?\w+["']?\s*:)""")
 # A heading whose lines are all commented out reads as null.
 SECTIONS = ("missing", "completion", "encoders", "federation", "optim", "privacy", "speed")
-RUN_FILES = ("results.json", "model.safetensors", "checkpoint.safetensors", "rounds.jsonl")
+RUN_FILES = ("results.json", "model.safetensors", "checkpoint.safetensors", "rounds.jsonl", "completion.json")
+HEADING = "# Written by fedmm: every setting of this run."  # of a run's config.yaml
 
 
 def file_and_overrides(words: Sequence[str]) -> tuple[str | None, Sequence[str]]:
@@ -50,11 +51,18 @@ def load_config(
     if path.suffix.lower() in TABLE_SUFFIXES:
         return resolve(output | {"data": {"name": "table", "root": name}}, overrides)
     settings = output | read_settings(name, registry.presets())
-    is_a_runs = path.is_file() and any(path.with_name(each).exists() for each in RUN_FILES)
-    if trust_code or not is_a_runs:
+    if trust_code or not _is_a_runs(path):
         return resolve(settings, overrides, earlier)
-    with importing_only(code_not_sent_with(path.parent), name, overrides):
+    with importing_only(users_own_code(path.parent), name, overrides):
         return resolve(settings, overrides, earlier)
+
+
+def _is_a_runs(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    return path.read_bytes().startswith(HEADING.encode()) or any(
+        path.with_name(each).exists() for each in RUN_FILES
+    )
 
 
 def resolve(
@@ -68,7 +76,7 @@ def resolve(
         raise UserError("These settings have a grid, which makes them a suite. Run it with fedmm compare.")
     own = migrate_settings(settings) if settings.get("format") == 1 else dict(settings)
     changes = read_overrides(overrides)
-    written = overlay(defaults.extended({"extends": changes.pop("extends", None)}), defaults.extended(own))
+    written = defaults.extended(own, changes.pop("extends", None))
     given = _with_launchers_precision(overlay(written, changes, tell=say))
     per_method = validate({"per_method": given.pop("per_method", None)}, Layers).per_method or {}
     given = {key: value for key, value in given.items() if value is not None or key not in SECTIONS}

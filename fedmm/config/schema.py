@@ -170,6 +170,8 @@ def overlay(base: Any, top: Any, tell: Callable[[str], None] = lambda _: None, p
         base, top = as_section(base), as_section(top)
     if not isinstance(base, dict) or not isinstance(top, dict):
         return top
+    if base.get("name") is not None and top.get("name") is None:  # null leaves the part to be named elsewhere
+        top = {**top, "name": base["name"]}
     if base.get("name") is not None and top.get("name", base["name"]) != base["name"]:
         if dropped := sorted(base.keys() - top.keys()):
             tell(f"{path}name is now {top['name']}, which resets its options: {', '.join(dropped)}.")

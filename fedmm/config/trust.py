@@ -1,6 +1,7 @@
 """A run or a plan may come from anyone, so the code that it names is imported only on the user's word."""
 
 import re
+import site
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -27,24 +28,34 @@ def imported_code(path: str) -> bool:
     return module in sys.modules and name in vars(sys.modules[module])
 
 
-def code_not_sent_with(run: Path) -> Trust:
-    """Modules on Python's own path, but none in the run's folder or found through the working directory."""
+def users_own_code(run: Path) -> Trust:
+    """Modules in a folder that the user has put on Python's path.
+
+    Those in the run's folder or the working directory may have been sent with it. Python's own and the
+    installed ones are no plug-ins, and some of them do things when they are imported.
+    """
+    sent, installed = (
+        run.resolve(),
+        [Path(each).resolve() for each in (sys.prefix, sys.base_prefix, site.getuserbase())],
+    )
+
+    def is_own(place: Path) -> bool:
+        if place.parent == Path.cwd().resolve() or sent.is_relative_to(place):
+            return False
+        return not any(place.is_relative_to(folder) for folder in (sent, *installed))
 
     def is_trusted(path: str) -> bool:
         top = path.partition(":")[0].partition(".")[0]
-        spec = find_spec(top) if top.isidentifier() and top != "__main__" else None  # this imports nothing
-        if spec is None:
-            return top == "__main__"
-        places = [Path(each).resolve() for each in spec.submodule_search_locations or [spec.origin or "."]]
-        return not any(
-            place.parent == Path.cwd().resolve() or _overlap(place, run.resolve()) for place in places
+        if top == "__main__":  # the user's own script, which is running
+            return True
+        spec = find_spec(top) if top.isidentifier() else None  # this imports nothing
+        if spec is None or top in sys.stdlib_module_names:
+            return False
+        return all(
+            is_own(Path(each).resolve()) for each in spec.submodule_search_locations or [spec.origin or "."]
         )
 
     return is_trusted
-
-
-def _overlap(one: Path, other: Path) -> bool:
-    return one.is_relative_to(other) or other.is_relative_to(one)
 
 
 def importing_only(trust: Trust, origin: object, typed: Sequence[str] = ()) -> AbstractContextManager[None]:

@@ -10,6 +10,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from fedmm.config.defaults import format_1_settings
+from fedmm.config.files import HEADING
 from fedmm.config.schema import PLACES, Config
 from fedmm.config.yaml_text import to_yaml
 from fedmm.federation.privacy.noise import KEY_BYTES
@@ -36,7 +37,6 @@ from fedmm.utils.storage import read_json, read_tensors, to_json, write_json, wr
 
 Origin = Mapping[str, str]  # digests of the data and the models that a run is trained on
 EXAMPLES = "examples.html"
-HEADING = "# Written by fedmm: every setting of this run."
 PARTS = {
     "split": "the split, or the pictures, texts or labels in it",
     "partition": "which client holds which rows",

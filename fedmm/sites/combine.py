@@ -14,6 +14,7 @@ from fedmm.experiment import fit
 from fedmm.federation.messages import Update, with_zeros
 from fedmm.federation.server import round_context
 from fedmm.method import BaseMethod
+from fedmm.method.tensors import read_from
 from fedmm.reporting import terminal
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.opening import digest_tensors, read_results
@@ -63,14 +64,16 @@ def _accepted(
 ) -> list[Update]:
     config, terms, seen = plan.config, plan.terms(task), dict[str, Path]()
     context, updates = replace(round_context(1, 1, config.optim, config.seed), client=0), []
+    model = read_from(method, method.trained())
     for path, each in zip(paths, contributions, strict=True):
         if other := differences(terms, each.terms):
             raise UserError(
                 f"{path} was made for another plan or encoder: {other}. Ask the site for a new file."
             )
-        if flaw := flaw_of_update(each.update, method, {}, context, config.privacy.is_local):
+        flaw = flaw_of_update(each.update, method, model, context, config.privacy.is_local)
+        if flaw:
             raise Damaged(f"{path} {flaw}. Ask the site for a new file.")
-        sums = with_zeros(each.update.sums, method.sum_shapes({}, context))
+        sums = with_zeros(each.update.sums, method.sum_shapes(model, context))
         content = digest_tensors(sums)
         if content in seen:
             raise UserError(f"{path} repeats {seen[content]}, so its rows would count twice. Give it once.")
@@ -80,8 +83,17 @@ def _accepted(
 
 
 def _unread(task: Task, updates: Sequence[Update]) -> list[Note]:
-    held = {name.partition("/")[0] for update in updates for name, sums in update.sums.items() if sums.any()}
-    lacking = [each for each in task.modalities if each not in held]
+    """For a method that names its sums after their modality, as in image/counts."""
+    lacking = []
+    for modality in task.modalities:
+        own = [
+            sums
+            for update in updates
+            for name, sums in update.sums.items()
+            if name.startswith(f"{modality}/")
+        ]
+        if own and not any(sums.any() for sums in own):
+            lacking.append(modality)
     return [Note(f"Warning: no site has {each}s, so the model cannot read one.") for each in lacking]
 
 

@@ -72,7 +72,7 @@ def load_suite(words: Sequence[str]) -> Suite:
     output = output.with_name(f"{output.name}-smoke") if file.smoke and "output" not in own else output
 
     regridded, changes = changes.pop("grid", None), overlay(changes.pop("base", {}), changes)
-    base = extended(file.base | ({"extends": changes.pop("extends")} if "extends" in changes else {}))
+    base = extended(file.base, changes.pop("extends", None))
     whole = [read_axes(grid) for grid in (file.grid if isinstance(file.grid, list) else [file.grid])]
     grids = narrowed(whole, (read_axes(regridded) if regridded else {}) | take_pins(changes, whole))
     names = short_labels([*whole, *grids])

@@ -128,3 +128,10 @@ def test_no_test_text_of_the_demo_is_in_its_training_rows(tmp_path):
     splits = load_data(config).splits
     texts = [text for row in (*splits.train, *splits.test) for text in row.texts]
     assert len(set(texts)) == len(texts) == 360 and not warnings_about(splits)
+
+
+def test_the_papers_preset_keeps_its_encoders_on_a_table_and_lies_beneath_a_suite(table):
+    config = load_config(["fedmvp-cub200", "data.name=table", "data.root=rows.csv"])
+    assert (config.encoders.image, config.encoders.pooling) == ("google/vit-base-patch16-224", "pooler")
+    (cell,) = load_suite(["cub200-methods", "method=fedmvp", "extends=fedmvp-paper"]).cells
+    assert settings_of(cell.config) == settings_of(load_config(["cub200-tiny", "extends=fedmvp-paper"]))

@@ -96,6 +96,23 @@ def test_a_received_plan_imports_nothing_unasked(sites, change):
     assert Path("run/model.safetensors").exists()
 
 
+@pytest.mark.parametrize("name", ["received.extra:Gaussian", "this:Zen", "pip.__main__:Main"])
+def test_the_settings_of_a_run_that_has_not_begun_import_nothing_unasked(sites, lab, name):
+    command("complete", *lab.words(output="fills"))
+    Path("alone").mkdir()
+    for folder in ("alone", "fills"):
+        settings = Path("fills/config.yaml").read_text().replace("name: fedavg", f"name: {name}")
+        Path(folder, "config.yaml").write_text(settings)
+        assert "--trust-code" in command("inspect", f"{folder}/config.yaml", status=1)
+
+
+def test_a_finished_runs_results_import_nothing_through_its_settings(sites):
+    run = sites.simulated()
+    (run.folder / "results.json").write_text(json.dumps(run.results | {"subject": "received.extra:Gaussian"}))
+    assert fedmm.run(run.folder / "config.yaml").predict(text="red").label
+    assert not Path("imported").exists()
+
+
 def test_what_the_user_types_is_trusted(sites):
     sites.simulated()
     typed = "completion.text=received.extra:Placeholder"

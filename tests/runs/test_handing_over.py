@@ -10,6 +10,7 @@ from consortium import MARKER, SITES, Consortium, command, holds_marker
 from safetensors.torch import load_file
 from surveys import save
 
+from fedmm import Fill
 from fedmm.utils import cache
 
 NOISY = ["completion={image: retrieval, text: retrieval}", "data.bad_images=gap"]
@@ -75,6 +76,17 @@ def test_an_unfinished_run_and_a_suites_logs_hold_no_row(sites, table, lab, no_f
 
     assert f"{MARKER}-absent.png" in command("compare", lab.suite({"missing.test_ratio": [0, 0.5]}), *words)
     assert [path.name for path in holds_marker(lab.folder / "suite")] == ["examples.html"] * 2
+
+
+def test_a_generators_reason_that_names_its_row_is_kept_for_the_examples(table, lab, monkeypatch):
+    def generate(self, jobs):
+        return [Fill(flaw=f"cannot read {job.gap.row.picture.name}") for job in jobs]
+
+    monkeypatch.setattr("toys.Scribe.generate", generate)
+    run = lab.train(
+        "data=table", f"data.root={table}", "data.bad_images=gap", "method=gaussian", *lab.scribe()
+    )
+    assert run.completion["failed"] and holds_marker(run.folder) == [run.folder / "examples.html"]
 
 
 @pytest.mark.parametrize("words", [[], ["method.calibration=sums"], ["aggregator=local"]], ids=str)

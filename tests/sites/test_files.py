@@ -183,3 +183,10 @@ def test_label_cells_that_are_lists_need_no_separator_as_in_a_simulation(lab, no
         "combine", sites.plan, file, lab.folder / "single.fedmm", "--out", lab.folder / "no", status=1
     )
     assert "several labels a row" in mixed
+
+
+def test_a_plug_in_that_sends_sums_is_combined_as_it_is_simulated(lab, no_pages):
+    sites = Consortium(lab, method="toys:NearestMean")
+    said = combine(sites, *contributed(sites, "--trust-code"), "--trust-code")
+    assert "no site has" not in said
+    torch.testing.assert_close(sites.outcome("combined")[0], sites.simulated().weights, rtol=1e-3, atol=1e-4)

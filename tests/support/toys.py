@@ -90,6 +90,10 @@ class NearestMean(Method):
             sums, counts = sums.index_add(1, batch.labels, features), counts.index_add(1, batch.labels, shown)
         return {"sums": sums, "counts": counts}
 
+    def sum_shapes(self, model, context):
+        shape = tuple(model["means"].shape)
+        return {"sums": shape, "counts": (*shape[:2], 1)}
+
     def server_update(self, model, sums, context):
         return {"means": sums["sums"] / sums["counts"].clamp(min=1)}
 
