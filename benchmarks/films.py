@@ -50,6 +50,8 @@ def write_table(samples: Path, path: Path) -> Path:
 
 def train(table: Path, method: str, rate: float | None, seed: int) -> Any:
     words = [*PROTOCOL, f"method={method}", f"seed={seed}"]
+    if method == "fedmultimodal":
+        words.append("federation.by_modality=false")  # it averages as its authors do
     if rate:
         words.append(f"optim.lr={rate}")
     with redirect_stdout(sys.stderr), without_pages():

@@ -19,6 +19,16 @@ def _line(image: Path, text: str, label: str, split: str) -> Line:
     return {"image": str(image), "text": text, "label": label, "split": split}
 
 
+def _read(table: Path) -> list[Line]:
+    with table.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def _split_of(number: int) -> str:
+    """Of every five, three train, one validates and one tests."""
+    return {3: "validation", 4: "test"}.get(number % 5, "train")
+
+
 def birds(data: Path) -> Iterator[Line]:
     """Of each class's 14 official training rows, 8 train and 6 validate."""
     inner, seen = data / "cub200/CUB_200_2011", Counter[str]()
@@ -44,25 +54,38 @@ def flowers(data: Path) -> Iterator[Line]:
 
 
 def films(data: Path) -> Iterator[Line]:
-    """Each by its rarest genre. Of every five, three train, one validates and one tests."""
-    with (data / "movies/table.csv").open(encoding="utf-8") as file:
-        lines = list(csv.DictReader(file))
+    """Each by its rarest genre."""
+    lines = _read(data / "movies/table.csv")
     counts = Counter(genre for line in lines for genre in line["label"].split("|"))
     for number, line in enumerate(lines):
         label = min(line["label"].split("|"), key=counts.__getitem__)
-        split = {3: "validation", 4: "test"}.get(number % 5, "train")
-        yield _line(data / "movies" / line["image"], line["text"], label, split)
+        yield _line(data / "movies" / line["image"], line["text"], label, _split_of(number))
 
 
 def products(data: Path) -> Iterator[Line]:
-    """Office-31's Amazon pictures, which have no text: 4, 3 and 1 of each class."""
-    for folder in sorted({path.parent for path in (data / "office31/amazon").rglob("*.jpg")}):
+    """Office-31, which has no text: 4, 2 and 2 pictures of each class in each of its three domains."""
+    for folder in sorted({path.parent for path in (data / "office31").rglob("*.jpg")}):
         for number, image in enumerate(sorted(folder.glob("*.jpg"))):
-            split = "train" if number < 4 else "validation" if number < 7 else "test"
+            split = "train" if number < 4 else "validation" if number < 6 else "test"
             yield {"image": str(image), "label": folder.name.replace("_", " "), "split": split}
 
 
-DATASETS = {"birds": birds, "flowers": flowers, "films": films, "products": products}
+def xrays(data: Path) -> Iterator[Line]:
+    """COVID-19 or not, from a scan and its clinical notes. The split is by patient."""
+    patients: dict[str, int] = {}
+    for line in _read(data / "xrays/table.csv"):
+        split = _split_of(patients.setdefault(line["patientid"], len(patients)))
+        yield _line(data / "xrays/images" / line["filename"], line["clinical_notes"], line["covid"], split)
+
+
+def houses(data: Path) -> Iterator[Line]:
+    """The quarter of the price, from a picture of the front."""
+    for number, line in enumerate(_read(data / "houses/table.csv")):
+        image = data / "houses" / line["frontal"]
+        yield {"image": str(image), "label": line["label"], "split": _split_of(number)}
+
+
+DATASETS = {each.__name__: each for each in (birds, flowers, films, products, xrays, houses)}
 
 
 def write_table(

@@ -1,9 +1,10 @@
-# Synthetic shapes with real ViT, BERT and BLIP-VQA; a few minutes on a CPU
+# Synthetic shapes, some with no image or no text at any client; real models, and a few minutes on a CPU
 data: {name: demo}
-missing: {ratio: 0.3}
+missing: {ratio: 0.1, classes_without_image: 0.333, classes_without_text: 0.167}
 completion:
-  image: {name: retrieval}  # Stable Diffusion would want a GPU
+  image: {name: search, pool: demo}  # Stable Diffusion would want a GPU
   text: {name: blip, caption_model: null}
+encoders: {clip: timm/vit_base_patch32_clip_224.openai}  # which searches
 federation: {clients: 3, rounds: 10, local_epochs: 2}
 method: {name: fedmvp}
 optim: {batch_size: 16}

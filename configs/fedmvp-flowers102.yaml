@@ -5,7 +5,7 @@ data: {name: flowers102, root: data/flowers102, split: fedmvp}
 missing: {ratio: 0.3, image_share: 0.5}
 completion:
   image: {name: diffusion}  # the paper used DALL-E
-  text: {name: blip}
+  text: {name: blip, interview: paper}
 encoders: {views: live}
 partition: {name: iid}
 federation: {clients: 10, participation: 0.7, rounds: 200, local_epochs: 10}

@@ -13,6 +13,7 @@ import torch
 from fedmm.assembly.changes import current_data, current_models
 from fedmm.assembly.dataset import load_data, scored_as, warnings_about_inputs
 from fedmm.assembly.imputation import complete_data
+from fedmm.assembly.lacking import warnings_about_lacking
 from fedmm.assembly.participants import Participants, SimulatedClients
 from fedmm.assembly.parties import scoring_for
 from fedmm.assembly.simulating import held_out_rows, simulate
@@ -86,6 +87,7 @@ def train(
     task = task_for(config, dataset, encoders)
     method = method_to_train(config, task)
     notes = [*warnings_about(dataset.splits), *warnings_about_inputs(dataset, encoders)]
+    notes += warnings_about_lacking(config, dataset.data, task, method)
     for note in notes:
         say(note.text if into_log else note.with_rows)
 
@@ -192,7 +194,7 @@ def _write_examples(run: RunInProgress, scored: Scored) -> None:
 def _finish(run: RunInProgress, server: Server, runtime: Runtime) -> Results:
     folder = run.folder
     results = summarise(
-        folder.config, run.scoring, server.method, server.clients, run.participants, run.history
+        folder.config, run.scoring, server.method, server.model, server.clients, run.participants, run.history
     )
     if not folder.processes.is_main:
         return results

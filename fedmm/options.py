@@ -1,6 +1,7 @@
 """What all settings are made of: strict sections, and sections that choose a part by name."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from string import Formatter
 from typing import Annotated, Any, ClassVar
@@ -11,7 +12,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -129,6 +133,34 @@ def _model_name(name: str) -> str:
     return str(_absolute(Path(name))) if os.path.isdir(os.path.expanduser(name)) else name  # noqa: PTH111, PTH112
 
 
+def one_or_several(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """For a setting that takes one value or a list. A list of one is that value, and so means the same."""
+    if isinstance(given, list | tuple):
+        if not 0 < len(given) <= limits.LISTED:
+            raise ValueError(f"list from 1 to {limits.LISTED}, not {len(given)}")
+        given = given[0] if len(given) == 1 else given
+    try:
+        value = validate(given)
+    except ValidationError as error:  # it has a message for each of the two forms
+        causes = [str(each["ctx"]["error"]) for each in error.errors() if each["type"] == "value_error"]
+        raise ValueError(causes[0] if causes else f"give one name or a list, not {given!r:.200}") from None
+    if isinstance(value, tuple) and len(set(value)) < len(value):
+        raise ValueError("the list names the same one twice")
+    return value
+
+
+def entries_of(key: str, value: Any) -> dict[str, Any]:
+    """The values of such a setting, each under a key of its own: `key`, `key[1]`, `key[2]` and so on."""
+    values: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    return {f"{key}[{place}]" if place else key: each for place, each in enumerate(values)}
+
+
+def setting_of(entry: str) -> str:
+    """The key of the setting that has this entry."""
+    return entry.partition("[")[0]
+
+
 # Absolute, so that a run's config.yaml repeats it from any directory.
 Location = Annotated[Path, AfterValidator(_absolute)]
 ModelName = Annotated[str, Field(min_length=1), AfterValidator(_model_name)]
+ModelNames = Annotated[ModelName | tuple[ModelName, ...], WrapValidator(one_or_several)]

@@ -100,6 +100,7 @@ PARTS: dict[str, dict[str, tuple[str, str]]] = {
         "sd_turbo": (".generators.diffusion:SdTurbo", "images: diffusion, set for few-step SD-Turbo"),
         "sdxl": (".generators.diffusion:Sdxl", "images: diffusion, set for Stable Diffusion XL"),
         "blip": (".generators.blip:Blip", "texts: BLIP's answers and caption"),
+        "search": (".generators.search:Search", "images: the best match in a folder of unlabelled ones"),
         "retrieval": (".generators.retrieval:Retrieval", "either: the client's nearest row of the label"),
         "placeholder": (".generators.placeholder:Placeholder", "either: masked noise or dummy sentence"),
         "drop": (".generators.drop:Drop", "either: leave the training row out"),

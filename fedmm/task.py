@@ -23,6 +23,7 @@ class Task:
         subject: What the images show, if the dataset says.
         personalised: Whether each client's own model will be scored.
         row_privacy: Whether the method's sums will get noise, so that it must bound each row's part.
+        stand_ins: Whether a paired model may stand in for the rows that a class lacks.
     """
 
     class_names: Sequence[str]
@@ -34,3 +35,4 @@ class Task:
     subject: Subject | None = None
     personalised: bool = False
     row_privacy: bool = False
+    stand_ins: bool = True

@@ -1,8 +1,9 @@
-"""Image to text as in FedMVP: BLIP answers a few questions and continues "A photo of"."""
+"""Image to text: BLIP answers a few questions and continues "A photo of", as in FedMVP."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any, Self
+from string import Formatter
+from typing import Any, Literal, Self
 
 import torch
 from PIL import Image
@@ -20,6 +21,11 @@ from fedmm.utils.hashing import torch_seeded
 
 CAPTION_START = "A photo of"
 ANSWER_TOKENS, CAPTION_TOKENS = 10, 30
+QUESTIONS = {  # for the fields of a subject's captions that are no part of it
+    "color": "What color is the {}?",
+    "size": "What size is the {}?",
+    "sides": "How many sides does the {} have?",
+}
 
 
 class Blip(Generator):
@@ -27,6 +33,9 @@ class Blip(Generator):
         vqa_model: ModelName = Field("Salesforce/blip-vqa-base", description="It answers the questions.")
         caption_model: ModelName | None = Field(
             "Salesforce/blip-image-captioning-base", description="Null leaves the caption out."
+        )
+        interview: Literal["captions", "paper"] = Field(
+            "captions", description="Sentences in the style of the dataset's, if it has any; or FedMVP's one."
         )
         questions: list[str] | None = Field(
             None, min_length=1, description="If unset, the dataset's. Others need a template."
@@ -50,27 +59,39 @@ class Blip(Generator):
         super().__init__(options, context)
         self.batch_size, self.retries = options.batch_size, options.retries
         self.device = context.encoders.processes.device
-        questions, template = interview(context.subject)
-        self.template = options.template or template + (" {caption}." if options.caption_model else "")
-        asked = {f"answer{n}": question for n, question in enumerate(options.questions or questions, 1)}
-        try:
-            used = template_fields(self.template, [*asked, *(["caption"] if options.caption_model else [])])
-        except ValueError as error:
-            raise UserError(f"{context.setting}.template: {error}") from error
-        if not used:
-            raise UserError(
-                f"{context.setting}.template would give every row one text. Use {{answer1}} in it."
-            )
-        self.questions = {field: question for field, question in asked.items() if field in used}
+        subject = context.subject
+        if subject and subject.captions and options.interview == "captions" and not options.template:
+            self.templates = [
+                *subject.captions,
+                *(["a photo of {caption}."] if options.caption_model else []),
+            ]
+            self.questions, self.captions = questions_for(subject), bool(options.caption_model)
+        else:
+            self._use_one_template()
         model = partial(Pretrained, cache_dir=context.encoders.cache_dir)
         self.vqa = model(options.vqa_model, f"{context.setting}.vqa_model")
         self.captioner = model(options.caption_model or "", f"{context.setting}.caption_model")
-        self.captions = "caption" in used
         self.models = [
             model
             for model, is_used in ((self.vqa, self.questions), (self.captioner, self.captions))
             if is_used
         ]
+
+    def _use_one_template(self) -> None:
+        options, setting = self.options, f"{self.context.setting}.template"
+        questions, template = interview(self.context.subject)
+        self.templates = [options.template or template + (" {caption}." if options.caption_model else "")]
+        asked = {f"answer{n}": question for n, question in enumerate(options.questions or questions, 1)}
+        try:
+            used = template_fields(
+                self.templates[0], [*asked, *(["caption"] if options.caption_model else [])]
+            )
+        except ValueError as error:
+            raise UserError(f"{setting}: {error}") from error
+        if not used:
+            raise UserError(f"{setting} would give every row one text. Use {{answer1}} in it.")
+        self.questions = {field: question for field, question in asked.items() if field in used}
+        self.captions = "caption" in used
 
     def plan(self, gap: Gap) -> Recipe:
         return {
@@ -78,7 +99,7 @@ class Blip(Generator):
             "models": self.revisions,
             "picture": gap.row.picture.digest,
             "questions": self.questions,
-            "template": self.template,
+            "template": "\n".join(self.templates),
         }
 
     @cached_property
@@ -109,8 +130,9 @@ class Blip(Generator):
         fills = []
         for phrases in zip(*parts.values(), strict=True):
             flaw = next(filter(None, map(text_flaw, phrases)), None)
-            text = self.template.format(**dict(zip(parts, phrases, strict=True)))
-            fills.append(Fill(source=source, flaw=flaw) if flaw else Fill(texts=(text,), source=source))
+            answers = dict(zip(parts, phrases, strict=True))
+            texts = tuple(template.format(**answers) for template in self.templates)
+            fills.append(Fill(source=source, flaw=flaw) if flaw else Fill(texts=texts, source=source))
         return fills
 
     def answer(self, images: list[Image.Image], sample: bool) -> dict[str, list[str]]:
@@ -189,6 +211,17 @@ def interview(subject: Subject | None) -> tuple[list[str], str]:
     first, second = subject.parts
     questions = ["What is in the photo?", *(f"What is the color of the {part}?" for part in subject.parts)]
     return questions, f"A {{answer1}} with {{answer2}} {first} and {{answer3}} {second}."
+
+
+def questions_for(subject: Subject) -> dict[str, str]:
+    """By the field of its captions that each answers."""
+    fields = [field for caption in subject.captions for _, field, _, _ in Formatter().parse(caption) if field]
+    return {
+        field: QUESTIONS[field].format(subject.kind)
+        if field in QUESTIONS
+        else f"What is the color of the {field}?"
+        for field in fields
+    }
 
 
 def _decode(processor: Any, tokens: Tensor) -> list[str]:

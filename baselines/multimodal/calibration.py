@@ -27,7 +27,7 @@ def tune(
     known, able = gaussians.counts > 0, gaussians.counts * (gaussians.counts > ENOUGH)
     if known.sum() < 2 or not able.any():
         return strengths[len(strengths) // 2], 1 / gaussians.width**0.5, 1
-    features, labels = _draw(gaussians, able)
+    features, labels = draw_rows(gaussians, able)
     fits = []
     for strength in strengths:
         terms = [gaussians.discriminant(strength).left_out(features, labels)]
@@ -39,7 +39,7 @@ def tune(
     return min(fits)[1:]
 
 
-def _draw(gaussians: Gaussians, counts: Tensor) -> tuple[Tensor, Tensor]:
+def draw_rows(gaussians: Gaussians, counts: Tensor) -> tuple[Tensor, Tensor]:
     """Rows like those that were fitted, each class as widely spread as it was."""
     size = min(DRAWS, MOST_LOGITS // len(counts) + 1)
     labels = torch.searchsorted(counts.cumsum(0) / counts.sum(), (torch.arange(size) + 0.5) / size)

@@ -1,5 +1,6 @@
 """A linear discriminant of unit-length features: the sums that it needs, its fit, and its left-out scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,32 +12,59 @@ ENOUGH = 1.5  # a class with more rows than this is still there when one is left
 
 @dataclass(frozen=True)
 class Moments:
-    """Each row counts once, shared equally among its variants: its views, or its captions."""
+    """Each row counts once, shared equally among its variants: its views, or its captions.
+
+    The features may be several encoders' side by side, each a block of unit length.
+    """
 
     counts: Tensor  # [classes]
     sums: Tensor  # [classes, width]
     products: Tensor  # the upper triangle of the sum of outer products
-    spread: Tensor  # the number of variants, and the sum of the squared length of each row's mean
+    spread: Tensor  # the number of variants; and for each block, the summed squared length of the rows' means
 
     @classmethod
-    def of(cls, features: Tensor, owners: Tensor, labels: Tensor, classes: int) -> "Moments":
+    def of(
+        cls,
+        features: Tensor,
+        owners: Tensor,
+        labels: Tensor,
+        classes: int,
+        blocks: Sequence[slice] = (slice(None),),
+    ) -> "Moments":
         weighted, width = features / torch.bincount(owners)[owners, None], features.shape[1]
         rows = features.new_zeros(len(labels), width).index_add(0, owners, weighted)
         return cls(
             torch.bincount(labels, minlength=classes).double(),
             features.new_zeros(classes, width).index_add(0, labels, rows),
             (weighted.T @ features)[*torch.triu_indices(width, width)],
-            features.new_tensor([len(features), rows.square().sum()]),
+            features.new_tensor([len(features), *(rows[:, block].square().sum() for block in blocks)]),
         )
 
     @staticmethod
-    def shapes(classes: int, width: int) -> dict[str, tuple[int, ...]]:
+    def shapes(classes: int, width: int, blocks: int = 1) -> dict[str, tuple[int, ...]]:
         return {
             "counts": (classes,),
             "sums": (classes, width),
             "products": (width * (width + 1) // 2,),
-            "spread": (2,),
+            "spread": (1 + blocks,),
         }
+
+    def by_block(self, blocks: Sequence[slice]) -> list["Moments"]:
+        """What each encoder's features would have given alone."""
+        width, parts = self.sums.shape[1], []
+        upper = self.sums.new_zeros(width, width)
+        upper[*torch.triu_indices(width, width)] = self.products
+        for number, block in enumerate(blocks, 1):
+            own = upper[block, block]
+            products = own[*torch.triu_indices(*own.shape)]
+            parts.append(Moments(self.counts, self.sums[:, block], products, self.spread[[0, number]]))
+        return parts
+
+    def at_unit_length(self) -> "Moments":
+        """As if the joined features had been scaled to make one block."""
+        blocks = len(self.spread) - 1
+        spread = torch.stack([self.spread[0], self.spread[1:].mean()])
+        return Moments(self.counts, self.sums / blocks**0.5, self.products / blocks, spread)
 
 
 class Discriminant(NamedTuple):
@@ -44,7 +72,28 @@ class Discriminant(NamedTuple):
     bias: Tensor
     means: Tensor
     counts: Tensor  # of independent observations; 0 for a class that it does not know
-    influence: Tensor  # of one row on the fit: see `left_out`
+    influence: Tensor  # of one row on the fit: see `left_out`. Three values for each block
+
+    @classmethod
+    def joined(cls, parts: Sequence["Discriminant"], scales: Tensor) -> "Discriminant":
+        """The sum of several blocks' discriminants, each times its scale."""
+        scaled = list(zip(parts, scales.tolist(), strict=True))
+        return cls(
+            torch.cat([scale * part.weight for part, scale in scaled], 1),
+            torch.stack([scale * part.bias for part, scale in scaled]).sum(0),
+            torch.cat([part.means for part in parts], 1),
+            parts[0].counts,
+            torch.cat([part.influence * torch.tensor([scale, 1, scale]).double() for part, scale in scaled]),
+        )
+
+    def left_out_by_block(self, features: Tensor, labels: Tensor, blocks: Sequence[slice]) -> Tensor:
+        """`left_out` for one that was `joined`."""
+        logits = torch.zeros_like(self.bias)
+        for number, (block, influence) in enumerate(zip(blocks, self.influence.view(-1, 3), strict=True)):
+            bias = self.bias if number == 0 else torch.zeros_like(self.bias)
+            part = Discriminant(self.weight[:, block], bias, self.means[:, block], self.counts, influence)
+            logits = logits + part.left_out(features[:, block], labels)
+        return logits
 
     def logits(self, features: Tensor) -> Tensor:
         return features @ self.weight.T + self.bias

@@ -4,7 +4,6 @@ Each modality has its own, from the rows that have it. Compare Fed3R (ICML 2024)
 """
 
 from collections import defaultdict
-from dataclasses import fields
 from math import prod
 from typing import Any, ClassVar, Literal
 
@@ -13,45 +12,19 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fedmm.baselines.multimodal.calibration import OCTAVES, STRENGTHS, best_multiples, tune
-from fedmm.baselines.multimodal.discriminant import ENOUGH, Discriminant, Gaussians, Moments
+from fedmm.baselines.multimodal.calibration import OCTAVES, best_multiples
+from fedmm.baselines.multimodal.discriminant import ENOUGH, Moments
+from fedmm.baselines.multimodal.gaussian_heads import OVERLAP, Head, MixedHead
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
+from fedmm.baselines.multimodal.joined import JoinedFeatures
+from fedmm.baselines.multimodal.stand_ins import StandIns
+from fedmm.data.rows import Modality
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
 from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, SentSums, Shapes, Tensors
+from fedmm.method.tensors import prefixed, under
 from fedmm.task import Task
-
-OVERLAP = 0.8  # what a modality's evidence is worth beside the other's, until paired rows say more
-
-
-class Head(nn.Module):
-    """One modality's discriminant."""
-
-    def __init__(self, classes: int, width: int, zero_shot: Tensor | None) -> None:
-        super().__init__()
-        shapes = [(classes, width), (classes,), (classes, width), (classes,), (3,)]
-        for name, shape in zip(Discriminant._fields, shapes, strict=True):
-            self.register_parameter(name, nn.Parameter(torch.zeros(shape)))
-        # Its logit scales: alone, beside the other modality, and of the zero-shot logits. Stored models
-        # have them under this name.
-        self.trust = nn.Parameter(torch.zeros(3))
-        self.zero_shot = zero_shot  # their weights
-
-    @property
-    def discriminant(self) -> Discriminant:
-        return Discriminant(*map(self.get_parameter, Discriminant._fields))
-
-    def evidence(self, features: Tensor, logits: Tensor, multiple: Tensor, prior: Tensor) -> Tensor:
-        """What it adds to the log-prior. A class that it does not know keeps its prior or zero-shot share."""
-        start = prior
-        if self.zero_shot is not None:
-            named = features @ self.zero_shot.T
-            start, logits = named.log_softmax(-1), logits + self.trust[2] * named
-        is_known, never = self.discriminant.counts > 0, -1e30
-        among_known = (multiple * logits + prior).where(is_known, never).log_softmax(-1)
-        known_share = start.where(is_known, never).logsumexp(-1, keepdim=True)
-        return (among_known + known_share).where(is_known, start) - prior
 
 
 class Gaussian(ClosedFormMethod):
@@ -79,14 +52,23 @@ class Gaussian(ClosedFormMethod):
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
-        self.inputs, self.heads = [], dict[str, Head]()
+        classes, encoders = len(task.class_names), task.encoders
+        self.features: dict[Modality, JoinedFeatures] = {}
         for modality in task.modalities:
             is_clip = options.zero_shot and modality == "image"
-            encoder = task.encoders.clip_features() if is_clip else task.encoders.summaries(modality)
-            self.inputs.append(encoder)
-            self.heads[modality] = Head(
-                len(task.class_names), encoder.width, _zero_shot(task) if is_clip else None
-            )
+            own = [encoders.clip_features()] if is_clip else encoders.all_summaries(modality)
+            self.features[modality] = JoinedFeatures(own)
+        self.inputs = [encoder for own in self.features.values() for encoder in own.encoders]
+        self.stand_ins = StandIns(task, self.features)
+        self.stands_in_for = self.stand_ins.modalities
+
+        self.heads: dict[Modality, Head] = {}
+        for modality, features in self.features.items():
+            if len(features.encoders) > 1 or modality in self.stands_in_for:
+                self.heads[modality] = MixedHead(options, classes, features)
+            else:
+                zero_shot = _zero_shot(task) if options.zero_shot and modality == "image" else None
+                self.heads[modality] = Head(options, classes, features, zero_shot)
             self.add_module(modality, self.heads[modality])
         self.prior = nn.Parameter(torch.zeros(len(task.class_names)))  # its logarithm
         self.uses_counts = options.priors == "counts" and task.objective.weights is None
@@ -99,12 +81,12 @@ class Gaussian(ClosedFormMethod):
             for modality, own in features.items():
                 head = self.heads[modality]
                 multiple = torch.where(is_paired, head.trust[1], head.trust[0])
-                evidence = head.evidence(own, head.discriminant.logits(own), multiple, prior)
+                evidence = head.evidence(own, multiple, prior)
                 logits = logits + evidence * batch.present[modality][:, None]
         return logits
 
-    def _features(self, batch: Batch) -> dict[Any, Tensor]:
-        return {source.modality: normalize(batch[source].summary, dim=-1) for source in self.inputs}
+    def _features(self, batch: Batch) -> dict[Modality, Tensor]:
+        return {modality: features.of(batch) for modality, features in self.features.items()}
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:
@@ -115,11 +97,10 @@ class Gaussian(ClosedFormMethod):
                     sent[name] += losses.cpu().double().sum(-1)
             return dict(sent)
         classes = len(self.prior)
-        for source in self.inputs:
-            for features, owners, labels in work.variants(source):
-                moments = Moments.of(normalize(features.summary.cpu().double()), owners, labels, classes)
-                for name, value in vars(moments).items():
-                    sent[f"{source.modality}/{name}"] += value
+        for modality, features in self.features.items():
+            for values, owners, labels in features.variants(work):
+                for name, value in vars(Moments.of(values, owners, labels, classes, features.blocks)).items():
+                    sent[f"{modality}/{name}"] += value
         return {**sent, "rows": torch.bincount(torch.tensor(work.labels), minlength=classes)}
 
     def _left_out_losses(self, batch: Batch) -> Tensors:
@@ -128,16 +109,14 @@ class Gaussian(ClosedFormMethod):
         multiples = 2 ** OCTAVES.to(prior)[:, None, None]
         for modality, features in self._features(batch).items():
             head = self.heads[modality]
-            evidence[modality] = head.evidence(
-                features, head.discriminant.left_out(features, labels), multiples, prior
-            )
+            evidence[modality] = head.left_out_evidence(features, labels, multiples, prior)
             usable[modality] = batch.present[modality] & (head.discriminant.counts[labels] > ENOUGH)
 
         def losses(evidence: Tensor, rows: Tensor) -> Tensor:
             logits = prior + evidence
             return (logits.logsumexp(-1) - logits[..., torch.arange(len(labels)), labels]).where(rows, 0)
 
-        found = {modality: losses(own, usable[modality]) for modality, own in evidence.items()}
+        found: Tensors = {modality: losses(own, usable[modality]) for modality, own in evidence.items()}
         if len(found) > 1:
             paired = usable["image"] & usable["text"]
             found["both"] = torch.stack([losses(own + evidence["text"], paired) for own in evidence["image"]])
@@ -145,56 +124,52 @@ class Gaussian(ClosedFormMethod):
 
     def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
         if context.exchange:
-            axes = dict.fromkeys(self.heads, 1) | ({"both": 2} if len(self.heads) > 1 else {})
+            axes: dict[str, int] = dict.fromkeys(self.heads, 1) | ({"both": 2} if len(self.heads) > 1 else {})
             return {name: (len(OCTAVES),) * count for name, count in axes.items()}
-        return {"rows": (len(self.prior),)} | {
-            f"{modality}/{name}": shape
-            for modality, head in self.heads.items()
-            for name, shape in Moments.shapes(*head.discriminant.weight.shape).items()
-        }
+        return self._moment_shapes()
+
+    def _moment_shapes(self) -> Shapes:
+        classes, shapes = len(self.prior), Shapes()
+        for modality, features in self.features.items():
+            shapes |= prefixed(f"{modality}/", Moments.shapes(classes, features.width, len(features.blocks)))
+        return {"rows": (classes,)} | shapes
 
     def values_returned(self, received: int) -> int:
-        sums = sum(
-            prod(shape)
-            for head in self.heads.values()
-            for shape in Moments.shapes(*head.discriminant.weight.shape).values()
-        )
         losses = (1 + len(OCTAVES)) ** len(self.heads) - 1
-        return len(self.prior) + sums + (self.exchanges - 1) * losses
+        return sum(map(prod, self._moment_shapes().values())) + (self.exchanges - 1) * losses
 
     def server_update(self, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:
         sums = {name: value.cpu() for name, value in sums.items()}
         if context.exchange:
-            return self._calibrated(model, sums) | self._without_statistics(model)
+            return self._calibrated(model, sums) | self._finished(model)
         rows = sums["rows"] + 1 if self.uses_counts else torch.ones_like(sums["rows"])
         fitted = {"prior": (rows / rows.sum()).log()}
+        class_sums = {modality: sums[f"{modality}/sums"] for modality in self.heads}
         for modality, head in self.heads.items():
-            if sums[f"{modality}/counts"].any():
-                moments = Moments(*(sums[f"{modality}/{field.name}"] for field in fields(Moments)))
-                fitted |= {f"{modality}.{name}": value for name, value in self._fit(moments, head).items()}
-        return fitted if self.exchanges > 1 else fitted | self._without_statistics(model | fitted)
+            moments, stand_ins = (
+                Moments(**under(f"{modality}/", sums)),
+                self.stand_ins.weights(modality, class_sums),
+            )
+            fitted |= prefixed(f"{modality}.", head.fit(moments, stand_ins, fitted["prior"]))
+        if self.exchanges > 1:
+            return fitted
+        return fitted | self._finished(
+            {name: fitted.get(name, value).to(value) for name, value in model.items()}
+        )
 
-    def _without_statistics(self, model: Tensors) -> Tensors:
-        """Only the second exchange needs the classes' means and counts, which could give rows away.
+    def _finished(self, model: Tensors) -> Tensors:
+        changed: Tensors = {}
+        for modality, head in self.heads.items():
+            changed |= prefixed(f"{modality}.", head.finished(under(f"{modality}.", model)))
+        return changed
 
-        A finished model keeps no more of them than which classes each head knows.
-        """
-        blanked = {}
-        for modality in self.heads:
-            blanked[f"{modality}.counts"] = (model[f"{modality}.counts"] > 0).float()
-            for name in (f"{modality}.means", f"{modality}.influence"):
-                blanked[name] = torch.zeros_like(model[name])
-        return blanked
-
-    def _fit(self, moments: Moments, head: Head) -> Tensors:
-        gaussians, shrinkage = Gaussians(moments), self.options.shrinkage
-        given = shrinkage and max(gaussians.freedom, 1) * shrinkage / max(1 - shrinkage, 1e-12)
-        strength, scale, named, paired = given or gaussians.width, 1.0, 1.0, 1.0
-        if self.options.calibration != "none":
-            strengths = [given] if given else [gaussians.width * each for each in STRENGTHS]
-            zero_shot = None if head.zero_shot is None else head.zero_shot.cpu().double()
-            (strength, scale, named), paired = tune(gaussians, strengths, zero_shot), OVERLAP
-        return gaussians.discriminant(strength, scale)._asdict() | {"trust": torch.tensor([1, paired, named])}
+    def lacking_classes(self, model: Tensors) -> dict[Modality, list[int]]:
+        counts = {modality: model.get(f"{modality}.counts") for modality in self.heads}
+        return {
+            modality: (own == 0).nonzero()[:, 0].tolist()
+            for modality, own in counts.items()
+            if own is not None and own.any() and not own.all()
+        }
 
     def _calibrated(self, model: Tensors, losses: Tensors) -> Tensors:
         alone = torch.cat([best_multiples(losses[modality], torch.ones(1)) for modality in self.heads])

@@ -1,13 +1,17 @@
 """`gaussian` for several labels a row: each label has a two-class discriminant from the total covariance."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from fedmm.baselines.multimodal.discriminant import Moments
+from fedmm.baselines.multimodal.joined import JoinedFeatures
+from fedmm.baselines.multimodal.stand_ins import StandIns, centred, reliance_on
+from fedmm.data.rows import Modality
+from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch
 from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, Shapes, Tensors
 from fedmm.task import Task
@@ -23,39 +27,41 @@ class MultiLabelGaussian(ClosedFormMethod):
         super().__init__(options, task)
         if options.zero_shot:
             raise UserError("method.zero_shot needs one label a row. Leave it out.")
-        self.inputs = encoders = [task.encoders.summaries(modality) for modality in task.modalities]
+        self.features = {each: JoinedFeatures(self.encoders_of(each, task)) for each in task.modalities}
+        self.inputs = [encoder for own in self.features.values() for encoder in own.encoders]
+        self.stand_ins = StandIns(task, self.features)
+        self.stands_in_for = self.stand_ins.modalities
+        self.widths = {modality: own.width for modality, own in self.features.items()}
         self.heads = nn.ModuleDict(
-            {each.modality: nn.Linear(each.width, len(task.class_names)) for each in encoders}
+            {modality: nn.Linear(width, len(task.class_names)) for modality, width in self.widths.items()}
         )
         self.prior = nn.Parameter(torch.zeros(len(task.class_names)))  # each label's log-odds
-        self.widths = {each.modality: each.width for each in encoders}
         self.uses_counts = options.priors == "counts" and task.objective.weights is None
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
+    def encoders_of(self, modality: Modality, task: Task) -> list[FrozenEncoder[Any]]:
+        return task.encoders.all_summaries(modality)
+
     def forward(self, batch: Batch) -> Tensor:
         with torch.autocast(self.prior.device.type, enabled=False):
             return self.prior + sum(
-                self.heads[each.modality](normalize(batch[each].summary))
-                * batch.present[each.modality][:, None]
-                for each in self.inputs
+                self.heads[modality](features.of(batch)) * batch.present[modality][:, None]
+                for modality, features in self.features.items()
             )
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:
         """Counts and sums have one more label at their end, which every row has."""
         sent: dict[str, Any] = defaultdict(int)
-        for source in self.inputs:
-            for features, owners, targets in work.variants(source):
-                vectors, shares = (
-                    normalize(features.summary.cpu().double()),
-                    1 / owners.bincount()[owners, None].double(),
-                )
+        for modality, features in self.features.items():
+            for vectors, owners, targets in features.variants(work):
+                shares = 1 / owners.bincount()[owners, None].double()
                 members = torch.cat([targets, targets.new_ones(len(targets), 1)], 1)[owners] * shares
                 upper = torch.triu_indices(vectors.shape[1], vectors.shape[1])
-                sent[f"{source.modality}/counts"] += members.sum(0)
-                sent[f"{source.modality}/sums"] += members.T @ vectors
-                sent[f"{source.modality}/products"] += ((shares * vectors).T @ vectors)[*upper]
+                sent[f"{modality}/counts"] += members.sum(0)
+                sent[f"{modality}/sums"] += members.T @ vectors
+                sent[f"{modality}/products"] += ((shares * vectors).T @ vectors)[*upper]
         counts = torch.bincount(torch.tensor(work.labels, dtype=torch.long), minlength=len(self.prior))
         return {**sent, "rows": torch.cat([counts, torch.tensor([work.rows])])}
 
@@ -77,23 +83,65 @@ class MultiLabelGaussian(ClosedFormMethod):
         prior = ((having + 0.5) / (rows - having + 0.5)).log()
         is_open = (having > 0) & (having < rows)  # a label that no row has must not get even odds
         fitted = {"prior": prior if self.uses_counts else prior.where(~is_open, 0)}
-        for modality in (each for each in self.heads if sums[f"{each}/counts"].any()):
-            moments = (sums[f"{modality}/{name}"] for name in ("counts", "sums", "products"))
-            fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"] = self._fit(*moments)
+        class_sums = {modality: sums[f"{modality}/sums"][:-1] for modality in self.features}
+        for modality, features in self.features.items():
+            if sums[f"{modality}/counts"].any():
+                moments = LabelMoments(
+                    *(sums[f"{modality}/{name}"] for name in ("counts", "sums", "products"))
+                )
+                head = self._fit(moments, features.blocks, self.stand_ins.weights(modality, class_sums)[0])
+                fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"] = head
         return fitted
 
-    def _fit(self, counts: Tensor, sums: Tensor, products: Tensor) -> tuple[Tensor, Tensor]:
-        """A label that all of the modality's rows have, or none, gets no evidence from it."""
-        rows, width, counts = counts[-1].item(), sums.shape[1], counts[:-1, None]
-        upper, mean = sums.new_zeros(width, width), sums[-1] / rows
+    def _fit(
+        self, moments: "LabelMoments", blocks: Sequence[slice], stand_ins: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The weights are shrunk towards the stand-ins', or towards zero if there are none.
+
+        So a label that all of the modality's rows have, or none, gets no evidence but theirs.
+        """
+        covariance, width = moments.covariance, len(moments.covariance)
+        shrinkage = self.options.shrinkage or STRENGTH * width / (moments.rows + STRENGTH * width)
+        # Each encoder's variance is spread over its own dimensions, so none outweighs another by its scale.
+        spreads = [covariance[block, block].diagonal() for block in blocks]
+        spread = torch.cat([(own.sum().clamp(min=1e-9) / len(own)).expand(len(own)) for own in spreads])
+        shrunk = (1 - shrinkage) * covariance + shrinkage * spread.diag()
+
+        start, reliance = torch.zeros_like(moments.difference), (moments.rarer_side > 0.5).double()
+        if len(stand_ins):
+            start, reliance = _trusted(stand_ins, moments), reliance_on(moments.rarer_side) * reliance
+        expected = start @ covariance  # the difference of means at which `start` would be the discriminant
+        surprise = reliance[:, None] * (moments.difference - expected)
+        weight = start + torch.linalg.solve(shrunk, surprise.T).T
+        middle = moments.mean + (0.5 - moments.shares[:, None]) * (expected + surprise)
+        return weight, -(weight * middle).sum(1)
+
+
+class LabelMoments:
+    """What the sums of one modality say of its rows, and of those with each label and without it."""
+
+    def __init__(self, counts: Tensor, sums: Tensor, products: Tensor) -> None:
+        self.rows, width, counts = counts[-1].item(), sums.shape[1], counts[:-1]
+        upper, self.mean = sums.new_zeros(width, width), sums[-1] / self.rows
         upper[*torch.triu_indices(width, width)] = products
-        covariance = (upper + upper.triu(1).T) / rows - mean.outer(mean)
-        shrinkage = self.options.shrinkage or STRENGTH * width / (rows + STRENGTH * width)
-        spread = covariance.trace().clamp(min=1e-9) / width
-        shrunk = (1 - shrinkage) * covariance + shrinkage * spread * torch.eye(width)
-        having, lacking = (
-            sums[:-1] / counts.clamp(min=0.5),
-            (sums[-1] - sums[:-1]) / (rows - counts).clamp(min=0.5),
-        )
-        weight = torch.linalg.solve(shrunk, (having - lacking).T).T * ((counts > 0.5) & (counts < rows - 0.5))
-        return weight, -(weight * (having + lacking)).sum(1) / 2
+        self.covariance = (upper + upper.triu(1).T) / self.rows - self.mean.outer(self.mean)
+        self.shares, self.rarer_side = counts / self.rows, counts.minimum(self.rows - counts).clamp(min=0)
+        having = sums[:-1] / counts.clamp(min=0.5)[:, None]
+        lacking = (sums[-1] - sums[:-1]) / (self.rows - counts).clamp(min=0.5)[:, None]
+        self.difference = having - lacking
+
+
+def _trusted(stand_ins: Tensor, moments: LabelMoments) -> Tensor:
+    """The mix of the stand-ins that best tells the labels which do have rows, by least squares.
+
+    What a stand-in's labels have in common is a term of its own, as labels need not exclude each other.
+    """
+    from scipy.optimize import nnls
+
+    terms = torch.cat([centred(stand_ins), stand_ins - centred(stand_ins)])
+    worth = moments.rows * moments.shares * (1 - moments.shares) * (moments.rarer_side > 0.5)
+    overlaps = torch.einsum("c,scd,tcd->st", worth, terms @ moments.covariance, terms)
+    fits = torch.einsum("c,scd,cd->s", worth, terms, moments.difference)
+    root = torch.linalg.cholesky(overlaps + torch.eye(len(terms)))  # each weight has a standard normal prior
+    trust = nnls(root.T.numpy(), torch.linalg.solve(root, fits).numpy())[0]
+    return torch.einsum("s,scd->cd", torch.from_numpy(trust), terms)

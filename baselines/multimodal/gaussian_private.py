@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
+from fedmm.data.rows import Modality
+from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.method import NOISE_VARIANCE, LocalWork, RoundContext, Shapes, Tensors
 from fedmm.task import Task
 from fedmm.utils.errors import UserError
@@ -30,6 +32,10 @@ class PrivateGaussian(MultiLabelGaussian):
             raise UserError("method.zero_shot and method.shrinkage do not suit privacy. Leave them out.")
         super().__init__(options, task)
         self.is_multi_label = task.objective.is_multi_label
+
+    def encoders_of(self, modality: Modality, task: Task) -> list[FrozenEncoder[Any]]:
+        """Every further value gets its own noise, so only the first model is read."""
+        return [task.encoders.summaries(modality)]
 
     def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
         """After the classes come the rows with no label, and then all rows, which are only counted."""

@@ -5,11 +5,24 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
-from fedmm.data.rows import Row
+from fedmm.baselines.multimodal.gaussian import Gaussian
+from fedmm.baselines.multimodal.joined import JoinedFeatures
+from fedmm.baselines.multimodal.stand_ins import StandIns, reliance_on
+from fedmm.data.rows import Modality, Row
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Method, TrainedBy, modality_shares
+from fedmm.method import (
+    LocalWork,
+    Losses,
+    Method,
+    RoundContext,
+    SentSums,
+    Shapes,
+    Tensors,
+    TrainedBy,
+    modality_shares,
+)
+from fedmm.method.tensors import count_values, prefixed, under
 from fedmm.task import Task
 
 SCALE = 4  # of the features, or the bias would learn far faster than the weights
@@ -26,24 +39,88 @@ class Linear(Method):
         "weight_decay": 0.003,
         "batch_size": 16,
     }
+    sums_for_stand_ins = SentSums(
+        "if an encoder is a CLIP or a SigLIP, once: each class's count and sum of features, "
+        "and the features' summed products",
+        by_class=True,
+    )
+
+    @classmethod
+    def for_task(cls, task: Task) -> type[Method]:
+        return LinearWithStandIns if cls is Linear and StandIns(task, _features(task)).modalities else cls
 
     def __init__(self, options: Method.Options, task: Task) -> None:
         super().__init__(options, task)
-        self.inputs = encoders = [task.encoders.summaries(modality) for modality in task.modalities]
+        self.features = _features(task)
+        self.inputs = [encoder for own in self.features.values() for encoder in own.encoders]
         self.heads = nn.ModuleDict(
-            {each.modality: nn.Linear(each.width, len(task.class_names)) for each in encoders}
+            {modality: nn.Linear(own.width, len(task.class_names)) for modality, own in self.features.items()}
         )
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, batch: Batch) -> Tensor:
         logits = [
-            self.heads[each.modality](SCALE * normalize(batch[each].summary, dim=-1))
-            * batch.present[each.modality][:, None]
-            for each in self.inputs
+            self.heads[modality](SCALE * features.of(batch)) * batch.present[modality][:, None]
+            for modality, features in self.features.items()
         ]
         return torch.stack(logits).sum(0)
 
     def shares(self, rows: Sequence[Row]) -> dict[str, float]:
         """A site without pictures must not dilute the others' picture head."""
         return modality_shares(self, rows)
+
+
+class LinearWithStandIns(Linear):
+    """Steps can only teach a probe that a class with no rows is never the answer.
+
+    So the first round also fits `gaussian`, which then answers for each class as far as its rows do not.
+    """
+
+    follows_objective = True
+    vectorises = True
+    surveys_first = True
+
+    def __init__(self, options: Method.Options, task: Task) -> None:
+        super().__init__(options, task)
+        self.start = Gaussian.for_task(task)(Gaussian.Options(name="gaussian", calibration="sums"), task)
+        self.is_multi_label, self.stands_in_for = task.objective.is_multi_label, self.start.stands_in_for
+        self.reliance = nn.ParameterDict({each: torch.ones(len(task.class_names)) for each in self.features})
+
+    def loss(self, batch: Batch) -> Losses:
+        return {"cross_entropy": batch.loss(super().forward(batch))}
+
+    def forward(self, batch: Batch) -> Tensor:
+        probe, start = super().forward(batch).float(), self.start(batch)
+        each = [own.where(batch.present[modality][:, None], 1) for modality, own in self.reliance.items()]
+        reliance = torch.stack(each).amin(0)
+        if self.is_multi_label:
+            return torch.lerp(start, probe, reliance)
+        # The probe shares out, among the classes that it knows, as much of the probability as is theirs.
+        start, kept = start.log_softmax(-1), reliance.clamp(min=1e-30).log()
+        by_probe = (start + kept).logsumexp(-1, keepdim=True) + (probe + kept).log_softmax(-1)
+        return torch.logaddexp(by_probe, start + (1 - reliance).log())
+
+    def client_update(self, work: LocalWork) -> Tensors:
+        work.train()
+        heads = prefixed("heads.", dict(self.heads.named_parameters()))
+        return {**heads, **self.start.client_update(work)} if work.context.round == 1 else {**heads}
+
+    def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
+        return self.start.sum_shapes(under("start.", model), context) if context.round == 1 else {}
+
+    def values_returned(self, received: int) -> int:
+        return count_values(dict(self.heads.named_parameters())) + self.start.values_returned(received)
+
+    def server_update(self, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:
+        if context.round > 1:
+            return {}
+        fitted = prefixed("start.", self.start.server_update(under("start.", model), sums, context))
+        for modality, own in self.reliance.items():
+            if modality in self.stands_in_for:
+                fitted[f"reliance.{modality}"] = reliance_on(sums[f"{modality}/counts"][: len(own)])
+        return fitted
+
+
+def _features(task: Task) -> dict[Modality, JoinedFeatures]:
+    return {modality: JoinedFeatures(task.encoders.all_summaries(modality)) for modality in task.modalities}

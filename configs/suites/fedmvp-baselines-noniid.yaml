@@ -6,7 +6,7 @@ grid:
   method:
     fedmvp:
       method: {name: fedmvp, joint_input: pixels}
-      completion: {image: diffusion, text: blip}
+      completion: {image: diffusion, text: {name: blip, interview: paper}}
       aggregator: cka
     fedvit: {method: fedvit}
     fedbert: {method: fedbert}

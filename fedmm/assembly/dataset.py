@@ -60,13 +60,14 @@ def scored_as(config: Config, dataset: Dataset) -> Dataset:
 def warnings_about_inputs(dataset: Dataset, encoders: Encoders) -> list[Note]:
     """About what the method's encoders, once it is built, cannot read."""
     numbers = [name for name in dataset.data.class_names if not any(map(str.isalpha, name))]
+    unread = [Note(f"The method reads only the first model of {setting}.") for setting in encoders.unread()]
     if not encoders.reads_class_names or not numbers:
-        return [*map(Note, _unreadable_texts(dataset, encoders))]
+        return [*unread, *map(Note, _unreadable_texts(dataset, encoders))]
     text = (
         f"Warning: the method reads the class names, and {first_few(numbers)} tell it nothing. "
         f"Name the classes with 'data.class_names={{{numbers[0]}: cat, ...}}'."
     )
-    return [Note(text)]
+    return [*unread, Note(text)]
 
 
 def _unreadable_texts(dataset: Dataset, encoders: Encoders) -> list[str]:

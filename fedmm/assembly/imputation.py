@@ -11,7 +11,7 @@ from fedmm.completion.outcomes import Completion, apply
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
 from fedmm.data.placeholders import fingerprint_as_read
-from fedmm.data.rows import Row
+from fedmm.data.rows import Picture, Row, pictures_of
 from fedmm.data.sources.base import Subject
 from fedmm.data.splits import Splits
 from fedmm.encoders.catalog import Encoders
@@ -44,20 +44,27 @@ def digest_probe(probe: Sequence[Row]) -> str:
 def complete_data(config: Config, dataset: Dataset, encoders: Encoders) -> Completed:
     probe = probe_for(config, dataset)
     _refuse_private_pictures(probe, dataset.splits)
-    return Imputation(config, dataset.source.subject, encoders).complete(dataset.data, probe)
+    imputation = Imputation(config, dataset.source.subject, dataset.data.class_names, encoders)
+    return imputation.complete(dataset.data, dataset.splits.pictures, probe)
 
 
 class Imputation:
     """The generators and the judge. They store what they make where the encoders do, if those do."""
 
-    def __init__(self, config: Config, subject: Subject | None, encoders: Encoders) -> None:
+    def __init__(
+        self, config: Config, subject: Subject | None, class_names: Sequence[str], encoders: Encoders
+    ) -> None:
         self.config, agreement, cache_dir = config, config.completion.agreement, encoders.cache_dir
-        self.filler = Filler(config.completion, config.modalities, subject, encoders, cache_dir)
+        self.filler = Filler(config.completion, config.modalities, subject, class_names, encoders)
         model, threshold = agreement.model, agreement.threshold
         self.judge = Judge(model, threshold, cache_dir, encoders.processes) if model else None
 
-    def complete(self, data: FederatedData, probe: Sequence[Row] = ()) -> Completed:
+    def complete(
+        self, data: FederatedData, own_pictures: Sequence[Picture], probe: Sequence[Row] = ()
+    ) -> Completed:
+        """`own_pictures` are the dataset's, before any was hidden. None of them is given as a fill."""
         filler, generators = self.filler, self.filler.generators
+        filler.keep_out(own_pictures)
         names: dict[str, str] = {each: getattr(self.config.completion, each).name for each in generators}
         completion = Completion(data, filler.fill(gaps_of(data)), names, self.config.modalities)
         probe = apply(probe, filler.fill(unowned_gaps(probe)))
@@ -69,8 +76,8 @@ class Imputation:
 
 
 def _refuse_private_pictures(probe: Sequence[Row], splits: Splits) -> None:
-    if pictures := [row.image for row in probe if row.image]:
-        private = {row.image.digest for row in (*splits.train, *splits.validation, *splits.test) if row.image}
+    if pictures := pictures_of(probe):
+        private = {picture.digest for picture in splits.pictures}
         if shared := [picture.name for picture in pictures if picture.digest in private]:
             raise UserError(
                 f"The probe set must be public, but it has pictures of the dataset's own rows: "

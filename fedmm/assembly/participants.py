@@ -8,11 +8,13 @@ from typing import Any
 from fedmm.assembly.dataset import Dataset
 from fedmm.assembly.imputation import Completed, digest_probe
 from fedmm.data.federated import fingerprints
-from fedmm.data.gaps import count_fills, count_gaps
+from fedmm.data.gaps import classes_without, count_fills, count_gaps
 from fedmm.data.leaks import Note
 from fedmm.data.placeholders import fingerprint_as_read
+from fedmm.data.rows import Modality
 from fedmm.encoders.catalog import Encoders
 from fedmm.federation.rounds import RoundRecord
+from fedmm.method import BaseMethod, Tensors
 from fedmm.runs.folder import Origin
 from fedmm.runs.results import Federation, RowCounts
 from fedmm.utils.hashing import digest
@@ -48,6 +50,10 @@ class SimulatedClients:
 
     def completion_summary(self) -> dict[str, Any] | None:
         return self.completed.completion.summary()
+
+    def lacking_classes(self, method: BaseMethod, model: Tensors) -> dict[Modality, list[int]]:
+        lacking = classes_without(self.dataset.data.train)
+        return {modality: labels for modality, labels in lacking.items() if modality in method.modalities}
 
     def facts(self, history: Sequence[RoundRecord], is_private: bool) -> dict[str, Any]:
         """The fields of `Results` that are about the data."""
@@ -87,6 +93,9 @@ class RealSites:
 
     def completion_summary(self) -> dict[str, Any] | None:
         return None
+
+    def lacking_classes(self, method: BaseMethod, model: Tensors) -> dict[Modality, list[int]]:
+        return method.lacking_classes(model)
 
     def facts(self, history: Sequence[RoundRecord], is_private: bool) -> dict[str, Any]:
         """The fields of `Results` that are about the data."""

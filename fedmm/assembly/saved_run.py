@@ -24,6 +24,7 @@ from fedmm.evaluation.inference import BATCH_SIZE, Inference
 from fedmm.federation.state import from_tensors
 from fedmm.method import Tensors
 from fedmm.method.tensors import read_from
+from fedmm.options import setting_of
 from fedmm.runs.opening import read_model, read_results
 from fedmm.runs.settings import SavedSettings
 from fedmm.task import Task
@@ -93,7 +94,7 @@ class SavedRun:
 
     @cached_property
     def imputation(self) -> Imputation:
-        return Imputation(self.config, self.settings.subject(), self.encoders)
+        return Imputation(self.config, self.settings.subject(), self.results.classes, self.encoders)
 
     @cached_property
     def untrained(self) -> Tensors:
@@ -110,7 +111,9 @@ class SavedRun:
             )
         method = build_method(config, self.task).to(device)
         for setting, model in self.encoders.models().items():
-            trained = results.models[setting]
+            trained = results.models.get(setting)
+            if trained is None:
+                raise UserError(f"{setting_of(setting)} lists more models than the run in {self.folder} has.")
             if model["revision"] != trained.revision:
                 raise UserError(
                     f"{model['name']} is not the model that the run in {self.folder} was trained with. "
@@ -196,7 +199,7 @@ class SavedRun:
         """
         given = [place for place, row in enumerate(rows) if not row.is_empty]
         data = FederatedData(self.results.classes, [], [], [rows[place] for place in given])
-        filled = zip(given, self.imputation.complete(data).completion.after.test, strict=True)
+        filled = zip(given, self.imputation.complete(data, ()).completion.after.test, strict=True)
         shown = {place: row for place, row in filled if any(map(row.is_available, self.task.modalities))}
         places = list(shown)
         for batch, logits in self._logits([*shown.values()], [owners[place] for place in shown]):

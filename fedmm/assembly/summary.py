@@ -6,13 +6,14 @@ from functools import cache
 from importlib.metadata import version
 
 from fedmm.assembly.diagnosis import diagnose
+from fedmm.assembly.lacking import scores_apart
 from fedmm.assembly.participants import Participants
 from fedmm.assembly.parties import aggregator_for, personal_model_for
 from fedmm.assembly.privacy import guarantee_for
 from fedmm.config.schema import Config
 from fedmm.evaluation.scoring import Scoring
 from fedmm.federation.rounds import RoundRecord
-from fedmm.method import BaseMethod
+from fedmm.method import BaseMethod, Tensors
 from fedmm.method.tensors import count_values
 from fedmm.runs.results import ChosenRound, PrivacySpent, Results, scores_in
 from fedmm.version import __version__, build
@@ -27,6 +28,7 @@ def summarise(
     config: Config,
     scoring: Scoring,
     method: BaseMethod,
+    model: Tensors,
     clients: int,
     participants: Participants,
     history: Sequence[RoundRecord],
@@ -37,6 +39,7 @@ def summarise(
     validated = [record for record in scored if record["validation"]]
     guarantee = guarantee_for(config, method, clients)
     facts = participants.facts(history, config.privacy.is_on)
+    lacking = participants.lacking_classes(method, model)
     return Results(
         method=config.method.name,
         method_options=config.method.model_dump(mode="json", exclude={"name"}),
@@ -64,6 +67,8 @@ def summarise(
         communicated_values=sum(record["communicated_values"] for record in history),
         diverged_updates=sum(len(record["diverged"]) for record in history),
         **facts,
+        lacking=None if config.privacy.is_on else scores_apart(lacking, task, last.get("by_pattern") or {}),
+        stand_ins=list(method.stands_in_for),
         machine=task.encoders.processes.describe(),
         versions=versions(),
         config=config.as_json(),

@@ -51,6 +51,7 @@ def define_task(
         subject,
         personalised=registry.find("scenario", config.scenario.name).personalised,
         row_privacy=config.privacy.is_by_row,
+        stand_ins=config.has_stand_ins,
     )
 
 

@@ -18,7 +18,7 @@ from fedmm.config.trust import Trust, no_code
 from fedmm.data.federated import FederatedData, fingerprints
 from fedmm.data.gaps import count_fills, count_gaps, open_test_gaps
 from fedmm.data.leaks import Note, overlaps
-from fedmm.data.rows import Row
+from fedmm.data.rows import Row, pictures_of
 from fedmm.data.sources.declared_table import DeclaredTable, drawn_singly
 from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.scenarios import Global, HeldOut, Query, scored_rows
@@ -68,7 +68,7 @@ def evaluate(
         if note.rows:
             say(note.with_rows)
 
-    completed = run.imputation.complete(replace(before, clients=[], validation=[]))
+    completed = run.imputation.complete(replace(before, clients=[], validation=[]), scored.own_pictures)
     terminal.show_completion(completed)
     completion = replace(completed.completion, before=replace(before, validation=[]))
     run.inference.feed.prepare(fixed=scored_rows(completion.after, run.task.modalities))
@@ -144,6 +144,7 @@ class _OnOwnRows:
     def __init__(self, run: SavedRun) -> None:
         self.run, (self.config, self.dataset) = run, _own_data(run)
         self.data, self.scenario = self.dataset.data, self.dataset.scenario
+        self.own_pictures = self.dataset.splits.pictures
         self.notes = [Note(text) for text in run.results.data_notes]
         now, then = fingerprints(self.dataset.splits, self.data), run.results.fingerprints
         if changed := [part for part in ("split", "partition") if now[part] != then[part]]:
@@ -208,6 +209,7 @@ class _OnTable:
         needed = [*settings.renamed_columns, "group"] if is_grouped else settings.renamed_columns
         source = DeclaredTable(self.config.data, needed)
         splits = source.rows_by_split(names, run.task.objective.is_multi_label, "text" in run.task.modalities)
+        self.own_pictures = pictures_of(row for own in splits.values() for row in own)
         rows, notes = _rows_to_score(splits, run)
         self.notes = [Note(text) for text in notes]
         if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from fedmm.assembly.dataset import Dataset, load_data, warnings_about_inputs
+from fedmm.assembly.lacking import warnings_about_lacking
 from fedmm.assembly.parties import aggregator_for, inference_for, rows_read
 from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.completion.fill import Filler, gaps_of
@@ -53,17 +54,19 @@ def work_ahead(config: Config, dataset: Dataset) -> list[str]:
         if count := sum(gap.modality == modality for gap in gaps):
             lines.append(f"{count:,} {modality} gaps go to {getattr(config.completion, modality).name}.")
     try:
-        filler = Filler(config.completion, modalities, dataset.source.subject, encoders, config.cache_dir)
+        filler = Filler(
+            config.completion, modalities, dataset.source.subject, dataset.data.class_names, encoders
+        )
+        filler.keep_out(dataset.splits.pictures)
         outcomes, unmade = filler.preview(gaps)
         lines.append(f"To generate: {unmade['image']:,} images and {unmade['text']:,} texts.")
         task = task_for(config, dataset, encoders)
         method = method_to_train(config, task)
         completion = Completion(dataset.data, outcomes, {}, modalities)
         lines += _encoding(config, task, method, completion, unmade)
-        lines += [
-            _traffic(config, dataset, method),
-            *(note.text for note in warnings_about_inputs(dataset, encoders)),
-        ]
+        notes = warnings_about_inputs(dataset, encoders)
+        notes += warnings_about_lacking(config, dataset.data, task, method)
+        lines += [_traffic(config, dataset, method), *(note.text for note in notes)]
     except UserError as error:
         lines.append(f"The rest cannot be reckoned, and the run would stop here: {error}")
     return lines
@@ -83,7 +86,9 @@ def _encoding(
         per_fill = 1 if modality == "text" else 0 if views == "live" else views
         count = len(missing) + per_fill * unmade[modality]
         size = count * encoder.mean_bytes(missing or items[encoder.input_name])
-        yield f"To encode: about {count:,} {modality}s, {size / 1e6:,.1f} MB on disk; {cached:,} are cached."
+        is_one_of_several = sum(other.modality == modality for other in method.inputs) > 1
+        work = f"To encode with {encoder.source.name}" if is_one_of_several else "To encode"
+        yield f"{work}: about {count:,} {modality}s, {size / 1e6:,.1f} MB on disk; {cached:,} are cached."
         if modality == "image" and views == "live":
             yield "Training images are also encoded afresh at every step."
 

@@ -2,18 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import SerializeAsAny, model_validator
+from pydantic import Field, SerializeAsAny, model_validator
 
 from fedmm import registry
 from fedmm.completion.agreement import AgreementSettings
-from fedmm.completion.generator import Gap, Generator, GeneratorContext, Outcome, Status
+from fedmm.completion.generator import Fill, Gap, Generator, GeneratorContext, Outcome
 from fedmm.completion.store import FillStore
 from fedmm.completion.work import make_missing, make_unstored
 from fedmm.data.federated import FederatedData
-from fedmm.data.rows import MODALITIES, Modality, Row
+from fedmm.data.rows import MODALITIES, Modality, Picture, Row
 from fedmm.data.sources.base import Subject
 from fedmm.encoders.catalog import Encoders
 from fedmm.options import Choice, Section, build, one_of
@@ -24,6 +23,10 @@ GeneratorChoice = Annotated[SerializeAsAny[Choice], one_of("generator", "placeho
 class CompletionSettings(Section):
     image: GeneratorChoice = Choice(name="placeholder")
     text: GeneratorChoice = Choice(name="placeholder")
+    stand_ins: bool = Field(
+        True,
+        description="In `gaussian` and `linear`, a paired encoder stands in for a class's rows.",
+    )
     agreement: AgreementSettings = AgreementSettings()
 
     @model_validator(mode="after")
@@ -43,9 +46,10 @@ def gaps_of(data: FederatedData) -> list[Gap]:
         by_label = defaultdict(list)
         for row in rows:
             by_label[row.label].append(row.unlabelled())
-        gaps += [
-            Gap(row.unlabelled(), data.label_of(row), by_label[row.label]) for row in rows if row.missing()
-        ]
+        for row in rows:
+            if row.missing():
+                names = [data.class_names[label] for label in row.all_labels]
+                gaps.append(Gap(row.unlabelled(), data.label_of(row), by_label[row.label], names))
     return gaps + unowned_gaps([*data.validation, *data.test])
 
 
@@ -60,22 +64,29 @@ class Filler:
         settings: CompletionSettings,
         modalities: Sequence[Modality],
         subject: Subject | None,
+        class_names: Sequence[str],
         encoders: Encoders,
-        cache_dir: Path | None,
     ) -> None:
         """Only `modalities`, those that the method reads, are filled. Rows are dropped for any gap.
 
-        With no `cache_dir`, no fill is kept and the models stay loaded.
+        If the encoders have no cache, no fill is kept and the models stay loaded.
         """
-        self.store, self.processes = cache_dir and FillStore(cache_dir), encoders.processes
+        self.store, self.processes = encoders.cache_dir and FillStore(encoders.cache_dir), encoders.processes
         self.generators: dict[Modality, Generator] = {
             modality: build(
-                "generator", getattr(settings, modality), GeneratorContext(modality, subject, encoders)
+                "generator",
+                getattr(settings, modality),
+                GeneratorContext(modality, subject, encoders, class_names),
             )
             for modality in MODALITIES
             if modality in modalities or registry.find("generator", getattr(settings, modality).name).drops
         }
         self.at_work: set[Modality] = set()
+
+    def keep_out(self, pictures: Sequence[Picture]) -> None:
+        """No fill may be one of these, or a copy of one."""
+        for generator in self.generators.values():
+            generator.keep_out(pictures)
 
     def fill(self, gaps: Sequence[Gap]) -> dict[str, Outcome]:
         """The outcome for each gap, by its row's id."""
@@ -103,7 +114,7 @@ class Filler:
                     continue
                 entry = self.store.get(generator.key(plan)) if self.store else None
                 if entry and entry.is_final(generator.retries):
-                    outcomes[gap.row.id] = Outcome("failed" if entry.fill.flaw else "reused", entry.fill)
+                    outcomes[gap.row.id] = _outcome(generator, entry.fill, is_new=False)
                 else:
                     unmade.add((modality, generator.key(plan)))
         return outcomes, Counter(modality for modality, _ in unmade)
@@ -119,7 +130,11 @@ class Filler:
             entries, made = make_unstored(generator, orders), set(keys)
         outcomes = {}
         for key, (gap, _) in zip(keys, recipes, strict=True):
-            fill = entries[key].within(generator.retries)
-            status: Status = "failed" if fill.flaw else "generated" if key in made else "reused"
-            outcomes[gap.row.id] = Outcome(status, fill)
+            outcomes[gap.row.id] = _outcome(generator, entries[key].within(generator.retries), key in made)
         return outcomes
+
+
+def _outcome(generator: Generator, fill: Fill, is_new: bool) -> Outcome:
+    if fill.flaw:
+        return Outcome("rejected" if generator.rejects else "failed", fill)
+    return Outcome("generated" if is_new else "reused", fill)

@@ -26,11 +26,13 @@ class Gap:
         row: Its `id`, and its `picture` or its `texts`, whichever it has.
         label: The name of its class.
         peers: The same client's rows of that label, with their own gaps still open.
+        labels: The name alone; or, with several labels a row, each of those that `label` joins.
     """
 
     row: Row
     label: str | None = None
     peers: Sequence[Row] = ()
+    labels: Sequence[str] = ()
 
     @property
     def modality(self) -> str:
@@ -95,6 +97,7 @@ class GeneratorContext:
     modality: Modality
     subject: Subject | None
     encoders: Encoders
+    class_names: Sequence[str] = ()
 
     @property
     def setting(self) -> str:
@@ -107,6 +110,7 @@ class Generator(Part, ABC):
     fills: ClassVar[tuple[Modality, ...]] = MODALITIES
     drops: ClassVar[bool] = False  # it leaves rows out, even for a gap that the method does not read
     reads_peers: ClassVar[bool] = True  # it may look at other rows than the gap's, which row privacy forbids
+    rejects: ClassVar[bool] = False  # a flaw says that nothing was good enough, not that something went wrong
     batch_size = 1
     retries = 0  # further attempts after a flawed fill
     models: Sequence[Pretrained] = ()
@@ -116,6 +120,12 @@ class Generator(Part, ABC):
         super().__init__(options)
         self._modality = context.modality
         self.context = context
+
+    def keep_out(self, pictures: Sequence[Picture]) -> None:
+        """Called before `plan` with the dataset's own pictures, hidden and held-out ones too.
+
+        They are only for a generator that takes pictures from elsewhere, so that it can pass over copies.
+        """
 
     @abstractmethod
     def plan(self, gap: Gap) -> Recipe | Outcome:

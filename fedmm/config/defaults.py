@@ -79,7 +79,16 @@ def defaults_taken_by(earlier: Mapping[str, Any], method: str, dataset: str) -> 
     if (earlier.get("method.name"), earlier.get("data.name")) != (method, dataset):
         return {}
     migrated, layer = {**earlier, **changes_to(earlier)}, {"method": {"name": method}}
+    if earlier.get("completion.text.name") == "blip":  # so that naming another generator drops its option
+        layer = overlay(layer, nested("completion.text.name", "blip"))
     for key, value in former_defaults(earlier).items():
         if migrated[key] == value:
             layer = overlay(layer, nested(key, value))
     return layer
+
+
+def with_first_encoders(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """In format 1 the preset `table` named only the first model of each of its lists."""
+    lists = table_defaults()["encoders"]
+    taken = {key: own[0] for key, own in lists.items() if settings.get("encoders", {}).get(key) == own}
+    return overlay(dict(settings), {"encoders": taken})

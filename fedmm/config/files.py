@@ -89,7 +89,8 @@ def resolve(
     earlier = earlier or defaults.format_1_settings(config.output)
     begun_with = defaults.defaults_taken_by(earlier, method, config.data.name)
     if begun_with:
-        config = validate(overlay(overlay(overlay(beneath, begun_with), for_method), given))
+        as_begun = overlay(overlay(overlay(beneath, begun_with), for_method), given)
+        config = validate(defaults.with_first_encoders(as_begun))
 
     if is_table and "partition" not in given and _has_sites(config):
         if "clients" in (overlay(own, changes).get("federation") or ()):

@@ -23,6 +23,8 @@ FORMER_OPTIONS: dict[str, dict[str, Any]] = {
         "optim.lr": 2e-4,
         "optim.batch_size": 64,
     },
+    "gaussian": {"completion.stand_ins": False},
+    "linear": {"completion.stand_ins": False},
     "bpl": {"method.noise_scale": 1.0},
     "plot": {"method.add_pooled": False},
     "fedotp": {"method.add_pooled": False},
@@ -68,6 +70,7 @@ def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
         **ABSENT,
         **FORMER_OPTIONS.get(method, {}),
         **({"data.varied_texts": False} if stored["data.name"] == "demo" else {}),
+        **({"completion.text.interview": "paper"} if stored.get("completion.text.name") == "blip" else {}),
         "encoders.pooling": _former_pooling(stored),
         "encoders.text_prefix": "",
         # It was on under dropout. Where it has no effect, today's default lets old and new runs be pooled.

@@ -16,7 +16,7 @@ from fedmm.encoders.catalog import EncoderSettings
 from fedmm.federation.optim import Optim
 from fedmm.federation.privacy.settings import Privacy
 from fedmm.federation.server import FederationSettings
-from fedmm.method import Method
+from fedmm.method import Method, SentSums
 from fedmm.options import Choice, Location, Section, as_section, one_of
 from fedmm.utils.cache import DEFAULT_CACHE
 from fedmm.utils.devices import Precision
@@ -101,6 +101,17 @@ class Config(Section):
     def modalities(self) -> tuple[Modality, ...]:
         """Those that the method reads."""
         return registry.find("method", self.method.name).modalities
+
+    @property
+    def sent_sums(self) -> SentSums:
+        """What a site is told that the method sends besides its parameters."""
+        method = registry.find("method", self.method.name)
+        return (self.has_stand_ins and method.sums_for_stand_ins) or method.sent_sums
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """They are fitted on exact sums, which privacy does not give."""
+        return self.completion.stand_ins and not self.privacy.is_on
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

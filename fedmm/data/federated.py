@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fedmm.data.gaps import Missing, open_client_gaps, open_test_gaps
+from fedmm.data.gaps import Missing, choose_lacking, open_class_gaps, open_client_gaps, open_test_gaps
 from fedmm.data.partitions import Partition
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
@@ -48,10 +48,13 @@ def distribute(
     if shots:
         held = Counter(splits.train[number].label for number in shares[-1])
         assert set(held.values()) == {shots}, "load_splits was given another number of clients"
+    lacking = choose_lacking(splits.class_names, missing, seed)
+    held_rows = [open_class_gaps([splits.train[n] for n in share], lacking) for share in shares]
     return FederatedData(
         splits.class_names,
-        clients=open_client_gaps([[splits.train[n] for n in share] for share in shares], missing, seed),
-        validation=open_test_gaps(splits.validation, missing, seed),
+        clients=open_client_gaps(held_rows, missing, seed),
+        # Sites draw their validation rows from what they hold, so those lack the same.
+        validation=open_test_gaps(open_class_gaps(splits.validation, lacking), missing, seed),
         test=open_test_gaps(splits.test, missing, seed),
         sites=[str(splits.train[share[0]].site) for share in shares] if partition.by_site else None,
     )

@@ -1,15 +1,16 @@
 """Simulated missing modalities."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from math import floor
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, ValidationError, field_validator, model_validator
 
-from fedmm.data.rows import MODALITIES, Modality, Row
+from fedmm.data.rows import MODALITIES, OTHER, Modality, Row
+from fedmm.data.tables.cells import key_of
 from fedmm.options import Section, Share
-from fedmm.utils.errors import UserError
+from fedmm.utils.errors import UserError, suggestion
 from fedmm.utils.hashing import derive_seed, rng_for
 
 
@@ -21,15 +22,81 @@ class Missing(Section):
     client_ratios: tuple[Share, ...] = Field((), description="In place of `ratio`; dealt to clients in turn.")
     image_only_clients: NonNegativeInt = Field(0, description="How many clients lose every text.")
     text_only_clients: NonNegativeInt = Field(0, description="How many clients lose every image.")
+    classes_without_image: Share | tuple[str, ...] = Field(
+        0.0,
+        description="Classes that keep images only in test rows: a share of them, or their names.",
+    )
+    classes_without_text: Share | tuple[str, ...] = Field(0.0, description="The same for texts.")
     dropout: Share = Field(
         0.0, description="Chance that a row with both has one masked in an epoch; 0.5 for FedMVP."
     )
+
+    @field_validator("classes_without_image", "classes_without_text", mode="wrap")
+    @classmethod
+    def _one_message_for_both_forms(cls, given: Any, validate: Any) -> Any:
+        try:
+            return validate([str(name) for name in given] if isinstance(given, list) else given) or 0.0
+        except ValidationError:
+            raise ValueError(f"give a share from 0 to 1, or a list of names, not {given!r}") from None
 
     @model_validator(mode="after")
     def _one_kind_of_ratio(self) -> Self:
         if self.ratio and self.client_ratios:
             raise ValueError("client_ratios takes the place of ratio. Set missing.ratio=0, or leave it out.")
         return self
+
+
+def choose_lacking(class_names: Sequence[str], missing: Missing, seed: int) -> dict[Modality, set[int]]:
+    """The classes that lose each modality. A share is rounded to the nearest number of classes."""
+    asked: dict[Modality, float | tuple[str, ...]] = {
+        "image": missing.classes_without_image,
+        "text": missing.classes_without_text,
+    }
+    lacking = {modality: _named(own, class_names, modality) for modality, own in asked.items()}
+    # One kind is taken from each end of the line, so that neither share moves the other's classes.
+    line = rng_for(seed, "classes without a modality").permutation(len(class_names)).tolist()
+    for (modality, share), order in zip(asked.items(), (line, line[::-1]), strict=True):
+        if isinstance(share, float) and share:
+            named = lacking[OTHER[modality]] if isinstance(asked[OTHER[modality]], tuple) else set()
+            free_first = sorted(order, key=named.__contains__)
+            lacking[modality] = set(free_first[: max(1, floor(share * len(line) + 0.5))])
+    if both := lacking["image"] & lacking["text"]:
+        raise UserError(
+            f"{len(both):,} class(es) would lose their images and their texts, such as "
+            f"{class_names[min(both)]}. Lower missing.classes_without_image or classes_without_text."
+        )
+    return lacking
+
+
+def _named(asked: float | tuple[str, ...], class_names: Sequence[str], modality: Modality) -> set[int]:
+    labels = {key_of(name): label for label, name in enumerate(class_names)}
+    names = asked if isinstance(asked, tuple) else ()
+    for name in names:
+        if key_of(name) not in labels:
+            raise UserError(
+                f"missing.classes_without_{modality} names '{name}', which is no class. "
+                f"{suggestion(name, class_names)}"
+            )
+    return {class_names.index(name) if name in class_names else labels[key_of(name)] for name in names}
+
+
+def open_class_gaps(rows: Sequence[Row], lacking: Mapping[Modality, set[int]]) -> list[Row]:
+    """A row that is left with nothing is left out."""
+    for modality, labels in lacking.items():
+        if labels:
+            rows = [row.without(modality) if labels.intersection(row.all_labels) else row for row in rows]
+    return [row for row in rows if not row.is_empty]
+
+
+def classes_without(rows: Sequence[Row]) -> dict[Modality, list[int]]:
+    """For each modality that some of these rows came with, their classes of which no row did."""
+    labels = {label for row in rows for label in row.all_labels}
+    lacking = {}
+    for modality in MODALITIES:
+        having = {label for row in rows if row.is_observed(modality) for label in row.all_labels}
+        if having and having != labels:
+            lacking[modality] = sorted(labels - having)
+    return lacking
 
 
 def open_client_gaps(clients: Sequence[Sequence[Row]], missing: Missing, seed: int) -> list[list[Row]]:

@@ -183,3 +183,7 @@ class Row:
     @property
     def fingerprint(self) -> str:
         return self.fingerprint_with(has_stand_in=False)
+
+
+def pictures_of(rows: Iterable[Row]) -> list[Picture]:
+    return [row.image for row in rows if row.image]

@@ -11,7 +11,7 @@ from fedmm.data.dataset_table import UNUSED, class_names_of, rows_of, texts_of
 from fedmm.data.holding_out import hold_out, units_of
 from fedmm.data.images.checking import require_readable
 from fedmm.data.objectives import stratified
-from fedmm.data.rows import Row
+from fedmm.data.rows import Picture, Row, pictures_of
 from fedmm.data.sources.base import Source
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
@@ -30,6 +30,10 @@ class Splits:
     dataset: str = ""  # a digest of the rows' names, labels and texts, before any seed has drawn from them
     has_text: bool = True
     is_multi_label: bool = False
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return pictures_of([*self.train, *self.validation, *self.test])
 
 
 def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = False) -> Splits:

@@ -13,7 +13,7 @@ from fedmm.data.rows import MODALITIES, Modality
 from fedmm.encoders.clip.backbone import Backbone
 from fedmm.encoders.clip.images import ClipFeatures, ClipPixels
 from fedmm.encoders.clip.loading import find_backbone, is_backbone, load_backbone
-from fedmm.encoders.clip.paired import PairedImages, PairedTexts
+from fedmm.encoders.clip.paired import PairedImages, PairedTexts, SharedBackbones
 from fedmm.encoders.clip.tokens import ClipTokens
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.image import ImageFeatures, Pixels
@@ -21,7 +21,7 @@ from fedmm.encoders.image_models import ImageModel
 from fedmm.encoders.pretrained import Pooling, Pretrained
 from fedmm.encoders.text import TextFeatures, Tokens
 from fedmm.encoders.text_models import TextModel
-from fedmm.options import ModelName, Repeats, Section
+from fedmm.options import ModelName, ModelNames, Repeats, Section, entries_of, setting_of
 from fedmm.utils import limits
 from fedmm.utils.processes import Processes
 
@@ -29,8 +29,12 @@ Views = Repeats | Literal["live"]
 
 
 class EncoderSettings(Section):
-    image: ModelName = Field("google/vit-base-patch16-224", description="Any image model, CLIP or SigLIP.")
-    text: ModelName = Field("google-bert/bert-base-uncased", description="Any text model, CLIP or SigLIP.")
+    image: ModelNames = Field(
+        "google/vit-base-patch16-224", description="Any image model, CLIP or SigLIP; or a list of them."
+    )
+    text: ModelNames = Field(
+        "google-bert/bert-base-uncased", description="Any text model, CLIP or SigLIP; or a list of them."
+    )
     vilt: ModelName = Field("dandelin/vilt-b32-mlm", description="A ViLT.")
     clip: ModelName = Field(
         "openai/clip-vit-base-patch16", description="A CLIP or SigLIP, for the prompt methods."
@@ -38,7 +42,7 @@ class EncoderSettings(Section):
     pooling: Literal["own", "pooler", "mixed"] = Field(
         "own", description="How a model's states become its summary: see [Encoders](encoders.md)."
     )
-    text_prefix: str | None = Field(None, description="Put before every text. If unset, the model's own.")
+    text_prefix: str | None = Field(None, description="Before each text of the first model; or its own.")
     views: Views = Field(
         1, description="Cached views of a training image; 1 is unaugmented, and `live` augments every epoch."
     )
@@ -97,18 +101,41 @@ class Encoders:
         self._sources: dict[str, Pretrained] = {}
         self._paired: set[str] = set()  # the sources that are backbones
         self._tokens: list[Tokens] = []
+        self._loaded = SharedBackbones()
+        self._all_summaries: dict[Modality, list[FrozenEncoder[Any]]] = {}
         self._reader: Any = cache(lambda kind, *arguments: kind(*arguments))
 
     def source(self, name: str) -> Pretrained:
-        """The model that `encoders.<name>` names. Asking for it puts it in the run's record."""
+        """The model that `encoders.<name>` names. Asking for it puts it in the run's record.
+
+        Of a list, `image` is the first and `image[1]` the second.
+        """
         if name not in self._sources:
-            model, setting = getattr(self.settings, name), f"encoders.{name}"
-            is_paired = name in MODALITIES and is_backbone(model, setting)
+            model, setting = self._listed(setting_of(name))[name], f"encoders.{name}"
+            is_paired = setting_of(name) in MODALITIES and is_backbone(model, setting)
             find = partial(find_backbone, kind=self.kind) if is_paired else self.kind
             self._sources[name] = find(model, setting, cache_dir=self.cache_dir)
             if is_paired:
                 self._paired.add(name)
         return self._sources[name]
+
+    def _listed(self, name: str) -> dict[str, str]:
+        return entries_of(name, getattr(self.settings, name))
+
+    def unread(self) -> list[str]:
+        """The settings that list several models, of which only the first is in use."""
+        return [
+            f"encoders.{each}"
+            for each in MODALITIES
+            if each in self._sources and not self._listed(each).keys() <= self._sources.keys()
+        ]
+
+    def paired_source(self) -> Pretrained:
+        """The run's CLIP or SigLIP: the first that is listed for images or texts, or else `encoders.clip`."""
+        listed = [entry for each in MODALITIES for entry in self._listed(each).items()]
+        paired = ((name, model) for name, model in listed if is_backbone(model, f"encoders.{name}"))
+        name, model = next(paired, ("clip", self.settings.clip))
+        return find_backbone(model, f"encoders.{name}", self.kind, self.cache_dir)
 
     def plain_source(self, name: str) -> Pretrained:
         """For a method that runs the model itself."""
@@ -124,8 +151,9 @@ class Encoders:
 
     @property
     def text_prefix(self) -> str:
-        """What is put before each text that `encoders.text` reads."""
-        return max((tokens.prefix for tokens in self._tokens), default="")
+        """What is put before each text that the first of `encoders.text` reads."""
+        first = (tokens for tokens in self._tokens if tokens.source.setting == "encoders.text")
+        return max((tokens.prefix for tokens in first), default="")
 
     @cached_property
     def image(self) -> FrozenEncoder[View]:
@@ -136,26 +164,32 @@ class Encoders:
         return self._use("text", self._features("text", self.pooling, tokens=True))
 
     def summaries(self, modality: Modality) -> FrozenEncoder[Any]:
-        """Features with no tokens, which take a fraction of the room."""
-        pooling: Pooling = "pooler" if self.settings.pooling == "pooler" else "own"
-        encoder = self._features(modality, pooling, tokens=False)
-        encoder.fuller = self._features(modality, pooling, tokens=True)
-        return self._use(modality, encoder)
+        """The first model's features with no tokens, which take a fraction of the room."""
+        return self._summaries(modality)
 
-    def _features(self, modality: Modality, pooling: Pooling, tokens: bool) -> FrozenEncoder[Any]:
-        source, grid = self.source(modality), self.settings.grid * tokens
-        places = self.cache_dir, self.processes
-        if modality in self._paired:
-            return (
-                PairedImages(source, *places, grid)
-                if modality == "image"
-                else PairedTexts(source, *places, tokens)
-            )
-        if modality == "image":
+    def all_summaries(self, modality: Modality) -> list[FrozenEncoder[Any]]:
+        """`summaries` by each of the models that are listed for this modality."""
+        if modality not in self._all_summaries:
+            self._all_summaries[modality] = [self._summaries(name) for name in self._listed(modality)]
+        return self._all_summaries[modality]
+
+    def _summaries(self, name: str) -> FrozenEncoder[Any]:
+        pooling: Pooling = "pooler" if self.settings.pooling == "pooler" else "own"
+        encoder = self._features(name, pooling, tokens=False)
+        encoder.fuller = self._features(name, pooling, tokens=True)
+        return self._use(name, encoder)
+
+    def _features(self, name: str, pooling: Pooling, tokens: bool) -> FrozenEncoder[Any]:
+        source, grid = self.source(name), self.settings.grid * tokens
+        places, is_image = (self.cache_dir, self.processes), setting_of(name) == "image"
+        if name in self._paired and is_image:
+            return PairedImages(source, *places, grid, self._loaded)
+        if name in self._paired:
+            return PairedTexts(source, *places, tokens, self._loaded)
+        if is_image:
             return ImageFeatures(self._reader(ImageModel, source, pooling), *places, grid)
-        return TextFeatures(
-            self._reader(TextModel, source, pooling, self.settings.text_prefix), *places, tokens
-        )
+        prefix = self.settings.text_prefix if name == "text" else None
+        return TextFeatures(self._reader(TextModel, source, pooling, prefix), *places, tokens)
 
     def _use(self, name: str, encoder: FrozenEncoder[Any]) -> FrozenEncoder[Any]:
         self.used[name] = encoder

@@ -91,6 +91,19 @@ class FrozenEncoder(Input[Item, Features]):
         self.release()
         self.processes.require_shared(self.cache.folder, seen=not self.cache.find(by_key))
 
+    def summaries_now(self, items: Sequence[Item]) -> Tensor:
+        """`[items, width]`. Unlike `prepare`, one process may call this without the others."""
+        by_key = {_key(item): item for item in items}
+        if not self.cache_dir:
+            self._encode_in_memory(by_key)
+        elif self.cache.find(by_key):
+            with self.cache.lock():
+                for keys in chunks(self.cache.find(by_key), self.batch_size):
+                    features = self._encode([by_key[key] for key in keys])
+                    self.cache.add({key: own.cpu() for key, own in zip(keys, features, strict=True)})
+            self.cache.find(by_key)
+        return torch.stack([self.lookup(item)[0] for item in items])
+
     def _encode_in_memory(self, by_key: Mapping[str, Item]) -> None:
         missing = [key for key in by_key if key not in self._in_memory]
         for keys in chunks(sorted(missing, key=lambda key: _padded_length(by_key[key])), self.batch_size):

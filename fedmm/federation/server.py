@@ -95,6 +95,8 @@ class Server:
     def sample(self, context: RoundContext) -> list[int]:
         if not self.method.trained():
             return []
+        if self.method.surveys_first and context.round == 1:
+            return list(range(self.clients))
         return sample_clients(self.clients, self.settings.share_for(self.method), self.seed, context.round)
 
     def receive(self, updates: Iterable[Update], context: RoundContext) -> RoundSum:

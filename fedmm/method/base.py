@@ -39,13 +39,16 @@ class BaseMethod(nn.Module, ABC):
     needs_all_modalities: ClassVar[bool] = True  # if not, it reads those of `Task.modalities`
     takes_multi_label: ClassVar[bool] = True
     follows_objective: ClassVar[bool] = False  # see `takes_any_objective`
+    stands_in_for: Sequence[Modality] = ()  # from these, it can predict a class that has no rows of them
 
     # The round.
     takes_steps: ClassVar[bool]  # if not, it has no use for live views, dropout or a sample of the clients
     exchanges = 1  # how often in a round the clients reply and the server steps
     in_one_exchange: ClassVar[dict[str, Any]] = {}  # options with which it needs no second exchange
     bounds_rows = False  # whether one row moves all that `client_update` sends by a length of at most 1
+    surveys_first = False  # whether all clients take part in round 1, and only then send sums
     sent_sums: ClassVar[SentSums] = SentSums()
+    sums_for_stand_ins: ClassVar[SentSums | None] = None  # what it sends instead under `completion.stand_ins`
 
     def __init__(self, options: Any, task: Task) -> None:
         """Build the untrained model.
@@ -100,6 +103,10 @@ class BaseMethod(nn.Module, ABC):
     def is_private(self, name: str) -> bool:
         """Whether the trained parameter of this `name` stays on its client, from round to round."""
         return False
+
+    def lacking_classes(self, model: Tensors) -> dict[Modality, list[int]]:
+        """For each modality, the classes that had no rows of it, if the trained `model` tells."""
+        return {}
 
     def plan_rounds(self, wanted: int) -> int:
         """How many rounds to run, when the settings ask for `wanted`."""

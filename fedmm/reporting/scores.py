@@ -3,10 +3,11 @@
 from pathlib import PurePath
 from typing import Any
 
+from fedmm.assembly.lacking import MAKING_NOTHING_NEW
 from fedmm.data.rows import MODALITIES, OTHER
 from fedmm.evaluation.metrics import METRICS
 from fedmm.evaluation.scenarios import CASES
-from fedmm.reporting.wording import Table, describe_cuts, percent
+from fedmm.reporting.wording import MOST_NAMED, Table, describe_cuts, percent
 from fedmm.runs.results import Evaluation, Results, Scores
 from fedmm.utils.errors import first_few
 
@@ -97,6 +98,42 @@ def _table(results: Scores, corner: str, groups: list[tuple[str, dict[str, Any]]
     if not any(own.get("interval") for _, own in groups):
         return [line[:3] + line[4:] for line in table]
     return table
+
+
+def lacking_table(results: Scores) -> Table:
+    """The classes that lack a modality, scored apart from the others on that modality alone."""
+    lacking = results.lacking if isinstance(results, Results) else None
+    if not lacking:
+        return []
+    score = METRICS["macro_f1" if results.objective == "multi_label" else "accuracy"]
+    table = [
+        ["Scored from", "Classes with none", "Test rows", f"Their {score.lower()}", "The others'", "Won back"]
+    ]
+    for modality, own in lacking.items():
+        won = "n/a" if own.score is None else f"{100 * own.score * own.share:.1f} points"
+        figures = [
+            f"{len(own.classes):,}",
+            f"{own.rows:,}",
+            percent(own.score),
+            percent(own.others_score),
+            won,
+        ]
+        table.append([f"{modality.capitalize()} only", *figures])
+    return table
+
+
+def lacking_notes(results: Scores) -> list[str]:
+    if not isinstance(results, Results) or not results.lacking:
+        return []
+    notes = []
+    for modality, own in results.lacking.items():
+        generator = results.config["completion"][modality]["name"]
+        helpers = [] if generator in MAKING_NOTHING_NEW else [f"{generator} filled their {modality}s"]
+        if modality in results.stand_ins:
+            helpers.append("a paired model stood in for them")
+        help_given = f" {' and '.join(helpers).capitalize()}." if helpers else ""
+        notes.append(f"No training {modality}: {first_few(own.classes, MOST_NAMED)}.{help_given}")
+    return notes
 
 
 def warnings_of(results: Scores) -> list[str]:

@@ -89,12 +89,15 @@ def show_results(results: Scores, folder: Path) -> None:
     if not results.metrics["rows"]:
         lines = [
             *scores.score_notes(results),
+            *scores.lacking_notes(results),
             *scores.warnings_of(results),
             scores.UNSCORED,
             f"Run: {folder}",
         ]
         return say("\n".join(lines))
     show_table(scores.score_table(results))
+    if lacking := scores.lacking_table(results):
+        show_table(lacking)
     figure = f"{scores.headline_name(results)}: {wording.percent(results.metrics[results.headline])}."
     lines = [f"{figure} {scores.headline_context(results)}", *scores.score_notes(results)]
     lines += [

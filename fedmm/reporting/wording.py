@@ -4,12 +4,13 @@ from typing import Any
 
 from fedmm.assembly.dataset import Dataset
 from fedmm.config.schema import Config
-from fedmm.data.gaps import count_gaps
+from fedmm.data.gaps import classes_without, count_gaps
 from fedmm.data.rows import MODALITIES, Row
 from fedmm.utils.errors import first_few
 
 Table = list[list[str]]  # its first row is the header
 
+MOST_NAMED = 20  # classes
 STATUSES = ("generated", "reused", "placeholder", "dropped", "failed", "rejected")
 
 
@@ -35,6 +36,9 @@ def describe_data(config: Config, dataset: Dataset) -> list[str]:
         lines.append("The data is read and split by the earlier rules (data.legacy).")
     if dataset.splits.has_text:
         lines.append(_describe_gaps("Training", data.train))
+    for modality, labels in classes_without(data.train).items():
+        names = first_few((data.class_names[label] for label in labels), MOST_NAMED)
+        lines.append(f"{len(labels):,} class(es) have no training {modality} at any client: {names}.")
     held_out = {"Validation": data.validation, "Test": data.test}
     return lines + [
         _describe_gaps(split, rows) for split, rows in held_out.items() if any(row.gaps() for row in rows)

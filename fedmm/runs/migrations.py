@@ -54,7 +54,8 @@ def migrate_terms(terms: Record) -> Record:
         "several labels a row": bool(terms.get("data.label_separator")),
     }
     migrated = terms | changes_to(terms) | facts
-    return {key: value for key, value in migrated.items() if key not in ("format", "encoders.text_prefix")}
+    unshared = ("format", "encoders.text_prefix", "completion.stand_ins")  # none changed what a site sent
+    return {key: value for key, value in migrated.items() if key not in unshared}
 
 
 def migrate_contribution(record: Record) -> Record:

@@ -60,6 +60,19 @@ class RowCounts(_Record):
     test: int
 
 
+class Lacking(_Record):
+    """The classes that had no training row of a modality, and their scores from that modality alone.
+
+    A score is the accuracy; or, with several labels a row, the macro-F1.
+    """
+
+    classes: list[str]
+    rows: int = 0  # their test rows that have the modality
+    score: float | None = None
+    others_score: float | None = None
+    share: float = 0  # that these classes have in the score over all classes
+
+
 class ChosenRound(_Record):
     round: int
     metrics: Metrics
@@ -137,6 +150,8 @@ class Results(Scores):
     subject: Subject | str | None = None  # or the name of the plug-in dataset that knows it
     text_prefix: str = ""
     missing: dict[str, int] | None = None
+    lacking: dict[Modality, Lacking] | None = None
+    stand_ins: list[Modality] = []  # those that had any
     labels_by_client: list[list[tuple[int, int]]] | None = None
     features: dict[str, dict[str, int]] | None = None
     cut_texts: int | None = None

@@ -12,9 +12,12 @@ from fedmm.config.schema import Config, flatten, nested, overlay
 from fedmm.config.trust import Trust, importing_only
 from fedmm.data.sources.base import Subject
 from fedmm.data.tables.pairs import Reading
-from fedmm.runs.results import Results
+from fedmm.options import entries_of, setting_of
+from fedmm.runs.results import ModelUsed, Results
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError
+
+FILLING = ("completion.image", "completion.text", "completion.agreement")
 
 
 class SavedSettings:
@@ -29,7 +32,8 @@ class SavedSettings:
         """`overrides` say how to read a table, where models and the cache now are, and how to fill gaps."""
         self._results, self.changes, self._stored = results, read_overrides(overrides), _pinned(results)
         self._guard = partial(importing_only, trust, f"The run {folder}", overrides)
-        allowed = (*changeable, "cache_dir", "precision", "completion", *results.models)
+        models = dict.fromkeys(map(setting_of, results.models))
+        allowed = (*changeable, "cache_dir", "precision", *FILLING, *models)
         allowed += tuple(f"data.{key}" for key in Reading.model_fields)
         if fixed := [key for key, _ in flatten(self.changes) if not key.startswith(allowed)]:
             raise UserError(
@@ -67,8 +71,18 @@ class SavedSettings:
 
 def _pinned(results: Results) -> dict[str, Any]:
     settings = overlay(results.config, {"encoders": {"text_prefix": results.text_prefix}})
-    for setting, model in results.models.items():
-        if not Path(model.name).is_absolute():  # a hub model may have moved on since
-            settings = overlay(settings, nested(setting, f"{model.name.partition('@')[0]}@{model.revision}"))
+    stored = dict(flatten(settings))
+    for setting in dict.fromkeys(map(setting_of, results.models)):
+        names = [
+            _pinned_name(results.models[entry]) if entry in results.models else name
+            for entry, name in entries_of(setting, stored.get(setting)).items()
+        ]
+        settings = overlay(settings, nested(setting, names if len(names) > 1 else names[0]))
     is_here = Path(settings["cache_dir"]).is_dir()  # the run may come from another machine
     return {key: value for key, value in settings.items() if key != "cache_dir" or is_here}
+
+
+def _pinned_name(model: ModelUsed) -> str:
+    """A hub model may have moved on since."""
+    is_folder = Path(model.name).is_absolute()
+    return model.name if is_folder else f"{model.name.partition('@')[0]}@{model.revision}"

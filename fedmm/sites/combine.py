@@ -33,11 +33,13 @@ from fedmm.utils.processes import Processes
 def combine(
     file: str, paths: Sequence[Path], out: Path, overrides: Sequence[str] = (), trust: Trust = no_code
 ) -> None:
-    plan = in_one_exchange(Plan.read(file, overrides, trust))
     if not paths:
         raise UserError("Give the files that the sites made with fedmm contribute.")
+    contributions = [Contribution.read(path) for path in paths]
+    earlier = contributions[0].terms if all(each.is_migrated for each in contributions) else None
+    plan = in_one_exchange(Plan.read(file, overrides, trust, earlier))
     plan = plan.changed({"output": str(out), "federation": {"clients": len(paths)}})
-    config, processes, contributions = plan.config, Processes(), [Contribution.read(path) for path in paths]
+    config, processes = plan.config, Processes()
     has_label_lists = all(each.terms.get(SEVERAL_LABELS) is True for each in contributions)
     task = plan.task(Encoders(config.encoders, config.cache_dir, processes), has_label_lists)
     method = method_for_files(plan, task)
@@ -105,7 +107,7 @@ def _objection(config: Config, task: Task) -> str | None:
         earlier = None
     if not earlier or not earlier.federation or earlier.federation.by != "files":
         return "holds something that fedmm combine did not make"
-    unshared = (*OWN, *MODELS, "federation.clients", "encoders.text_prefix")
+    unshared = (*OWN, *MODELS, "federation.clients", "encoders.text_prefix", "completion.stand_ins")
     other = [
         each for each in config.differences_from(earlier.config) if not is_under(each.split()[0], unshared)
     ]

@@ -34,8 +34,8 @@ def _what_leaves(plan: Plan) -> list[str]:
         if method.takes_steps:
             lines.append(f"{weights}, your mean losses, and the share of your rows that have each modality")
         lines.append("your number of training rows")
-        if method.sent_sums.description:
-            lines.append(method.sent_sums.description)
+        if config.sent_sums.description:
+            lines.append(config.sent_sums.description)
         lines.append(
             "for scores: how many held-out rows of each class got each answer and each rounded probability"
         )

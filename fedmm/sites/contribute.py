@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +64,8 @@ def _objection(out: Path, terms: dict[str, Any]) -> str | None:
 
 
 def _summed(plan: Plan, task: Task, method: BaseMethod, data: FederatedData) -> Contribution:
-    config, training = plan.config, replace(data, validation=[], test=[])
-    site = Site.of(plan, task, training, 0, method, guarantee_for(config, method, 1))
+    config = plan.config
+    site = Site.of(plan, task, data, 0, method, guarantee_for(config, method, 1), is_scored=False)
     update = site.client.fit(
         read_from(method, method.trained()), round_context(1, 1, config.optim, config.seed)
     )

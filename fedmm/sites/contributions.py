@@ -26,6 +26,7 @@ KIND = "contribution"
 class Contribution:
     terms: dict[str, Any]
     update: Update
+    is_migrated: bool = False  # from format 1
 
     @classmethod
     def read(cls, path: Path) -> "Contribution":
@@ -36,7 +37,7 @@ class Contribution:
             terms, rows = about["terms"], about["rows"]
             is_whole = about["digest"] == _digest(sums, about.get("digested_terms") or terms, rows)
             if about["kind"] == KIND and is_whole and isinstance(terms, dict) and isinstance(rows, int):
-                return cls(terms, Update(0, rows, {}, sums=sums))
+                return cls(terms, Update(0, rows, {}, sums=sums), "digested_terms" in about)
         raise Damaged(f"{path} is damaged, or is not from fedmm contribute. Ask the site to send it again.")
 
     def write(self, path: Path, mode: int) -> None:

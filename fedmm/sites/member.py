@@ -21,6 +21,7 @@ from fedmm.federation.messages import Broadcast, to_bytes
 from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.federation.state import State
 from fedmm.method import BaseMethod
+from fedmm.options import setting_of
 from fedmm.reporting import terminal
 from fedmm.reporting.examples import render_examples
 from fedmm.reporting.page import render_scores
@@ -58,7 +59,9 @@ def join(file: Path, table: Path, overrides: Sequence[str], agrees: Callable[[],
         return terminal.show_results(results, folder.path)
 
     own = {key for key, _ in flatten(changes)}
-    folders = {setting: path for setting, path in model_folders(config).items() if setting not in own}
+    folders = {
+        setting: path for setting, path in model_folders(config).items() if setting_of(setting) not in own
+    }
     if unvouched := sorted(folders.keys() - invitation.folders.keys()):
         raise UserError(
             f"The plan names a folder of this machine under {unvouched[0]}. fedmm reads none on its word."
@@ -261,7 +264,7 @@ class Member:
             by="network", sites=sites, id=self.invitation.credentials.federation, site=name
         )
         participants = RealSites(federation, {}, self.task.encoders)
-        results = summarise(config, scoring, self.method, len(sites), participants, [record])
+        results = summarise(config, scoring, self.method, asked.tensors, len(sites), participants, [record])
         results = results.model_copy(update={"validation_selected": None, "best_on_test": None})
         examples = render_examples(config, self.site.completed.completion, mistakes)
         write_examples(self.folder.path, examples)

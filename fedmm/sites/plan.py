@@ -1,5 +1,6 @@
 """What all parties to a federation agree on: an ordinary config with declared classes, and no data."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +15,12 @@ from fedmm.data.sources.table import Table
 from fedmm.data.tables.pairs import Reading
 from fedmm.encoders.catalog import Encoders
 from fedmm.method import BaseMethod
-from fedmm.options import build
+from fedmm.options import build, entries_of, setting_of
 from fedmm.task import Task
 from fedmm.utils.errors import UserError, first_few
 
-MODELS = ("encoders.image", "encoders.text", "encoders.vilt", "encoders.clip")  # agreed on by their revisions
+# A site may keep these anywhere. The models are agreed on by their revisions, and a pool may be its own.
+MODELS = ("encoders.image", "encoders.text", "encoders.vilt", "encoders.clip", "completion.image.pool")
 # Each party has its own.
 OWN = (*PLACES, *(f"data.{key}" for key in Reading.model_fields), "privacy.min_rows", "aggregator.probe")
 SEVERAL_LABELS = "several labels a row"  # one of the terms
@@ -98,7 +100,9 @@ class Plan:
         """All that must be the same for every party, once the method has chosen its encoders."""
         unshared = (*OWN, *MODELS, "format", "federation.clients", "encoders.text_prefix")
         shared = {key: value for key, value in flatten(self.config.as_json()) if not is_under(key, unshared)}
-        models = task.encoders.models()
+        revisions = defaultdict(list)
+        for entry, model in task.encoders.models().items():
+            revisions[setting_of(entry)].append(model["revision"])
         return {
             **shared,
             "classes": self.class_names,
@@ -106,7 +110,7 @@ class Plan:
             "reading texts (data.columns.text)": "text" in task.modalities,
             "grouping rows (data.columns.group)": bool(self.data.columns.group),
             "the prefix of texts": task.encoders.text_prefix,
-            **{f"the revision of {setting}": own["revision"] for setting, own in models.items()},
+            **{f"the revision of {setting}": " and ".join(own) for setting, own in revisions.items()},
         }
 
 
@@ -118,10 +122,11 @@ def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
 
 def model_folders(config: Config) -> dict[str, Path]:
     """By setting, those that it names on this machine."""
-    values = ((key, value) for key, value in flatten(config.as_json()) if not is_under(key, OWN))
     return {
-        key: Path(value)
-        for key, value in values
+        entry: Path(value)
+        for key, listed in flatten(config.as_json())
+        if not is_under(key, OWN)
+        for entry, value in entries_of(key, listed).items()
         if isinstance(value, str) and Path(value).is_absolute() and Path(value).is_dir()
     }
 

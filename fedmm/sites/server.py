@@ -18,7 +18,7 @@ def server_of(
     probe = aggregator.probe_rows(task.class_names, None)
     if probe:
         nothing = FederatedData(list(task.class_names), [], [], [])
-        probe = Imputation(config, None, task.encoders).complete(nothing, probe).probe
+        probe = Imputation(config, None, task.class_names, task.encoders).complete(nothing, (), probe).probe
         inference.feed.prepare(fixed=probe)
     stages = stages_for(guarantee_for(config, method, sites), noise_key)
     scoring = scoring_for(config, task, has_validation_rows=True)  # only the sites know, so it asks them

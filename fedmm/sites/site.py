@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedmm import registry
 from fedmm.assembly.imputation import Completed, Imputation
 from fedmm.assembly.parties import aggregator_for, client_setup, evaluation_context, inference_for, rows_read
 from fedmm.assembly.privacy import stages_for
@@ -13,7 +12,7 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
 from fedmm.data.images.checking import remembered_in
 from fedmm.data.objectives import stratified
-from fedmm.data.rows import Row
+from fedmm.data.rows import Row, pictures_of
 from fedmm.data.sources.declared_table import DeclaredTable, drawn_singly
 from fedmm.evaluation.scenarios import HeldOut
 from fedmm.federation.client import Client
@@ -74,7 +73,7 @@ def _named_by_content(rows: Sequence[Row]) -> list[Row]:
 def guard_small_classes(plan: Plan, task: Task, data: FederatedData) -> None:
     """The sum of one row's features is that row's features."""
     privacy = plan.config.privacy
-    if not registry.find("method", plan.config.method.name).sent_sums.by_class or privacy.is_local:
+    if not plan.config.sent_sums.by_class or privacy.is_local:
         return
     counts = Counter(
         (label, each)
@@ -110,10 +109,13 @@ class Site:
         number: int,
         method: BaseMethod,
         guarantee: Guarantee | None,
+        is_scored: bool = True,
     ) -> "Site":
-        """It fills its gaps, and encodes its rows."""
-        config = plan.config
-        completed = Imputation(config, None, task.encoders).complete(data)
+        """It fills its gaps, and encodes its rows: the held-out ones only if it `is_scored`."""
+        config, own_pictures = plan.config, pictures_of(row for *_, row in data.located_rows())
+        if not is_scored:
+            data = replace(data, validation=[], test=[])
+        completed = Imputation(config, None, task.class_names, task.encoders).complete(data, own_pictures)
         terminal.show_completion(completed)
         completion = completed.completion
         if not completion.after.train and method.trained():

@@ -128,6 +128,7 @@ def _key(config: Config, sections: tuple[str, ...]) -> str:
 
 def _check_models(config: Config, dataset: Dataset, backbones: BackboneCache) -> None:
     encoders = Encoders(config.encoders, config.cache_dir, Processes(), ShapeOnlyModel, backbones)
-    filler = Filler(config.completion, config.modalities, dataset.source.subject, encoders, config.cache_dir)
+    subject, class_names = dataset.source.subject, dataset.data.class_names
+    filler = Filler(config.completion, config.modalities, subject, class_names, encoders)
     filler.preview(list({(gap.modality, gap.is_training): gap for gap in gaps_of(dataset.data)}.values()))
     method_to_train(config, task_for(config, dataset, encoders))

@@ -10,4 +10,6 @@ CONFIG_VALUES = 200_000
 CONFIG_DEPTH = 20
 ROUNDS = 1_000_000
 REPEATS = 10_000  # of one piece of work: epochs, views, denoising steps, retries
+LISTED = 8  # models for one input, or folders of a pool
+POOL = 1_000_000  # pictures
 WIDTH = 65_536  # of any part of a model

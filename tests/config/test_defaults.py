@@ -44,7 +44,7 @@ def test_a_table_means_the_same_however_it_is_named(table, words):
         assert settings_of(load_config([*form, *words])) == settings_of(short), form
     assert settings_of(resolve({"data": {"name": "table", "root": "rows.csv"}}, words)) == settings_of(short)
     assert short.method.name == ("fedmvp" if words == ["method=fedmvp"] else "gaussian")
-    assert short.encoders.image == "facebook/dinov2-small"
+    assert short.encoders.image == ("facebook/dinov2-small", "timm/vit_base_patch32_clip_224.openai")
     is_by_site = words in ([], ["method=fedmvp"])
     assert (short.partition.name, short.federation.clients) == ("column" if is_by_site else "iid", 1)
 

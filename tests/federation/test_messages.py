@@ -53,7 +53,7 @@ class Site:
 
     def __init__(self, config, number, own):
         task = task_in(config, config.cache_dir, own)
-        completion = Imputation(config, None, task.encoders).complete(own).completion
+        completion = Imputation(config, None, task.class_names, task.encoders).complete(own, ()).completion
         method, data = build_method(config, task), completion.after
         inference = parties.inference_for(config, task, method.to(Processes().device))
         inference.feed.prepare(*parties.rows_read(config, data, method))

@@ -17,10 +17,15 @@ Headline = Literal["accuracy", "macro_f1", "micro_f1", "balanced_accuracy", "aur
 
 @dataclass(frozen=True)
 class Subject:
-    """What a dataset's pictures show, for prompts and questions: a bird, with wings and a belly."""
+    """What a dataset's pictures show, for prompts and questions: a bird, with wings and a belly.
+
+    `captions` are sentences in the style of its own texts, for BLIP to complete. A field is {color}, {size},
+    {sides}, or a part whose colour is to be asked for.
+    """
 
     kind: str
     parts: tuple[str, str]
+    captions: tuple[str, ...] = ()
 
 
 def template_sets(coop: str = PLAIN_TEMPLATE, flip: str = "", kgcoop: str = "") -> dict[str, str]:

@@ -15,7 +15,15 @@ class Cub200(BenchmarkDataset):
     class Options(BenchmarkDataset.Options):
         root: Location = Path("data/cub200")
 
-    subject = Subject("bird", ("wings", "belly"))
+    subject = Subject(
+        "bird",
+        ("wings", "belly"),
+        captions=(
+            "this bird is {color} and has a {beak} beak.",
+            "this bird has {wings} wings and a {belly} belly.",
+            "a {size} bird with a {head} head and a {breast} breast.",
+        ),
+    )
 
     def read(self, folder: Path) -> tuple[dict[str, Any], list[str]]:
         inner, title = folder / "CUB_200_2011", self.benchmark.title

@@ -16,6 +16,7 @@ from fedmm.options import Size
 from fedmm.utils.hashing import rng_for
 
 SIDE = 128
+POOL_OF_EACH = 12
 # name -> (the radii of its corners, going round; two ways to describe it without its name)
 SHAPES = {
     "circle": ([1.0] * 48, ("a round edge", "no corners at all")),
@@ -39,7 +40,14 @@ class Demo(Source):
         varied_texts: bool = Field(True, description="Word each of thirty rows of a class in its own way.")
 
     options: Options
-    subject = Subject("shape", ("shape", "background"))
+    subject = Subject(
+        "shape",
+        ("shape", "background"),
+        captions=(
+            "this {color} shape has {sides} sides and lies on {background}.",
+            "on a {background} background is this {color} shape with {sides} corners.",
+        ),
+    )
     synthetic = True
 
     def load(self) -> datasets.Dataset:
@@ -51,9 +59,18 @@ class Demo(Source):
         return make_table(records, list(SHAPES))
 
 
-def _example(label: int, name: str, number: int, varied_texts: bool) -> dict[str, object]:
-    rng = rng_for("demo", name, number)
-    radii, hints = SHAPES[name]
+def drawn_pool() -> list[Picture]:
+    """Pictures that are in no split, for `search`: more of each shape, and blots that are none of them."""
+    outlines = [radii for radii, _ in SHAPES.values()] * POOL_OF_EACH
+    outlines += [rng_for("demo blot", number).uniform(0.3, 1, 14).tolist() for number in range(POOL_OF_EACH)]
+    return [
+        Picture.from_image(f"drawing {number}", _drawing(radii, rng_for("demo pool", number))[0])
+        for number, radii in enumerate(outlines)
+    ]
+
+
+def _drawing(radii: list[float], rng: np.random.Generator) -> tuple[Image.Image, str, str]:
+    """With the colours of its ink and its ground."""
     ink, ground = str(rng.choice(INKS)), str(rng.choice(GROUNDS))
     radius = rng.uniform(0.25, 0.42) * SIDE
     centre = rng.uniform(radius, SIDE - radius, 2)
@@ -61,6 +78,12 @@ def _example(label: int, name: str, number: int, varied_texts: bool) -> dict[str
     corners = centre + radius * np.array(radii)[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)
     image = Image.new("RGB", (SIDE, SIDE), ground)
     ImageDraw.Draw(image).polygon(corners.ravel().tolist(), fill=ink)
+    return image, ink, ground
+
+
+def _example(label: int, name: str, number: int, varied_texts: bool) -> dict[str, object]:
+    radii, hints = SHAPES[name]
+    image, ink, ground = _drawing(radii, rng_for("demo", name, number))
     row_id = f"{name}-{number}"
     first, second = f"this {ink} shape", f"something {ink}"
     if varied_texts:  # or rows of the same colours would have the same texts, on both sides of the split

@@ -25,7 +25,15 @@ class Flowers102(Downloadable):
             return {"root": FIRST_ROOT, **given} if FIRST_ROOT.is_dir() else given
 
     options: Options
-    subject = Subject("flower", ("petals", "pistil"))
+    subject = Subject(
+        "flower",
+        ("petals", "pistil"),
+        captions=(
+            "this flower is {color} and has {stamen} stamen.",
+            "this flower has {petals} petals and a {center} center.",
+            "a {size} flower with {petals} petals and a {pistil} pistil.",
+        ),
+    )
 
     def lacking(self, benchmark: Benchmark, split: str, folder: Path) -> dict[str, str]:
         lacking = super().lacking(benchmark, split, folder)

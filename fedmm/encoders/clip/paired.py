@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import isqrt
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from fedmm.data.images.transforms import View
 from fedmm.encoders.clip.backbone import Backbone
@@ -18,16 +20,39 @@ from fedmm.encoders.inputs import Item
 from fedmm.encoders.pretrained import Pretrained, unload
 from fedmm.utils.processes import Processes
 
+SCALE = 100  # from cosines to logits, as in CLIP
 
-class _Paired(FrozenEncoder[Item]):
+
+def prompts_for(names: Sequence[str], template: str = "a photo of a {}.") -> list[str]:
+    return [template.replace("{}", name.replace("_", " ")) for name in names]
+
+
+class SharedBackbones(WeakValueDictionary[str, Backbone]):
+    """By revision, those that some encoder holds. A model that reads images and texts is in memory once."""
+
+
+class Paired(FrozenEncoder[Item]):
+    """Its features are in the space that images and texts share."""
+
     batch_size = 16
 
     def __init__(
-        self, source: Pretrained, cache_dir: Path | None, processes: Processes, grid: int = 0
+        self,
+        source: Pretrained,
+        cache_dir: Path | None,
+        processes: Processes,
+        grid: int = 0,
+        loaded: SharedBackbones | None = None,
     ) -> None:
         """With a `grid`, they give tokens too."""
         super().__init__(source, cache_dir, processes)
         self.grid, self.width = grid, joint_width_of(source)
+        self.loaded = SharedBackbones() if loaded is None else loaded
+
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """`[texts, width]`, of unit length and on the CPU: what these texts are in the same space."""
+        tower = PairedTexts(self.source, self.cache_dir, self.processes, loaded=self.loaded)
+        return normalize(tower.summaries_now(texts).cpu().double())
 
     def recipe(self) -> Mapping[str, object]:
         return {"encoder": "paired", "modality": self.modality, **({"grid": self.grid} if self.grid else {})}
@@ -37,13 +62,15 @@ class _Paired(FrozenEncoder[Item]):
 
     @cached_property
     def model(self) -> Backbone:
-        return load_backbone(self.source, self.processes.device)
+        backbone = self.loaded.get(self.source.revision) or load_backbone(self.source, self.processes.device)
+        self.loaded[self.source.revision] = backbone
+        return backbone
 
     def release(self) -> None:
         unload(self, "model", "pixels")
 
 
-class PairedImages(_Paired[View]):
+class PairedImages(Paired[View]):
     modality = "image"
 
     @cached_property
@@ -57,7 +84,7 @@ class PairedImages(_Paired[View]):
         return with_cells(features[:, 0], cells, self.grid)
 
 
-class PairedTexts(_Paired[str]):
+class PairedTexts(Paired[str]):
     """Only the summary is in the joint space, so it is also a text's one token."""
 
     modality = "text"

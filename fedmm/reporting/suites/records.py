@@ -10,6 +10,7 @@ from typing import Any
 from fedmm.config.files import validate
 from fedmm.config.schema import flat_with_defaults, protocol_of
 from fedmm.federation.rounds import RoundRecord
+from fedmm.options import setting_of
 from fedmm.reporting.suites.layout import ReportLayout
 from fedmm.runs.opening import read_results, rounds_of
 from fedmm.runs.results import Results
@@ -70,7 +71,8 @@ class SuiteRun:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return protocol_of(flat_with_defaults(self.results.config))
+        settings = protocol_of(flat_with_defaults(self.results.config))
+        return settings | {"completion.stand_ins": bool(self.results.stand_ins)}  # whether any was used
 
     @property
     def protocol(self) -> str:
@@ -78,7 +80,7 @@ class SuiteRun:
         models = {
             key: model.revision
             for key, model in self.results.models.items()
-            if key.startswith("encoders") and key not in self.tuned
+            if key.startswith("encoders") and setting_of(key) not in self.tuned
         }
         settings = {
             key: value for key, value in self.settings.items() if value is not None and key not in self.tuned

@@ -31,7 +31,7 @@ def obstacle_to_vectorising(
 ) -> str | None:
     if not promises_to_vectorise(method):
         return f"{method.options.name} does not allow it, by setting `vectorises` in its own class"
-    if type(method).client_update is not Method.client_update:
+    if type(method).client_update is not Method.client_update and not method.surveys_first:
         return f"{method.options.name} has its own `client_update`"
     if penalty and not penalty.vectorises:
         return "the aggregator's penalty on their loss does not allow it"
@@ -67,8 +67,8 @@ class Trainer:
 
     def fit(self, clients: Sequence[Client], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
         """`clients` come largest first."""
-        done = 0
-        while group := clients[done : done + self.at_once]:
+        done, is_survey = 0, self.local.method.surveys_first and context.round == 1
+        while group := clients[done : done + (1 if is_survey else self.at_once)]:
             try:
                 if len(group) == 1:
                     updates: Iterable[Update] = [group[0].fit(broadcast, context)]
