@@ -61,11 +61,10 @@ class Blip(Generator):
         self.device = context.encoders.processes.device
         subject = context.subject
         if subject and subject.captions and options.interview == "captions" and not options.template:
-            self.templates = [
-                *subject.captions,
-                *(["a photo of {caption}."] if options.caption_model else []),
-            ]
             self.questions, self.captions = questions_for(subject), bool(options.caption_model)
+            self.templates = [*subject.captions]
+            if self.captions:
+                self.templates.append("a photo of {caption}.")
         else:
             self._use_one_template()
         model = partial(Pretrained, cache_dir=context.encoders.cache_dir)

@@ -16,6 +16,7 @@ from fedmm.baselines.multimodal.discriminant import ENOUGH, Discriminant, Gaussi
 from fedmm.baselines.multimodal.stand_ins import centred, reliance_on
 from fedmm.utils.hashing import rng_for
 
+MANY_LACKING = 1 / 3  # of the rows
 TRIALS = 12  # each hides other classes
 HIDDEN_SHARE = (0.1, 0.5)  # of the classes in a trial: enough to learn from, and enough left to compare with
 
@@ -92,7 +93,7 @@ def _without_noise_penalty(discriminant: Discriminant) -> Discriminant:
 
 
 def _fitted(
-    expected: Trust,
+    untuned: Trust,
     moments: Moments,
     blocks: Sequence[slice],
     discriminants: Sequence[Discriminant],
@@ -128,12 +129,16 @@ def _fitted(
         sides[..., 1:],
     ]
 
-    # 4. Fit. Beside its own rows, a class's name is not trusted until it has been seen to help.
-    start = expected._replace(stand_ins=expected.stand_ins * torch.tensor([[0], [1]]))
-    places = torch.searchsorted(known, labels)
-    return expected.with_values(
-        _regress(torch.cat(terms, -1), places, prior[known], start.flat(), moments.counts.sum().item())
+    # 4. Fit. Where the drawn rows cannot tell two mixes apart, the expected one wins. If no class lacks rows,
+    # that is the discriminants alone. If many do, it is zero-shot, as a discriminant may take a class that it
+    # never saw for an extreme one of its own.
+    leaning = min(1, lacking / MANY_LACKING)
+    expected = untuned._replace(
+        encoders=(1 - leaning) * untuned.encoders,
+        stand_ins=untuned.stand_ins * torch.tensor([[leaning], [1]]),
     )
+    places, rows = torch.searchsorted(known, labels), moments.counts.sum().item()
+    return untuned.with_values(_regress(torch.cat(terms, -1), places, prior[known], expected.flat(), rows))
 
 
 def _hidden_classes(classes: int, lacking: float) -> Tensor:

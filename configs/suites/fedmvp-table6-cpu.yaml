@@ -8,5 +8,5 @@ base:
 grid:
   method:
     fedmvp: {method: {name: fedmvp, joint_input: tokens}, aggregator: cka}
-    gaussian: {method: gaussian, federation: {participation: 1}}
+    gaussian: {method: gaussian, federation: {participation: 1}, completion: {stand_ins: false}}
   missing.ratio: [0.3, 0.5, 0.8]

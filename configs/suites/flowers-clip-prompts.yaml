@@ -9,4 +9,4 @@ grid:
   method:
     fedprime: {method: {name: fedprime, backbone: clip}}
     missing_prompts: {method: {name: missing_prompts, backbone: clip}}
-    gaussian: {method: gaussian, encoders: {image: *clip, text: *clip}}
+    gaussian: {method: gaussian, encoders: {image: *clip, text: *clip}, completion: {stand_ins: false}}
