@@ -69,3 +69,13 @@ def no_pages(monkeypatch):
 def no_figures(monkeypatch):
     """Likewise for a suite's; test_suite_reports.py covers them."""
     monkeypatch.setattr("fedmm.reporting.suites.report.figures", lambda _: ())
+
+
+@pytest.fixture
+def colour_clip(monkeypatch, tiny):
+    """The tiny CLIP's folder, with towers that really are paired: both say which colour they see."""
+    from colour_towers import encode_images, encode_texts
+
+    monkeypatch.setattr("fedmm.encoders.clip.paired.PairedImages.encode", encode_images)
+    monkeypatch.setattr("fedmm.encoders.clip.paired.PairedTexts.encode", encode_texts)
+    return tiny["clip"]
