@@ -1,67 +1,57 @@
-"""`gaussian`'s accuracy with each candidate for the encoders of `fedmm train TABLE`, on validation rows.
+"""`gaussian`'s scores with each candidate for the encoders of `fedmm train TABLE`, on validation rows.
 
 python benchmarks/choose_encoders.py SAMPLES FOLDER
 
-No test row is read. The rows of a class are limited, so that it takes minutes.
+No test row is read. The last column is the time of a whole command on a small table, with an empty cache.
 """
 
+import subprocess
 import sys
 import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
-import torch
-from sample_tables import write_table
+from sample_tables import CLIP, DINO, MINILM, READING, WITHOUT_CLIP, write_table
 
 import fedmm
-from fedmm.data.images.transforms import View
-from fedmm.data.placeholders import noise
-from fedmm.encoders.catalog import Encoders, EncoderSettings
 from fedmm.testing.lab import without_pages
-from fedmm.utils.processes import Processes
 
-CLIP = "timm/vit_base_patch32_clip_224.openai"
-MINILM = "sentence-transformers/"
 CANDIDATES = {
-    "image": ["facebook/dinov2-small", "timm/convnext_tiny.fb_in22k", CLIP],
-    "text": [f"{MINILM}paraphrase-multilingual-MiniLM-L12-v2", f"{MINILM}all-MiniLM-L6-v2", CLIP],
+    "DINOv2 and MiniLM": WITHOUT_CLIP,
+    "CLIP": [f"encoders.image={CLIP}", f"encoders.text={CLIP}"],
+    "all three": [f"encoders.image=[{DINO}, {CLIP}]", f"encoders.text=[{MINILM}, {CLIP}]"],
 }
-ROWS_A_CLASS = {"birds": 4, "flowers": 2, "films": 12, "products": 4}
+NAMES = ("birds", "flowers", "genres", "products", "xrays", "houses")
 
 
-def items_a_second(modality: str, model: str, folder: Path) -> float:
-    encoders = Encoders(EncoderSettings.model_validate({modality: model}), folder, Processes())
-    items = (
-        [View(noise())] * 16
-        if modality == "image"
-        else [f"{n} small brown birds with long tails " * 3 for n in range(64)]
-    )
-    with torch.no_grad():
-        (encode := encoders.summaries(modality).encode)(items)
-        start = time.perf_counter()
-        encode(items)
-    return len(items) / (time.perf_counter() - start)
-
-
-def accuracy(name: str, modality: str, model: str, samples: Path, folder: Path) -> str:
-    if (name, modality) == ("products", "text"):
-        return ""
-    most = ROWS_A_CLASS[name] if modality == "image" else None
-    table = write_table(name, samples, folder / f"{name}-{modality}.csv", for_choosing=True, most=most)
-    other = "data.columns.text=null" if modality == "image" else "missing={ratio: 1, image_share: 1}"
-    output = folder / f"{name}-{modality}-{Path(model).name}"
+def scores(name: str, candidate: str, samples: Path, folder: Path) -> str:
+    """From the image, and from the text if there is one."""
+    table = write_table(name, samples, folder / f"{name}.csv", for_choosing=True)
+    words = [*CANDIDATES[candidate], *READING.get(name, ()), f"output={folder / name / candidate}"]
     with redirect_stdout(sys.stderr), without_pages():
-        run = fedmm.run(table, f"encoders.{modality}={model}", other, "trackers=[]", f"output={output}")
-    return f"{100 * run.results['metrics']['accuracy']:.1f}"
+        results = fedmm.run(table, *words, "trackers=[]").results
+    figures = (results["metrics"][f"{each}_only_{results['headline']}"] for each in results["modalities"])
+    return " / ".join(f"{100 * figure:.1f}" for figure in figures)
+
+
+def cold_seconds(candidate: str, samples: Path, folder: Path) -> float:
+    table = write_table("birds", samples, folder / "cold.csv", for_choosing=True, most=2)
+    places = [
+        f"cache_dir={folder / 'cold' / candidate / 'cache'}",
+        f"output={folder / 'cold' / candidate / 'run'}",
+    ]
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "fedmm", "train", table, *CANDIDATES[candidate], *places]
+    subprocess.run(command, stdout=sys.stderr, check=True)
+    return time.perf_counter() - start
 
 
 if __name__ == "__main__":
     samples, folder = map(Path, sys.argv[1:])
-    print(
-        f"| Reads | Encoder | {' | '.join(map(str.capitalize, ROWS_A_CLASS))} | A second |\n|" + " --- |" * 7
-    )
-    for modality, models in CANDIDATES.items():
-        for model in models:
-            cells = [accuracy(name, modality, model, samples, folder) for name in ROWS_A_CLASS]
-            speed = items_a_second(modality, model, folder)
-            print(f"| {modality} | `{model}` | {' | '.join(cells)} | {speed:.0f} |", flush=True)
+    print(f"| Encoders | {' | '.join(NAMES)} | Seconds |\n|" + " --- |" * (len(NAMES) + 2))
+    for candidate in CANDIDATES:
+        cells = [scores(name, candidate, samples, folder) for name in NAMES]
+        print(
+            f"| {candidate} | {' | '.join(cells)} | {cold_seconds(candidate, samples, folder):.0f} |",
+            flush=True,
+        )

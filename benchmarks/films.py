@@ -20,6 +20,7 @@ PROTOCOL = [
     "data={label_separator: '|', columns: {client: era}}",
     "missing={ratio: 0.7, test_ratio: 0.7}",
     "encoders={image: timm/vit_base_patch32_clip_224.openai, text: sentence-transformers/all-MiniLM-L6-v2}",
+    "completion.stand_ins=false",  # so that every method masks
     "federation={rounds: 20, score_every: 20}",
     "trackers=[]",
 ]

@@ -15,7 +15,7 @@ from statistics import median
 
 import torch
 from PIL import Image
-from sample_tables import birds, write_table
+from sample_tables import WITHOUT_CLIP, birds, write_table
 from timing import seconds
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
@@ -28,7 +28,7 @@ CALLS, WARM_UP = 60, 5
 def main(samples: Path, folder: Path, overrides: list[str]) -> None:
     table = write_table("birds", samples, folder / "birds.csv", most=2)
     with redirect_stdout(sys.stderr), without_pages():
-        run = fedmm.run(table, "data.classes=20", f"output={folder / 'run'}", *overrides)
+        run = fedmm.run(table, *WITHOUT_CLIP, "data.classes=20", f"output={folder / 'run'}", *overrides)
     names = run.results["config"]["encoders"]
     models = {modality: AutoModel.from_pretrained(names[modality]).eval() for modality in ("image", "text")}
     processor, tokenizer = (

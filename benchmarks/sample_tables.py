@@ -8,6 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 Line = dict[str, str]
+CLIP = "timm/vit_base_patch32_clip_224.openai"
+DINO, MINILM = "facebook/dinov2-small", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+WITHOUT_CLIP = [f"encoders.image={DINO}", f"encoders.text={MINILM}"]  # the first of a table's encoders alone
+SOME_FILMS = 900
 
 
 def _caption(path: Path) -> str:
@@ -62,6 +66,12 @@ def films(data: Path) -> Iterator[Line]:
         yield _line(data / "movies" / line["image"], line["text"], label, _split_of(number))
 
 
+def genres(data: Path) -> Iterator[Line]:
+    """The first films, with all their genres."""
+    for number, line in enumerate(_read(data / "movies/table.csv")[:SOME_FILMS]):
+        yield _line(data / "movies" / line["image"], line["text"], line["label"], _split_of(number))
+
+
 def products(data: Path) -> Iterator[Line]:
     """Office-31, which has no text: 4, 2 and 2 pictures of each class in each of its three domains."""
     for folder in sorted({path.parent for path in (data / "office31").rglob("*.jpg")}):
@@ -75,7 +85,9 @@ def xrays(data: Path) -> Iterator[Line]:
     patients: dict[str, int] = {}
     for line in _read(data / "xrays/table.csv"):
         split = _split_of(patients.setdefault(line["patientid"], len(patients)))
-        yield _line(data / "xrays/images" / line["filename"], line["clinical_notes"], line["covid"], split)
+        label = {"yes": "COVID-19", "no": "another finding"}[line["covid"]]
+        scan = _line(data / "xrays/images" / line["filename"], line["clinical_notes"], label, split)
+        yield scan | {"patient": line["patientid"]}
 
 
 def houses(data: Path) -> Iterator[Line]:
@@ -85,7 +97,8 @@ def houses(data: Path) -> Iterator[Line]:
         yield {"image": str(image), "label": line["label"], "split": _split_of(number)}
 
 
-DATASETS = {each.__name__: each for each in (birds, flowers, films, products, xrays, houses)}
+DATASETS = {each.__name__: each for each in (birds, flowers, films, genres, products, xrays, houses)}
+READING = {"genres": ["data.label_separator=|"], "xrays": ["data.columns.group=patient"]}
 
 
 def write_table(
