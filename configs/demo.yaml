@@ -1,5 +1,5 @@
 # Synthetic shapes, some with no image or no text at any client; real models, and a few minutes on a CPU
-data: {name: demo}
+data: {name: demo, told_by: colour}  # which BLIP can see, while it cannot count corners
 missing: {ratio: 0.1, classes_without_image: 0.333, classes_without_text: 0.167}
 completion:
   image: {name: search, pool: demo}  # Stable Diffusion would want a GPU

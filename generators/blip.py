@@ -24,7 +24,6 @@ ANSWER_TOKENS, CAPTION_TOKENS = 10, 30
 QUESTIONS = {  # for the fields of a subject's captions that are no part of it
     "color": "What color is the {}?",
     "size": "What size is the {}?",
-    "sides": "How many sides does the {} have?",
 }
 
 

@@ -1,6 +1,7 @@
 """A synthetic dataset, drawn and described by code: the label is the shape, whatever its colour."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 from typing import Literal
 
@@ -27,10 +28,15 @@ SHAPES = {
     "gear": ([1.0, 1.0, 0.7, 0.7] * 8, ("teeth around its rim", "eight blunt teeth")),
 }
 INKS = ("red", "blue", "green", "orange", "purple", "brown")
+OWN_INKS = (*INKS[:-1], "black")  # by shape. BLIP calls this brown red
 GROUNDS = ("white", "yellow", "pink", "silver")
 WORDINGS = list(
     product(("this", "the", "that", "one", "our"), ("shape", "figure", "form", "sign", "mark", "piece"))
 )
+
+
+def _plain_texts(shape: str, ground: str) -> list[str]:
+    return [f"{shape} lies on {ground}.", f"on {ground} is {shape}."]
 
 
 class Demo(Source):
@@ -38,21 +44,26 @@ class Demo(Source):
         split: Literal["random"] = "random"
         rows_per_class: Size = Field(30, ge=2, description="How many are drawn.")
         varied_texts: bool = Field(True, description="Word each of thirty rows of a class in its own way.")
+        told_by: Literal["outline", "colour"] = Field(
+            "outline", description="What a text tells its shape by. With `colour`, each shape has its own."
+        )
 
     options: Options
     subject = Subject(
         "shape",
         ("shape", "background"),
-        captions=(
-            "this {color} shape has {sides} sides and lies on {background}.",
-            "on a {background} background is this {color} shape with {sides} corners.",
+        # In several wordings, or a model would know BLIP's texts by their wording and not by what they say.
+        captions=tuple(
+            text
+            for opening, noun in WORDINGS[::7]
+            for text in _plain_texts(f"{opening} {{color}} {noun}", "{background}")
         ),
     )
     synthetic = True
 
     def load(self) -> datasets.Dataset:
         records = [
-            _example(label, name, number, self.options.varied_texts)
+            _example(label, name, number, self.options)
             for label, name in enumerate(list(SHAPES)[: self.options.classes])
             for number in range(self.options.rows_per_class)
         ]
@@ -69,9 +80,11 @@ def drawn_pool() -> list[Picture]:
     ]
 
 
-def _drawing(radii: list[float], rng: np.random.Generator) -> tuple[Image.Image, str, str]:
+def _drawing(
+    radii: list[float], rng: np.random.Generator, inks: Sequence[str] = INKS
+) -> tuple[Image.Image, str, str]:
     """With the colours of its ink and its ground."""
-    ink, ground = str(rng.choice(INKS)), str(rng.choice(GROUNDS))
+    ink, ground = str(rng.choice(inks)), str(rng.choice(GROUNDS))
     radius = rng.uniform(0.25, 0.42) * SIDE
     centre = rng.uniform(radius, SIDE - radius, 2)
     angles = rng.uniform(0, math.tau) + np.linspace(0, math.tau, len(radii), endpoint=False)
@@ -81,21 +94,26 @@ def _drawing(radii: list[float], rng: np.random.Generator) -> tuple[Image.Image,
     return image, ink, ground
 
 
-def _example(label: int, name: str, number: int, varied_texts: bool) -> dict[str, object]:
+def _example(label: int, name: str, number: int, options: Demo.Options) -> dict[str, object]:
     radii, hints = SHAPES[name]
-    image, ink, ground = _drawing(radii, rng_for("demo", name, number))
+    inks = [OWN_INKS[label]] if options.told_by == "colour" else INKS
+    image, ink, ground = _drawing(radii, rng_for("demo", name, number), inks)
     row_id = f"{name}-{number}"
     first, second = f"this {ink} shape", f"something {ink}"
-    if varied_texts:  # or rows of the same colours would have the same texts, on both sides of the split
+    if options.varied_texts:  # or rows of the same colours would share texts, on both sides of the split
         opening, noun = WORDINGS[number % len(WORDINGS)]
         first = second = f"{opening} {ink} {noun}"
+    if options.told_by == "colour":
+        texts = _plain_texts(first, ground)
+    else:
+        texts = [
+            f"{first} has {hints[0]} and lies on {ground}.",
+            f"on a {ground} background is {second} with {hints[1]}.",
+        ]
     return {
         "id": row_id,
         "image": {"bytes": Picture.from_image(row_id, image).read(), "path": None},
-        "texts": [
-            f"{first} has {hints[0]} and lies on {ground}.",
-            f"on a {ground} background is {second} with {hints[1]}.",
-        ],
+        "texts": texts,
         "label": label,
         "split": None,
     }
