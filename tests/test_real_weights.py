@@ -1,6 +1,8 @@
 """Pretrained models from the hub. Run with `make test-real`."""
 
+import csv
 import sys
+from pathlib import Path
 
 import open_clip
 import pytest
@@ -9,7 +11,7 @@ import torch
 import transformers as hf
 from lab import REPOSITORY, StoredRun, run
 from plain_clip import PlainClip
-from sample_tables import write_table
+from sample_tables import birds, write_table
 
 from fedmm import experiment
 from fedmm.assembly.dataset import load_data
@@ -26,6 +28,10 @@ from fedmm.utils.errors import UserError
 from fedmm.utils.processes import Processes
 
 pytestmark = pytest.mark.real_weights
+NO_CLASS_LACKS = [
+    "missing={classes_without_image: 0, classes_without_text: 0}",
+    "completion.image=placeholder",
+]
 
 
 def need(model, index_file="config.json"):
@@ -37,7 +43,8 @@ def need(model, index_file="config.json"):
 
 
 def completed(tmp_path, *words):
-    config = load_config(["demo", *words, f"cache_dir={tmp_path}"])
+    blip = "completion.text={name: blip, caption_model: null, interview: paper}"
+    config = load_config(["demo", *NO_CLASS_LACKS, blip, *words, f"cache_dir={tmp_path}"])
     loaded = load_data(config)
     return loaded, complete_data(config, loaded, Encoders(config.encoders, tmp_path, Processes())).completion
 
@@ -50,7 +57,8 @@ def test_the_demo_as_the_readme_launches_it(tmp_path):
     finished = StoredRun(tmp_path / "runs/demo")
     for case in ("", "image_only_", "text_only_"):
         assert finished.results["metrics"][f"{case}accuracy"] >= 0.9
-    assert finished.completion["generated"] == {"image": 21, "text": 22}
+    assert finished.completion["generated"] == {"image": 51, "text": 28}
+    assert all(finished.results["lacking"][each]["score"] >= 0.5 for each in ("image", "text"))
 
 
 @pytest.mark.parametrize("dataset", ["cub200", "flowers102"])
@@ -141,6 +149,25 @@ def test_a_table_of_real_flowers_trains_as_the_readme_says(sample_data, tmp_path
     assert metrics["accuracy"] > 0.8 and metrics["image_only_accuracy"] > 0.8
 
 
+def test_real_birds_that_have_no_image_are_told_by_stand_ins_or_by_search(sample_data, tmp_path):
+    table = write_table("birds", sample_data, tmp_path / "birds.csv", most=4)
+    words = [str(table), "data.classes=6", "missing.classes_without_image=0.333", f"cache_dir={tmp_path}"]
+    data = load_data(load_config(words)).splits
+    (pool := tmp_path / "pool").mkdir()
+    used = {Path(line["image"]) for line in csv.DictReader(table.read_text().splitlines())}
+    for line in birds(sample_data.resolve()):
+        picture = Path(line["image"])
+        if line["label"] in data.class_names and line["split"] == "train" and picture not in used:
+            (pool / picture.name).symlink_to(picture)
+    masked = "completion.stand_ins=false"
+    ways = [[masked], [], [masked, f"completion.image={{name: search, pool: {pool}}}"]]
+    masking, *completions = (
+        experiment.train(load_config([*words, *way, f"output={tmp_path / str(number)}"])).lacking["image"]
+        for number, way in enumerate(ways)
+    )
+    assert masking.score == 0 and all(each.score >= 0.5 and each.others_score >= 0.75 for each in completions)
+
+
 def test_a_hub_model_can_be_pinned():
     latest = Pretrained("google-bert/bert-base-uncased", "")
     pinned = Pretrained(f"{latest.name}@{latest.revision}", "")
@@ -217,7 +244,12 @@ def test_openais_rn50_gives_open_clips_own_logits(sample_data, tmp_path):
 )
 def test_real_vit_and_bert_take_steps_that_lower_the_loss(tmp_path, method):
     data = "data={classes: 2, rows_per_class: 2, test_fraction: 0.5}"
-    words = [data, "missing.ratio=0", "federation={clients: 1, rounds: 3, local_epochs: 1, score_every: 3}"]
+    words = [
+        data,
+        *NO_CLASS_LACKS,
+        "missing.ratio=0",
+        "federation={clients: 1, rounds: 3, local_epochs: 1, score_every: 3}",
+    ]
     experiment.train(load_config([*words, f"method={{name: {method}}}", f"output={tmp_path}"]))
     losses = StoredRun(tmp_path).column("loss")
     assert losses[-1] < losses[0]

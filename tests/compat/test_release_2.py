@@ -6,11 +6,13 @@ from contextlib import nullcontext
 import pandas
 import pytest
 import torch
+import yaml
 from consortium import SITES, command, holds_marker
 from releases import assert_holds, assert_predicts, assert_same_run, assert_same_weights, rounds_of, unpack
 from safetensors.torch import load_file
 
 import fedmm
+from fedmm import registry
 from fedmm.runs import folder as run_folder
 from fedmm.runtimes.network.envelopes import Envelope
 from fedmm.runtimes.network.mailbox import Mailbox
@@ -29,6 +31,7 @@ REPEATABLE = [
     "multi_label",
 ]
 RUNS = [*REPEATABLE, "private", "private_linear"]
+FIRST_ENCODERS = {"image": "vit", "text": "bert"}
 
 
 @pytest.fixture
@@ -133,6 +136,40 @@ def test_contributions_combine_as_they_did_and_beside_new_ones(stored, plan):
         assert_predicts(place / "run", table, place / "run.csv")
         command(*words_for(stored, f"files/{plan}/Alta.safetensors"))
     assert ((place / "Alta.safetensors").read_bytes() == noised) == (plan == "private")  # no fresh noise
+
+
+@pytest.fixture
+def table_lists_clip(stored, monkeypatch):
+    """The preset names the stored models where it named DINOv2 and MiniLM, and a CLIP after each."""
+    presets, models = registry.presets(), stored / "models"
+    lists = {each: [str(models / first), str(models / "clip")] for each, first in FIRST_ENCODERS.items()}
+    presets["table"] = yaml.safe_dump(yaml.safe_load(presets["table"]) | {"encoders": lists})
+    monkeypatch.setattr(registry, "presets", lambda: presets)
+
+
+@pytest.mark.usefixtures("table_lists_clip")
+def test_a_run_that_took_the_tables_encoders_keeps_them_and_a_new_one_gets_clip_too(stored):
+    words = [word for word in words_for(stored, "runs/gaussian") if not word.startswith("encoders.")]
+    assert "already finished" in command(*words)
+    command(*words, f"output={stored / 'new'}")
+    assert fedmm.load(stored / "new").results["stand_ins"] == ["image", "text"]
+
+
+@pytest.mark.usefixtures("table_lists_clip")
+@pytest.mark.parametrize("plan", ["plain", "private"])
+def test_contributions_to_a_plan_that_took_the_tables_encoders_still_combine(stored, plan):
+    place = stored / "files" / plan
+    settings = yaml.safe_load((place / "plan.yaml").read_text())
+    settings["encoders"] = {
+        key: own for key, own in settings["encoders"].items() if key not in FIRST_ENCODERS
+    }
+    (place / "plan.yaml").write_text(yaml.safe_dump(settings))
+    if plan == "private":  # its noise must not be drawn again
+        noised = (place / "Alta.safetensors").read_bytes()
+        command(*words_for(stored, "files/private/Alta.safetensors"))
+        assert (place / "Alta.safetensors").read_bytes() == noised
+    command(*words_for(stored, f"files/{plan}/run"))
+    assert_predicts(place / "run", stored / "table/rows.csv", place / "run.csv")
 
 
 def test_a_suite_folder_is_reported_alike_and_pools_a_new_seed(stored, no_figures):

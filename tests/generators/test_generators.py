@@ -158,11 +158,27 @@ def test_the_supplements_questions_and_template():
     )
 
 
+def test_blip_writes_sentences_in_the_datasets_style_from_its_answers(lab, monkeypatch):
+    words = [*lab.blip(), "completion.text.caption_model=null"]
+    generator = generator_for(lab, "text", words, Flowers102.subject)
+    assert generator.questions["color"] == "What color is the flower?"
+    assert generator.questions["stamen"] == "What is the color of the stamen?"
+    answers = {field: [f"<{field}>"] for field in generator.questions}
+    monkeypatch.setattr(generator, "answer", lambda *_: answers)
+    assert generator.describe([None])[0].texts == (
+        "this flower is <color> and has <stamen> stamen.",
+        "this flower has <petals> petals and a <center> center.",
+        "a <size> flower with <petals> petals and a <pistil> pistil.",
+    )
+    assert generator_for(lab, "text", words, None).templates == [interview(None)[1]]
+
+
 @pytest.mark.parametrize("with_caption", [True, False])
 def test_blip_equals_plain_generate_calls_and_looks_once(lab, monkeypatch, with_caption):
     monkeypatch.setattr("fedmm.generators.blip.text_flaw", lambda _: None)  # random weights stammer
+    words = [*lab.blip(), "completion.text.interview=paper"]
     generator = generator_for(
-        lab, "text", lab.blip() + ["completion.text.caption_model=null"] * (not with_caption)
+        lab, "text", words if with_caption else [*words, "completion.text.caption_model=null"]
     )
     looks = []
     generator.answerer[0].vision_model.register_forward_hook(lambda *_: looks.append(1))

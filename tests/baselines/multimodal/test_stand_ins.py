@@ -13,13 +13,12 @@ from surveys import save
 
 from fedmm.utils.errors import UserError
 
-pytestmark = pytest.mark.usefixtures("no_pages")
 LINEAR = ["method=linear", "optim={lr: 0.3, batch_size: 8}", "federation.rounds=4"]
 LACKING = "missing={classes_without_image: [red, blue], classes_without_text: [green]}"
 
 
 @pytest.fixture
-def words(lab, colour_clip):
+def words(lab, colour_clip, no_pages):
     return words_with(lab, colour_clip, palette(lab.folder)[1])
 
 
@@ -42,6 +41,14 @@ def test_a_class_is_predicted_from_the_modality_that_no_site_has_of_it(lab, word
     assert not any("no training" in note for note in run.results["data_notes"])
     picture = lab.complete(*words).after.test[0].without("text")
     assert SavedRun(run.folder).predict([picture])[0].label == run.results["classes"][picture.label]
+
+
+def test_the_page_names_those_classes_and_says_what_was_won_back(lab, colour_clip):
+    table = palette(lab.folder, name=lambda hue: f"{hue} <b>")[1]
+    run = lab.train(*words_with(lab, colour_clip, table), "missing.classes_without_image=['red <b>']")
+    page = (run.folder / "report.html").read_text()
+    assert "No training image: red &lt;b&gt;. A paired model stood in for them." in page
+    assert "16.7 points" in page  # one class of six, all right
 
 
 def test_linear_predicts_it_too_and_is_the_better_for_it(lab, words):
