@@ -29,7 +29,8 @@ def plain_texts(blip: Blip, images: list[Image.Image]) -> list[str]:
             model.generate(**inputs, max_new_tokens=20), skip_special_tokens=True
         )
     return [
-        blip.template.format(**{field: answers[field][n] for field in answers}) for n in range(len(images))
+        blip.templates[0].format(**{field: answers[field][n] for field in answers})
+        for n in range(len(images))
     ]
 
 
