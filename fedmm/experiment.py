@@ -13,7 +13,7 @@ import torch
 from fedmm.assembly.changes import current_data, current_models
 from fedmm.assembly.dataset import load_data, scored_as, warnings_about_inputs
 from fedmm.assembly.imputation import complete_data
-from fedmm.assembly.lacking import warnings_about_lacking
+from fedmm.assembly.lacking import warnings_about_lacking, warnings_about_unfilled
 from fedmm.assembly.participants import Participants, SimulatedClients
 from fedmm.assembly.parties import scoring_for
 from fedmm.assembly.simulating import held_out_rows, simulate
@@ -93,7 +93,9 @@ def train(
 
     with ExitStack() as claims:
         claims.enter_context(folder.claimed())
-        clients = SimulatedClients(dataset, complete_data(config, dataset, encoders), encoders, notes)
+        completed = complete_data(config, dataset, encoders)
+        notes += warnings_about_unfilled(completed.completion, method)
+        clients = SimulatedClients(dataset, completed, encoders, notes)
         terminal.show_completion(clients.completed)
         others = []
         for variant in variants:

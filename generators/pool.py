@@ -23,8 +23,8 @@ def pictures_in(folders: Sequence[Path], setting: str) -> list[Picture]:
             raise UserError(f"{setting} has over {limits.POOL:,} pictures. Give it a part of them.")
     pictures = [Picture.from_file(file) for file in files]
     flaws = flaws_of(pictures, with_looks=False)
-    if bad := [picture.name for picture, flaw in zip(pictures, flaws, strict=True) if flaw]:
-        say(f"{len(bad):,} file(s) of the pool do not open, and are passed over: {first_few(bad)}.")
+    if bad := sum(map(bool, flaws)):  # they are not named, as this may go into a run's log
+        say(f"{bad:,} file(s) of the pool do not open, and are passed over.")
     by_digest = {
         each.digest: each for each, flaw in zip(pictures[::-1], flaws[::-1], strict=True) if not flaw
     }

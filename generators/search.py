@@ -24,7 +24,7 @@ from fedmm.options import Location, Share, one_or_several
 from fedmm.utils.hashing import derive_seed, digest, rng_for
 
 Pool = Annotated[
-    Literal["demo"] | Location | tuple[Location, ...],
+    Literal["demo-shapes"] | Location | tuple[Location, ...],
     Field(union_mode="left_to_right"),
     WrapValidator(one_or_several),
 ]
@@ -41,7 +41,7 @@ SAME_THING = 0.97  # the cosine between a class's name and one of those, if they
 
 class Search(Generator):
     class Options(Generator.Options):
-        pool: Pool = Field(description="A folder of unlabelled pictures, or a list of folders.")
+        pool: Pool = Field(description="A folder of unlabelled pictures, a list of them, or `demo-shapes`.")
         least_match: Share = Field(
             0.5, description="How sure the model must be that a picture suits the row."
         )
@@ -54,6 +54,7 @@ class Search(Generator):
         super().__init__(options, context)
         self.has_names = all(WORD.search(name) for name in context.class_names) and bool(context.class_names)
         self._loaded = SharedBackbones()
+        self._pool_features: Tensor | None = None
         self.keep_out(())
 
     def keep_out(self, pictures: Sequence[Picture]) -> None:
@@ -78,7 +79,7 @@ class Search(Generator):
     @cached_property
     def pool(self) -> list[Picture]:
         named = self.options.pool
-        if named == "demo":
+        if named == "demo-shapes":
             return drawn_pool()
         return pictures_in([named] if isinstance(named, Path) else named, f"{self.context.setting}.pool")
 
@@ -107,19 +108,26 @@ class Search(Generator):
         return self._turns[gap.peers[0].id]
 
     def prepare(self, gaps: Sequence[Gap]) -> None:
-        images, texts = self.towers
+        texts = self.towers[1]
         turns = {key: rows for rows, key in map(self._taking_turns, gaps)}
         texts.prepare(row.texts[0] for rows in turns.values() for row in rows)
         if self._copies is None:
-            images.prepare(View(picture) for picture in [*self.pool, *self.kept_out])
-            self._features, own = (self._features_of(each) for each in (self.pool, self.kept_out))
-            self._copies = CopyDetector(self.kept_out, own)
-            images.forget()
+            self._copies = CopyDetector(self.kept_out, self._features_of(self.kept_out))
+        if self._pool_features is None:  # once, however many requests a service answers
+            self._pool_features = self._features_of(self.pool)
+
+    @property
+    def _features(self) -> Tensor:
+        assert self._pool_features is not None, "`prepare` comes first"
+        return self._pool_features
 
     def _features_of(self, pictures: Sequence[Picture]) -> Tensor:
         images = self.towers[0]
+        images.prepare(map(View, pictures))
         found = [images.lookup(View(picture))[:1].cpu() for picture in pictures]
-        return normalize(torch.cat([torch.empty(0, images.width), *found]))
+        features = normalize(torch.cat([torch.empty(0, images.width), *found]))
+        images.forget()
+        return features
 
     @cached_property
     def _names(self) -> Tensor:

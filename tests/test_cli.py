@@ -66,4 +66,4 @@ def test_running_out_of_gpu_memory_ends_in_one_message(fedmm, monkeypatch):
 def test_inspect_shows_the_realised_gaps_and_loads_no_model(fedmm):
     output = fedmm("inspect", "encoders.image=absent", "completion.text.vqa_model=absent").stdout
     assert "synthetic" in output
-    assert "101 complete, 21 with no image, 22 with no text" in output
+    assert "65 complete, 51 with no image, 28 with no text" in output

@@ -93,7 +93,7 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
         generators = {
             "diffusion": {"model": tiny["sd"], "steps": 1, "size": 16},
             "blip": {"vqa_model": tiny["vqa"], "caption_model": None},
-            "search": {"pool": "demo"},
+            "search": {"pool": "demo-shapes"},
         }
         completion = {
             each: generators.get(getattr(typed.completion, each).name, {}) for each in ("image", "text")

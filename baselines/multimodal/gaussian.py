@@ -164,12 +164,13 @@ class Gaussian(ClosedFormMethod):
         return changed
 
     def lacking_classes(self, model: Tensors) -> dict[Modality, list[int]]:
-        counts = {modality: model.get(f"{modality}.counts") for modality in self.heads}
-        return {
-            modality: (own == 0).nonzero()[:, 0].tolist()
-            for modality, own in counts.items()
-            if own is not None and own.any() and not own.all()
-        }
+        known = {each: model[f"{each}.counts"] > 0 for each in self.heads if f"{each}.counts" in model}
+        lacking = {}
+        for modality, own in known.items():
+            without = torch.stack([*known.values()]).any(0) & ~own  # a class with no rows at all is not one
+            if own.any() and without.any():
+                lacking[modality] = without.nonzero()[:, 0].tolist()
+        return lacking
 
     def _calibrated(self, model: Tensors, losses: Tensors) -> Tensors:
         alone = torch.cat([best_multiples(losses[modality], torch.ones(1)) for modality in self.heads])

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from fedmm.baselines.multimodal.calibration import STRENGTHS, tune
 from fedmm.baselines.multimodal.discriminant import Discriminant, Gaussians, Moments
 from fedmm.baselines.multimodal.joined import JoinedFeatures
-from fedmm.baselines.multimodal.mixing import fit_mix
+from fedmm.baselines.multimodal.mixing import fit_mix, untried
+from fedmm.baselines.multimodal.stand_ins import centred
 from fedmm.method import Tensors
 
 OVERLAP = 0.8  # what a modality's evidence is worth beside the other's, until paired rows say more
@@ -108,7 +109,9 @@ class MixedHead(Head):
         trust = {"trust": self._first_trust(1)}
         if not moments.counts.any():
             weights, is_names = stand_ins
-            return trust | {"stand_in_weight": weights[is_names].mean(0)} if is_names.any() else {}
+            if not len(weights):
+                return {}
+            return trust | {"stand_in_weight": torch.einsum("s,scd->cd", untried(is_names), centred(weights))}
         parts = [self._discriminant_of(part)[0] for part in moments.by_block(self.blocks)]
         mix = fit_mix(moments, self.blocks, parts, stand_ins, prior, self.options.calibration != "none")
         rest = {"reliance": mix.reliance, "stand_in_weight": mix.weight, "stand_in_bias": mix.bias}

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from fedmm.baselines.multimodal.discriminant import Moments
 from fedmm.baselines.multimodal.joined import JoinedFeatures
-from fedmm.baselines.multimodal.stand_ins import StandIns, centred, reliance_on
+from fedmm.baselines.multimodal.multi_label_mixing import LabelMoments, fit_mix
+from fedmm.baselines.multimodal.stand_ins import StandIns
 from fedmm.data.rows import Modality
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch
@@ -94,54 +95,15 @@ class MultiLabelGaussian(ClosedFormMethod):
         return fitted
 
     def _fit(
-        self, moments: "LabelMoments", blocks: Sequence[slice], stand_ins: Tensor
+        self, moments: LabelMoments, blocks: Sequence[slice], stand_ins: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The weights are shrunk towards the stand-ins', or towards zero if there are none.
-
-        So a label that all of the modality's rows have, or none, gets no evidence but theirs.
-        """
+        """Without stand-ins, a label that all of the modality's rows have, or none, gets no evidence."""
+        if len(blocks) > 1 or len(stand_ins):
+            return fit_mix(moments, blocks, stand_ins, self.options.shrinkage)
         covariance, width = moments.covariance, len(moments.covariance)
         shrinkage = self.options.shrinkage or STRENGTH * width / (moments.rows + STRENGTH * width)
-        # Each encoder's variance is spread over its own dimensions, so none outweighs another by its scale.
-        spreads = [covariance[block, block].diagonal() for block in blocks]
-        spread = torch.cat([(own.sum().clamp(min=1e-9) / len(own)).expand(len(own)) for own in spreads])
-        shrunk = (1 - shrinkage) * covariance + shrinkage * spread.diag()
-
-        start, reliance = torch.zeros_like(moments.difference), (moments.rarer_side > 0.5).double()
-        if len(stand_ins):
-            start, reliance = _trusted(stand_ins, moments), reliance_on(moments.rarer_side) * reliance
-        expected = start @ covariance  # the difference of means at which `start` would be the discriminant
-        surprise = reliance[:, None] * (moments.difference - expected)
-        weight = start + torch.linalg.solve(shrunk, surprise.T).T
-        middle = moments.mean + (0.5 - moments.shares[:, None]) * (expected + surprise)
+        spread = covariance.trace().clamp(min=1e-9) / width
+        shrunk = (1 - shrinkage) * covariance + shrinkage * spread * torch.eye(width).double()
+        weight = torch.linalg.solve(shrunk, moments.difference.T).T
+        middle = moments.mean + (0.5 - moments.shares[:, None]) * moments.difference
         return weight, -(weight * middle).sum(1)
-
-
-class LabelMoments:
-    """What the sums of one modality say of its rows, and of those with each label and without it."""
-
-    def __init__(self, counts: Tensor, sums: Tensor, products: Tensor) -> None:
-        self.rows, width, counts = counts[-1].item(), sums.shape[1], counts[:-1]
-        upper, self.mean = sums.new_zeros(width, width), sums[-1] / self.rows
-        upper[*torch.triu_indices(width, width)] = products
-        self.covariance = (upper + upper.triu(1).T) / self.rows - self.mean.outer(self.mean)
-        self.shares, self.rarer_side = counts / self.rows, counts.minimum(self.rows - counts).clamp(min=0)
-        having = sums[:-1] / counts.clamp(min=0.5)[:, None]
-        lacking = (sums[-1] - sums[:-1]) / (self.rows - counts).clamp(min=0.5)[:, None]
-        self.difference = having - lacking
-
-
-def _trusted(stand_ins: Tensor, moments: LabelMoments) -> Tensor:
-    """The mix of the stand-ins that best tells the labels which do have rows, by least squares.
-
-    What a stand-in's labels have in common is a term of its own, as labels need not exclude each other.
-    """
-    from scipy.optimize import nnls
-
-    terms = torch.cat([centred(stand_ins), stand_ins - centred(stand_ins)])
-    worth = moments.rows * moments.shares * (1 - moments.shares) * (moments.rarer_side > 0.5)
-    overlaps = torch.einsum("c,scd,tcd->st", worth, terms @ moments.covariance, terms)
-    fits = torch.einsum("c,scd,cd->s", worth, terms, moments.difference)
-    root = torch.linalg.cholesky(overlaps + torch.eye(len(terms)))  # each weight has a standard normal prior
-    trust = nnls(root.T.numpy(), torch.linalg.solve(root, fits).numpy())[0]
-    return torch.einsum("s,scd->cd", torch.from_numpy(trust), terms)

@@ -80,6 +80,7 @@ class LinearWithStandIns(Linear):
     follows_objective = True
     vectorises = True
     surveys_first = True
+    sent_sums = Linear.sums_for_stand_ins
 
     def __init__(self, options: Method.Options, task: Task) -> None:
         super().__init__(options, task)
@@ -120,6 +121,9 @@ class LinearWithStandIns(Linear):
             if modality in self.stands_in_for:
                 fitted[f"reliance.{modality}"] = reliance_on(sums[f"{modality}/counts"][: len(own)])
         return fitted
+
+    def lacking_classes(self, model: Tensors) -> dict[Modality, list[int]]:
+        return self.start.lacking_classes(under("start.", model))
 
 
 def _features(task: Task) -> dict[Modality, JoinedFeatures]:

@@ -76,6 +76,8 @@ def fit_mix(
     if is_tuned and counts.count_nonzero() > 1 and (counts > ENOUGH).any():
         lacking = (prior.exp() * (1 - reliance)).sum().item()
         trust = _fitted(trust, moments, blocks, discriminants, weights, prior, lacking)
+    elif is_tuned:
+        trust = trust._replace(stand_ins=_without_trials(moments, weights, stand_ins[1], prior))
 
     sides = torch.stack([reliance, 1 - reliance], 1)
     weight = torch.einsum("cs,scd->cd", sides @ trust.stand_ins, weights)
@@ -83,6 +85,27 @@ def fit_mix(
     return Mix(
         Discriminant.joined(discriminants, trust.encoders.clamp(min=LEAST_SCALE)), reliance, weight, bias
     )
+
+
+def untried(is_names: Tensor) -> Tensor:
+    """Each stand-in's weight where nothing tells how good it is.
+
+    Names that mean nothing lie close together, and so leave the answer to the other modality.
+    """
+    return torch.full([len(is_names)], 1 / max(int(is_names.sum()), 1)).double()
+
+
+def _without_trials(moments: Moments, stand_ins: Tensor, is_names: Tensor, prior: Tensor) -> Tensor:
+    """`Trust.stand_ins` if only one class has rows, or each has only one: too few to draw more from."""
+    weights, known = untried(is_names).repeat(2, 1), moments.counts > 0
+    if known.sum() > 1 and is_names.any():
+        # The names can be tried on those rows. The other modality cannot, as it has the same rows' halves.
+        rows = moments.sums[known] / moments.counts[known, None]
+        logits = rows @ stand_ins[is_names].mean(0)[known].T
+        found = _regress(logits[..., None], torch.arange(len(rows)), prior[known], torch.ones(1), len(rows))
+        weights[:, is_names] *= found.clamp(min=0)
+        weights[0, ~is_names] = 0
+    return weights
 
 
 def _without_noise_penalty(discriminant: Discriminant) -> Discriminant:

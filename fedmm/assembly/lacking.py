@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
 from fedmm.data.dataset_table import distinct_names
 from fedmm.data.federated import FederatedData
@@ -12,6 +13,7 @@ from fedmm.data.rows import Modality
 from fedmm.method import BaseMethod
 from fedmm.runs.results import Lacking
 from fedmm.task import Task
+from fedmm.utils.errors import first_few
 
 MAKING_NOTHING_NEW = ("placeholder", "drop", "retrieval")
 GENERATOR = {"image": "'completion.image={name: search, pool: FOLDER}'", "text": "completion.text=blip"}
@@ -35,8 +37,41 @@ def warnings_about_lacking(config: Config, data: FederatedData, task: Task, meth
     return notes
 
 
+def count_filled(completion: Completion) -> dict[Modality, int]:
+    """For each modality that some classes lack, how many of their training rows a generator gave it."""
+    return {
+        modality: sum(
+            modality in row.imputed and not set(labels).isdisjoint(row.all_labels)
+            for row in completion.after.train
+        )
+        for modality, labels in classes_without(completion.before.train).items()
+    }
+
+
+def warnings_about_unfilled(completion: Completion, method: BaseMethod) -> list[Note]:
+    """Where a generator was to make up for what a class lacks, and gave it nothing."""
+    notes = []
+    for modality, labels in classes_without(completion.before.train).items():
+        generator = completion.generators.get(modality, "placeholder")
+        filled = {
+            label for row in completion.after.train if modality in row.imputed for label in row.all_labels
+        }
+        unfilled = [completion.before.class_names[label] for label in labels if label not in filled]
+        if unfilled and generator not in MAKING_NOTHING_NEW and modality not in method.stands_in_for:
+            notes.append(
+                Note(
+                    f"Warning: {generator} gave no {modality} to {len(unfilled):,} class(es) that have none, "
+                    f"so the model cannot tell them by their {modality}s: {first_few(unfilled)}."
+                )
+            )
+    return notes
+
+
 def scores_apart(
-    lacking: Mapping[Modality, Sequence[int]], task: Task, by_pattern: Mapping[str, Any]
+    lacking: Mapping[Modality, Sequence[int]],
+    filled: Mapping[Modality, int],
+    task: Task,
+    by_pattern: Mapping[str, Any],
 ) -> dict[Modality, Lacking]:
     """`by_pattern` is the last round's, which has each class's figures from each modality alone."""
     names, found = distinct_names(task.class_names), {}
@@ -55,6 +90,7 @@ def scores_apart(
         (weight, score), (others_weight, others_score) = map(weight_and_score, (theirs, [*tested.values()]))
         found[modality] = Lacking(
             classes=listed,
+            filled=filled.get(modality),
             rows=sum(own["rows"] for own in theirs),
             score=score,
             others_score=others_score,

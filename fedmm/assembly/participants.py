@@ -7,6 +7,7 @@ from typing import Any
 
 from fedmm.assembly.dataset import Dataset
 from fedmm.assembly.imputation import Completed, digest_probe
+from fedmm.assembly.lacking import count_filled
 from fedmm.data.federated import fingerprints
 from fedmm.data.gaps import classes_without, count_fills, count_gaps
 from fedmm.data.leaks import Note
@@ -55,6 +56,9 @@ class SimulatedClients:
         lacking = classes_without(self.dataset.data.train)
         return {modality: labels for modality, labels in lacking.items() if modality in method.modalities}
 
+    def lacking_filled(self) -> dict[Modality, int]:
+        return count_filled(self.completed.completion)
+
     def facts(self, history: Sequence[RoundRecord], is_private: bool) -> dict[str, Any]:
         """The fields of `Results` that are about the data."""
         before, after, splits = self.dataset.data, self.completed.completion.after, self.dataset.splits
@@ -96,6 +100,9 @@ class RealSites:
 
     def lacking_classes(self, method: BaseMethod, model: Tensors) -> dict[Modality, list[int]]:
         return method.lacking_classes(model)
+
+    def lacking_filled(self) -> dict[Modality, int]:
+        return {}
 
     def facts(self, history: Sequence[RoundRecord], is_private: bool) -> dict[str, Any]:
         """The fields of `Results` that are about the data."""

@@ -39,7 +39,8 @@ def summarise(
     validated = [record for record in scored if record["validation"]]
     guarantee = guarantee_for(config, method, clients)
     facts = participants.facts(history, config.privacy.is_on)
-    lacking = participants.lacking_classes(method, model)
+    classes, filled = participants.lacking_classes(method, model), participants.lacking_filled()
+    lacking = scores_apart(classes, filled, task, last.get("by_pattern") or {})
     return Results(
         method=config.method.name,
         method_options=config.method.model_dump(mode="json", exclude={"name"}),
@@ -67,7 +68,7 @@ def summarise(
         communicated_values=sum(record["communicated_values"] for record in history),
         diverged_updates=sum(len(record["diverged"]) for record in history),
         **facts,
-        lacking=None if config.privacy.is_on else scores_apart(lacking, task, last.get("by_pattern") or {}),
+        lacking=None if config.privacy.is_on else lacking,
         stand_ins=list(method.stands_in_for),
         machine=task.encoders.processes.describe(),
         versions=versions(),

@@ -3,7 +3,6 @@
 from pathlib import PurePath
 from typing import Any
 
-from fedmm.assembly.lacking import MAKING_NOTHING_NEW
 from fedmm.data.rows import MODALITIES, OTHER
 from fedmm.evaluation.metrics import METRICS
 from fedmm.evaluation.scenarios import CASES
@@ -102,15 +101,16 @@ def _table(results: Scores, corner: str, groups: list[tuple[str, dict[str, Any]]
 
 def lacking_table(results: Scores) -> Table:
     """The classes that lack a modality, scored apart from the others on that modality alone."""
-    lacking = results.lacking if isinstance(results, Results) else None
-    if not lacking:
+    if not isinstance(results, Results) or not results.lacking:
         return []
     score = METRICS["macro_f1" if results.objective == "multi_label" else "accuracy"]
     table = [
         ["Scored from", "Classes with none", "Test rows", f"Their {score.lower()}", "The others'", "Won back"]
     ]
-    for modality, own in lacking.items():
-        won = "n/a" if own.score is None else f"{100 * own.score * own.share:.1f} points"
+    for modality, own in results.lacking.items():
+        won = "n/a"
+        if own.score is not None and (own.filled or modality in results.stand_ins):
+            won = f"{100 * own.score * own.share:.1f} points"
         figures = [
             f"{len(own.classes):,}",
             f"{own.rows:,}",
@@ -128,7 +128,7 @@ def lacking_notes(results: Scores) -> list[str]:
     notes = []
     for modality, own in results.lacking.items():
         generator = results.config["completion"][modality]["name"]
-        helpers = [] if generator in MAKING_NOTHING_NEW else [f"{generator} filled their {modality}s"]
+        helpers = [f"{generator} filled {own.filled:,} of their rows"] if own.filled else []
         if modality in results.stand_ins:
             helpers.append("a paired model stood in for them")
         help_given = f" {' and '.join(helpers).capitalize()}." if helpers else ""

@@ -36,6 +36,9 @@ def describe_data(config: Config, dataset: Dataset) -> list[str]:
         lines.append("The data is read and split by the earlier rules (data.legacy).")
     if dataset.splits.has_text:
         lines.append(_describe_gaps("Training", data.train))
+    is_by_class = config.missing.classes_without_image or config.missing.classes_without_text
+    if is_by_class and (emptied := len(dataset.splits.train) - sum(sizes)):
+        lines.append(f"{emptied:,} training row(s) are left out, as the gaps by class leave them nothing.")
     for modality, labels in classes_without(data.train).items():
         names = first_few((data.class_names[label] for label in labels), MOST_NAMED)
         lines.append(f"{len(labels):,} class(es) have no training {modality} at any client: {names}.")

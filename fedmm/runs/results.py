@@ -67,6 +67,7 @@ class Lacking(_Record):
     """
 
     classes: list[str]
+    filled: int | None = None  # their training rows that a generator gave it; unknown at real sites
     rows: int = 0  # their test rows that have the modality
     score: float | None = None
     others_score: float | None = None

@@ -33,12 +33,13 @@ from fedmm.utils.processes import Processes
 def combine(
     file: str, paths: Sequence[Path], out: Path, overrides: Sequence[str] = (), trust: Trust = no_code
 ) -> None:
+    plan = Plan.read(file, overrides, trust)
     if not paths:
         raise UserError("Give the files that the sites made with fedmm contribute.")
     contributions = [Contribution.read(path) for path in paths]
-    earlier = contributions[0].terms if all(each.is_migrated for each in contributions) else None
-    plan = in_one_exchange(Plan.read(file, overrides, trust, earlier))
-    plan = plan.changed({"output": str(out), "federation": {"clients": len(paths)}})
+    if all(each.is_migrated for each in contributions):  # the plan then means what it meant in format 1
+        plan = Plan.read(file, overrides, trust, contributions[0].terms)
+    plan = in_one_exchange(plan).changed({"output": str(out), "federation": {"clients": len(paths)}})
     config, processes = plan.config, Processes()
     has_label_lists = all(each.terms.get(SEVERAL_LABELS) is True for each in contributions)
     task = plan.task(Encoders(config.encoders, config.cache_dir, processes), has_label_lists)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedmm import registry
 from fedmm.assembly.imputation import Completed, Imputation
 from fedmm.assembly.parties import aggregator_for, client_setup, evaluation_context, inference_for, rows_read
 from fedmm.assembly.privacy import stages_for
@@ -72,8 +73,8 @@ def _named_by_content(rows: Sequence[Row]) -> list[Row]:
 
 def guard_small_classes(plan: Plan, task: Task, data: FederatedData) -> None:
     """The sum of one row's features is that row's features."""
-    privacy = plan.config.privacy
-    if not plan.config.sent_sums.by_class or privacy.is_local:
+    privacy, method = plan.config.privacy, registry.find("method", plan.config.method.name)
+    if not (method.sent_sums.by_class or method.for_task(task).sent_sums.by_class) or privacy.is_local:
         return
     counts = Counter(
         (label, each)

@@ -64,7 +64,7 @@ def test_each_pattern_is_calibrated_on_validation_rows_alone_and_predictions_fol
         ("masked_text", {"image": lab.folder / "0.png"}),
     ):
         saved = fedmm.load(lab.folder / "raw")._saved
-        row = saved.imputation.complete(saved_rows(given)).completion.after.test
+        row = saved.imputation.complete(saved_rows(given), ()).completion.after.test
         expected = (scales[pattern] * saved.logits(row)).softmax(-1)[0].tolist()
         assert [*fedmm.load(lab.folder / "run").predict(**given).probabilities.values()] == pytest.approx(
             expected, abs=1e-4

@@ -12,6 +12,8 @@ from lab import SavedRun, fills_of
 from PIL import Image, ImageOps
 from surveys import save
 
+import fedmm
+from fedmm.encoders.clip.paired import PairedImages
 from fedmm.utils.errors import UserError
 
 COPIES = {
@@ -136,6 +138,26 @@ def test_it_teaches_any_method_a_class_and_test_rows_change_nothing(lab, words, 
         SavedRun(run.folder).predict([row.without("image")])
 
 
+@pytest.mark.usefixtures("no_pages")
+def test_a_class_that_the_pool_lacks_draws_a_warning(lab, words):
+    run = lab.train(*words, "completion.stand_ins=false")
+    assert run.results["lacking"]["image"]["filled"] == 10
+    (warning,) = (note for note in run.results["data_notes"] if "search gave no image" in note)
+    assert warning.endswith(": blue.")
+
+
+@pytest.mark.usefixtures("no_pages")
+def test_a_service_encodes_the_pool_once(lab, words, monkeypatch):
+    service = fedmm.load(lab.train(*words).folder)
+    assert service.predict(text="a red shape").label == "red"
+    encoded, encode = [], PairedImages.encode
+    monkeypatch.setattr(
+        PairedImages, "encode", lambda self, views: encoded.extend(views) or encode(self, views)
+    )
+    assert service.predict(text="a green shape").label == "green"
+    assert len(encoded) == 1  # the picture that it found
+
+
 def test_inspect_counts_the_work_without_reading_weights(lab, words, monkeypatch):
     monkeypatch.setattr("fedmm.encoders.clip.paired.PairedImages.encode", None)
     monkeypatch.setattr("fedmm.encoders.clip.paired.PairedTexts.encode", None)
@@ -150,7 +172,8 @@ def test_inspect_counts_the_work_without_reading_weights(lab, words, monkeypatch
 def test_a_bad_pool_is_named_and_a_bad_file_is_passed_over(lab, words, pool, capsys):
     (pool / "torn.jpg").write_bytes(b"no picture")
     assert lab.complete(*words).summary()["generated"]["image"] == 10
-    assert "1 file(s) of the pool do not open" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "1 file(s) of the pool do not open" in printed and "torn" not in printed
     (lab.folder / "empty").mkdir()
     for setting, message in (
         (f"completion.image.pool={lab.folder / 'empty'}", "has no picture"),

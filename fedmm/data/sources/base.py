@@ -20,7 +20,7 @@ class Subject:
     """What a dataset's pictures show, for prompts and questions: a bird, with wings and a belly.
 
     `captions` are sentences in the style of its own texts, for BLIP to complete. A field is {color}, {size},
-    {sides}, or a part whose colour is to be asked for.
+    or a part whose colour is to be asked for.
     """
 
     kind: str

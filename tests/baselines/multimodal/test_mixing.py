@@ -5,14 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from torch.nn.functional import cross_entropy, normalize
 
-from fedmm.baselines.multimodal import mixing
+from fedmm.baselines.multimodal import mixing, multi_label_mixing
 from fedmm.baselines.multimodal.discriminant import Discriminant, Gaussians, Moments
 from fedmm.baselines.multimodal.gaussian_heads import MixedHead
-from fedmm.baselines.multimodal.gaussian_multi_label import LabelMoments, MultiLabelGaussian, _trusted
+from fedmm.baselines.multimodal.multi_label_mixing import LabelMoments
 from fedmm.baselines.multimodal.stand_ins import centred
 
 CLASSES, BLOCKS = 15, [slice(0, 24), slice(24, 64)]
@@ -174,24 +175,48 @@ def test_with_several_labels_trust_is_a_regression_of_the_labels_on_the_names_sc
     worth = (shares * (1 - shares)).expand_as(members).flatten()
     targets = (members - shares).flatten() / worth
     oracle = LinearRegression(fit_intercept=False, positive=True).fit(scores, targets, worth)
-    expected = torch.einsum("s,scd->cd", torch.tensor(oracle.coef_), terms)
-    torch.testing.assert_close(
-        _trusted(weights, label_moments(features, members)), expected, rtol=0, atol=0.01
-    )
+    moments = label_moments(features, members)
+    on_new_rows = multi_label_mixing._on_new_rows(terms, torch.zeros(2).double(), moments)
+    trust = multi_label_mixing._least_squares(on_new_rows, moments)
+    assert trust.tolist() == pytest.approx(oracle.coef_, abs=0.005) and trust[0] > 0.1
 
 
-def test_with_several_labels_names_stand_in_and_nonsense_costs_nothing():
-    (features, members), (test, truth) = tagged(1500, seed=0), tagged(1500, seed=1)
+def test_with_several_labels_the_sums_tell_how_left_out_rows_score():
+    features, members = tagged(150, seed=0)
+    moments, block = label_moments(features, members), BLOCKS[1]
+    weight, leverage = multi_label_mixing._ridge(moments, block, None)
+    found = multi_label_mixing._on_new_rows(weight[None], torch.tensor([leverage]).double(), moments)
+
+    own, targets = features[:, block], (members - moments.shares) / moments.variances
+    ridge = Ridge(multi_label_mixing.STRENGTH * own.var(0, correction=0).sum().item())
+    scores = torch.tensor(cross_val_predict(ridge, own.numpy(), targets.numpy(), cv=LeaveOneOut()))
+    gaps = (scores * targets).mean(0)
+    assert (weight * moments.difference).sum(1).mean() > 1.2 * gaps.mean()  # fitted rows flatter
+    torch.testing.assert_close(found.gaps[:, 0], gaps, rtol=0.1, atol=0.05)
+    torch.testing.assert_close(found.covariances[:, 0, 0], scores.var(0, correction=0), rtol=0.1, atol=0)
+
+
+@pytest.mark.parametrize("count", [100, 1500])
+def test_with_several_labels_names_stand_in_and_nonsense_costs_nothing(count):
+    (features, members), (test, truth) = tagged(count, seed=0), tagged(1500, seed=1)
     kept = ~members[:, LACKING].any(1)
-    method, moments = (
-        SimpleNamespace(options=SimpleNamespace(shrinkage=None)),
-        label_moments(features[kept], members[kept]),
-    )
+    moments = label_moments(features[kept], members[kept])
 
     def areas(stand_ins):
-        weight, bias = MultiLabelGaussian._fit(method, moments, BLOCKS, stand_ins)
-        return [roc_auc_score(truth[:, own], (test @ weight.T + bias)[:, own]) for own in (LACKING, ~LACKING)]
+        weight, bias = multi_label_mixing.fit_mix(moments, BLOCKS, stand_ins, None)
+        scores = test @ weight.T + bias
+        by_label = np.array([roc_auc_score(truth[:, label], scores[:, label]) for label in range(CLASSES)])
+        return by_label[LACKING].mean(), by_label[~LACKING].mean()
 
     plain, named, nonsense = map(areas, (as_weights(NAMES)[:0], as_weights(NAMES), as_weights(NONSENSE)))
-    assert plain[0] == 0.5 and named[0] > 0.85
-    assert min(named[1], nonsense[1]) > plain[1] - 0.002
+    assert plain[0] == 0.5 and named[0] > 0.8
+    assert min(named[1], nonsense[1]) > plain[1] - 0.005
+
+
+def test_with_several_labels_probabilities_are_calibrated_even_on_few_rows():
+    (features, members), (test, truth) = tagged(150, seed=0), tagged(3000, seed=1)
+    moments = label_moments(features, members)
+    weight, bias = multi_label_mixing.fit_mix(moments, BLOCKS, as_weights(NAMES), None)
+    chances = (test @ weight.T + bias + moments.shares.logit()).sigmoid().flatten()
+    excess = torch.zeros(11).double().index_add(0, (10 * chances).long(), chances - truth.flatten())
+    assert excess.abs().sum() / len(chances) < 0.03

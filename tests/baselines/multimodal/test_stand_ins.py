@@ -33,6 +33,7 @@ def test_a_class_is_predicted_from_the_modality_that_no_site_has_of_it(lab, word
     assert run.results["stand_ins"] == ["image", "text"]
     assert run.results["lacking"]["image"] | {"share": 0} == {
         "classes": ["blue", "red"],
+        "filled": 0,
         "rows": 8,
         "score": 1,
         "others_score": 1,
@@ -65,6 +66,7 @@ def test_masking_never_predicts_it_and_the_run_says_so(lab, words, method, capsy
     run = lab.train(*words, *alone, f"method={method}", "missing.classes_without_image=[red]")
     assert apart(run, "image")[0] == 0 and run.results["stand_ins"] == []
     printed = " ".join(capsys.readouterr().out.split())
+    assert " points" not in printed  # nothing was won back
     assert "1 class(es) have no training image at any client: red." in printed
     assert "Warning: 1 class(es) have no training image, so the model cannot tell them" in printed
 
@@ -74,6 +76,27 @@ def test_with_names_that_mean_nothing_the_other_modality_stands_in(lab, colour_c
     table = palette(lab.folder, name=list(HUES).index)[1]
     run = lab.train(*words_with(lab, colour_clip, table), f"missing.classes_without_{modality}=[0, 2]")
     assert apart(run, modality) == (1, 1)
+
+
+@pytest.mark.parametrize("lacking", ["0", "1"])
+def test_of_two_nameless_classes_the_one_without_images_is_still_told(lab, colour_clip, lacking):
+    records, table = palette(lab.folder, name=list(HUES).index)
+    save(table, [each for each in records if each["label"] < 2])
+    run = lab.train(*words_with(lab, colour_clip, table), f"missing.classes_without_image=[{lacking}]")
+    assert apart(run, "image") == (1, 1)
+
+
+def test_with_one_row_a_class_names_that_mislead_are_not_trusted(lab, colour_clip):
+    table = palette(lab.folder, rows=5, name=lambda hue: [*HUES][[*HUES].index(hue) - 1])[1]
+    run = lab.train(*words_with(lab, colour_clip, table), "partition=iid", "federation.clients=1")
+    assert run.results["metrics"]["image_only_accuracy"] == 1
+
+
+def test_rows_that_the_gaps_leave_empty_are_counted(lab, colour_clip, capsys):
+    records, table = palette(lab.folder)
+    save(table, [each | {"label": "red|green"} if each["label"] == "silver" else each for each in records])
+    lab.train(*words_with(lab, colour_clip, table), "data.label_separator=|", LACKING)
+    assert "10 training row(s) are left out" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("method", [[], LINEAR], ids=str)

@@ -117,7 +117,7 @@ def test_transport_plans_equal_pots(epsilon, mass):
 
 @pytest.mark.parametrize(("name", "mass"), [("plot", 1), ("fedotp", 0.8)])
 def test_transport_logits_hold_the_plan_constant(make, plain, name, mass):
-    method, batch = make(f"{name}, tolerance: 1.0e-7, iterations: 999")
+    method, batch = make(f"{name}, tolerance: 1.0e-7, iterations: 999, add_pooled: false")
     batch = batch.select(slice(1))
     contexts = torch.cat(list(method.trained().values()))
     assert len(contexts) == {"plot": 4, "fedotp": 2}[name]
