@@ -59,7 +59,6 @@ def configs(name: str, rival: str, words: list[str], folder: Path) -> list[Confi
         *READING.get(name, ()),
         *RIVALS[rival],
         *words,
-        "federation.clients=3",
         "trackers=[]",
     ]
     return [

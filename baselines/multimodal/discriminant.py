@@ -86,35 +86,38 @@ class Discriminant(NamedTuple):
             torch.cat([part.influence * torch.tensor([scale, 1, scale]).double() for part, scale in scaled]),
         )
 
-    def left_out_by_block(self, features: Tensor, labels: Tensor, blocks: Sequence[slice]) -> Tensor:
+    def left_out_by_block(
+        self, features: Tensor, labels: Tensor, blocks: Sequence[slice], copies: Tensor | int = 1
+    ) -> Tensor:
         """`left_out` for one that was `joined`."""
         logits = torch.zeros_like(self.bias)
         for number, (block, influence) in enumerate(zip(blocks, self.influence.view(-1, 3), strict=True)):
             bias = self.bias if number == 0 else torch.zeros_like(self.bias)
             part = Discriminant(self.weight[:, block], bias, self.means[:, block], self.counts, influence)
-            logits = logits + part.left_out(features[:, block], labels)
+            logits = logits + part.left_out(features[:, block], labels, copies)
         return logits
 
     def logits(self, features: Tensor) -> Tensor:
         return features @ self.weight.T + self.bias
 
-    def left_out(self, features: Tensor, labels: Tensor) -> Tensor:
+    def left_out(self, features: Tensor, labels: Tensor, copies: Tensor | int = 1) -> Tensor:
         """The logits of rows that it was fitted on, as if each had been left out.
 
         This is Sherman and Morrison's formula. A row's leverage would take the whole covariance, so it is
-        estimated from the row's distance to its class's mean.
+        estimated from the row's distance to its class's mean. A row may stand for `[rows, 1]` `copies` of
+        itself, which are then left out together.
         """
         rows, odds, noise = self.influence
         residuals, own = features - self.means[labels], labels[:, None]
-        counts = self.counts[own].clamp(min=ENOUGH)
-        stretch, along = counts / (counts - 1), residuals @ self.weight.T
-        gain = odds * stretch * residuals.square().sum(1, keepdim=True)
-        leverage = gain / (1 + gain) / stretch
+        counts = self.counts[own].clamp(min=copies + ENOUGH - 1)
+        stretch, along = counts / (counts - copies), residuals @ self.weight.T
+        gain = odds * (copies * stretch) * residuals.square().sum(1, keepdim=True)
+        leverage = gain / (1 + gain) / (copies * stretch)
         toward = (along.gather(1, own) - along) / rows
-        farther = stretch * (leverage + toward).square() * (1 + gain)
-        farther = farther.scatter(1, own, stretch * gain - leverage)
+        farther = copies * stretch * (leverage + toward).square() * (1 + gain)
+        farther = farther.scatter(1, own, stretch * gain / copies - leverage)
         # A new row meets a class with all its rows, whose mean is steadier than the one left here.
-        steadier = torch.zeros_like(along).scatter(1, own, noise / (counts * (counts - 1)))
+        steadier = torch.zeros_like(along).scatter(1, own, copies * noise / (counts * (counts - copies)))
         return self.logits(features) - rows / 2 * farther + steadier
 
 

@@ -17,6 +17,7 @@ from fedmm.baselines.multimodal.discriminant import ENOUGH, Moments
 from fedmm.baselines.multimodal.gaussian_heads import OVERLAP, Head, MixedHead
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
+from fedmm.baselines.multimodal.groups import Fellows, batches_with_fellows
 from fedmm.baselines.multimodal.joined import JoinedFeatures
 from fedmm.baselines.multimodal.stand_ins import StandIns
 from fedmm.data.rows import Modality
@@ -92,8 +93,11 @@ class Gaussian(ClosedFormMethod):
     def client_update(self, work: LocalWork) -> Tensors:
         sent: dict[str, Any] = defaultdict(int)
         if work.context.exchange:
-            for batch in work.batches():
-                for name, losses in self._left_out_losses(batch).items():
+            mixed = {
+                each: own for each, own in self.features.items() if isinstance(self.heads[each], MixedHead)
+            }
+            for batch, fellows in batches_with_fellows(work, mixed):
+                for name, losses in self._left_out_losses(batch, fellows).items():
                     sent[name] += losses.cpu().double().sum(-1)
             return dict(sent)
         classes = len(self.prior)
@@ -103,14 +107,19 @@ class Gaussian(ClosedFormMethod):
                     sent[f"{modality}/{name}"] += value
         return {**sent, "rows": torch.bincount(torch.tensor(work.labels), minlength=classes)}
 
-    def _left_out_losses(self, batch: Batch) -> Tensors:
+    def _left_out_losses(self, batch: Batch, fellows: dict[Modality, Fellows]) -> Tensors:
         """For each pattern of gaps, the loss of each row that can show it, at each multiple of the logits."""
         prior, labels, evidence, usable = self.prior.log_softmax(0), batch.labels, {}, {}
         multiples = 2 ** OCTAVES.to(prior)[:, None, None]
         for modality, features in self._features(batch).items():
             head = self.heads[modality]
-            evidence[modality] = head.left_out_evidence(features, labels, multiples, prior)
-            usable[modality] = batch.present[modality] & (head.discriminant.counts[labels] > ENOUGH)
+            counts = head.discriminant.counts[labels]
+            if modality in fellows and isinstance(head, MixedHead):
+                evidence[modality] = head.evidence_without(fellows[modality], features, labels, multiples)
+                counts = counts - (fellows[modality].sizes[:, 0] - 1)
+            else:
+                evidence[modality] = head.left_out_evidence(features, labels, multiples, prior)
+            usable[modality] = batch.present[modality] & (counts > ENOUGH)
 
         def losses(evidence: Tensor, rows: Tensor) -> Tensor:
             logits = prior + evidence

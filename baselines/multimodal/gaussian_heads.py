@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from fedmm.baselines.multimodal.calibration import STRENGTHS, tune
 from fedmm.baselines.multimodal.discriminant import Discriminant, Gaussians, Moments
+from fedmm.baselines.multimodal.groups import Fellows
 from fedmm.baselines.multimodal.joined import JoinedFeatures
 from fedmm.baselines.multimodal.mixing import fit_mix, untried
 from fedmm.baselines.multimodal.stand_ins import centred
@@ -98,8 +99,19 @@ class MixedHead(Head):
         return multiple * self._mixed(features, self.discriminant.logits(features))
 
     def left_out_evidence(self, features: Tensor, labels: Tensor, multiple: Tensor, prior: Tensor) -> Tensor:
-        # No such row is of a class without rows, so those must not count as wrong answers.
         own = self.discriminant.left_out_by_block(features, labels, self.blocks)
+        return self._of_known(features, own, multiple)
+
+    def evidence_without(
+        self, fellows: Fellows, features: Tensor, labels: Tensor, multiple: Tensor
+    ) -> Tensor:
+        """`left_out_evidence` if each row's fellows are left out too. It moves as far as their mean does."""
+        at_mean = self.discriminant.left_out_by_block(fellows.means, labels, self.blocks, fellows.sizes)
+        own = at_mean + (features - fellows.means) @ self.discriminant.weight.T
+        return self._of_known(features, own, multiple)
+
+    def _of_known(self, features: Tensor, own: Tensor, multiple: Tensor) -> Tensor:
+        """No training row is of a class without rows, so those must not count as wrong answers."""
         return (multiple * self._mixed(features, own)).where(self.discriminant.counts > 0, NEVER)
 
     def _mixed(self, features: Tensor, own: Tensor) -> Tensor:

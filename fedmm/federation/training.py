@@ -107,6 +107,7 @@ class LocalTraining:
             train=lambda: losses.update(self._descend(broadcast, rows, context)),
             batches=partial(self.feed.in_order, rows, self.optim.batch_size),
             variants=partial(self.feed.variants, rows),
+            groups=[row.group for row in rows],
         )
         with torch_seeded(context.seed, "dropout"), self._guarding_buffers(context):
             sent = self.method.client_update(work)

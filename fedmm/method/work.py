@@ -46,6 +46,7 @@ class LocalWork:
         train: Runs the local epochs of gradient steps.
         batches: Gives one pass over the rows as if they were scored, but with their labels.
         variants: Given one of the method's inputs, gives one pass over all the rows' views or captions.
+        groups: Each row's, such as its patient, or None; in the order of `batches`.
     """
 
     context: RoundContext
@@ -54,3 +55,4 @@ class LocalWork:
     train: Callable[[], None]
     batches: Callable[[], Iterator[Batch]]
     variants: Callable[[Input[Any, Any]], Iterator[Variants]]
+    groups: Sequence[str | None] = ()

@@ -112,6 +112,16 @@ def test_with_several_labels_too(lab, colour_clip, method):
     )
 
 
+def test_a_patients_rows_do_not_vouch_for_each_other(lab, colour_clip, no_pages):
+    """Each patient has four equal rows and a label of no meaning, so the honest probability is a half."""
+    records, table = palette(lab.folder, rows=10)
+    labelled = [each | {"label": f"type {n % 2}", "patient": n} for n, each in enumerate(records)]
+    save(table, [each for each in labelled for _ in range(4)])
+    words = [*words_with(lab, colour_clip, table), "partition=iid", "federation.clients=1"]
+    by_row, by_patient = lab.train(*words), lab.train(*words, "data.columns.group=patient", output="patients")
+    assert by_patient.weights["image.trust"][0] < 0.5 * by_row.weights["image.trust"][0]
+
+
 def test_the_fit_is_the_same_under_any_partition(lab, words):
     pooled = lab.train(*words, LACKING, "partition=iid", "federation.clients=1")
     torch.testing.assert_close(
