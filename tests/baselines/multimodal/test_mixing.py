@@ -223,17 +223,20 @@ def test_with_several_labels_probabilities_are_calibrated_even_on_few_rows():
 
 
 def test_copies_are_left_out_together_as_a_fit_without_them_would_score_them():
-    features, labels = rows(6, seed=10, noise=(0.3, 0.3))
+    features, labels = rows(10, seed=10, noise=(0.3, 0.3))
     features, block = features[:, 24:], [slice(None)]
 
-    def fitted(kept):
-        return Gaussians(moments_of(features[kept].repeat(3, 1), labels[kept].repeat(3), block)).discriminant(
-            160
-        )
+    def fitted(places):
+        return Gaussians(moments_of(features[places], labels[places], block)).discriminant(160)
 
-    places = torch.arange(len(labels))
-    whole = fitted(places >= 0)
-    refitted = torch.cat([fitted(places != place).logits(features[[place]]) for place in range(len(labels))])
-    alone, together = (whole.left_out(features, labels, copies) for copies in (1, torch.full([90, 1], 3.0)))
-    truth, one, three = (cross_entropy(logits, labels).item() for logits in (refitted, alone, together))
+    every, found = list(range(len(labels))), []
+    for place in every[:60]:
+        row, label, thrice = features[[place]], labels[[place]], fitted([*every, place, place])
+        refitted = fitted(every[:place] + every[place + 1 :]).logits(row)
+        found.append(
+            [refitted, thrice.left_out(row, label), thrice.left_out(row, label, torch.tensor([[3.0]]))]
+        )
+    truth, one, three = (
+        cross_entropy(torch.cat(own), labels[:60]).item() for own in zip(*found, strict=True)
+    )
     assert one < 0.5 * truth and three == pytest.approx(truth, rel=0.3)
