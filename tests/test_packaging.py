@@ -11,7 +11,16 @@ from lab import REPOSITORY, StoredRun, run
 
 INSTALLED = ("fedmm", "baselines", "generators", "configs")
 FOR_TESTS = ("tests", "benchmarks", "docs", "examples", ".ci")
-FILES = ("pyproject.toml", "MANIFEST.in", "Makefile", "README.md", "LICENSE", ".gitattributes", ".gitignore")
+FILES = (
+    "pyproject.toml",
+    "MANIFEST.in",
+    "Makefile",
+    "README.md",
+    "CHANGELOG.md",
+    "LICENSE",
+    ".gitattributes",
+    ".gitignore",
+)
 
 
 def files_in(folder, *inner):
@@ -91,6 +100,7 @@ def test_a_plug_in_may_be_named_like_a_package_beside_the_launch_script(tmp_path
 @pytest.mark.soak
 def test_the_wheel_trains_outside_the_checkout(lab, tmp_path, site):
     models = [f"encoders.image={lab.tiny['vit']}", f"encoders.text={lab.tiny['bert']}"]
+    models.append(f"encoders.clip={lab.tiny['clip']}")
     small = [f"completion.text.vqa_model={lab.tiny['vqa']}", "federation.rounds=1", "cache_dir=cache"]
     demo = run(
         [sys.executable, str(site / "fedmm/train.py"), *models, *small], cwd=tmp_path, PYTHONPATH=str(site)
@@ -98,7 +108,7 @@ def test_the_wheel_trains_outside_the_checkout(lab, tmp_path, site):
     assert demo.returncode == 0, demo.stderr
     assert "on demo (synthetic)" in demo.stdout
     assert StoredRun(tmp_path / "runs/demo").completion["generators"] == {
-        "image": "retrieval",
+        "image": "search",
         "text": "blip",
     }
     where = run(

@@ -117,6 +117,7 @@ def test_no_copy_of_a_held_out_or_hidden_picture_is_used(lab, words, pool, name)
 
 
 @pytest.mark.usefixtures("no_pages")
+@pytest.mark.soak
 def test_it_teaches_any_method_a_class_and_test_rows_change_nothing(lab, words, pool, colour_clip):
     words = [
         *words,
@@ -147,6 +148,7 @@ def test_a_class_that_the_pool_lacks_draws_a_warning(lab, words):
 
 
 @pytest.mark.usefixtures("no_pages")
+@pytest.mark.soak
 def test_a_service_encodes_the_pool_once(lab, words, monkeypatch):
     service = fedmm.load(lab.train(*words).folder)
     assert service.predict(text="a red shape").label == "red"

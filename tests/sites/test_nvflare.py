@@ -89,7 +89,7 @@ def keep(folder, copy):
 
 
 def keeps_its_scratch(home):
-    before(ends.Hub, "stop", lambda hub: keep(hub.folder, home / "kept"))
+    before(ends.Switchboard, "stop", lambda hub: keep(hub.folder, home / "kept"))
 
 
 def dies_before_its_checkpoint(home):

@@ -100,6 +100,7 @@ def test_rows_that_the_gaps_leave_empty_are_counted(lab, colour_clip, capsys):
 
 
 @pytest.mark.parametrize("method", [[], LINEAR], ids=str)
+@pytest.mark.soak
 def test_with_several_labels_too(lab, colour_clip, method):
     table = palette(lab.folder, rows=24)[1]
     words = [*words_with(lab, colour_clip, table), "data.label_separator=|", *method, LACKING]
@@ -112,6 +113,7 @@ def test_with_several_labels_too(lab, colour_clip, method):
     )
 
 
+@pytest.mark.soak
 def test_a_patients_rows_do_not_vouch_for_each_other(lab, colour_clip, no_pages):
     """Each patient has four equal rows and a label of no meaning, so the honest probability is a half."""
     records, table = palette(lab.folder, rows=10)
@@ -122,6 +124,7 @@ def test_a_patients_rows_do_not_vouch_for_each_other(lab, colour_clip, no_pages)
     assert by_patient.weights["image.trust"][0] < 0.5 * by_row.weights["image.trust"][0]
 
 
+@pytest.mark.soak
 def test_the_fit_is_the_same_under_any_partition(lab, words):
     pooled = lab.train(*words, LACKING, "partition=iid", "federation.clients=1")
     torch.testing.assert_close(
@@ -129,6 +132,7 @@ def test_the_fit_is_the_same_under_any_partition(lab, words):
     )
 
 
+@pytest.mark.soak
 def test_where_nothing_is_lacking_linear_is_the_plain_probe(lab, words):
     runs = [lab.train(*words, *LINEAR, f"completion.stand_ins={on}", output=str(on)) for on in (True, False)]
     rows = lab.complete(*words).after.test
@@ -138,6 +142,7 @@ def test_where_nothing_is_lacking_linear_is_the_plain_probe(lab, words):
     )
 
 
+@pytest.mark.soak
 def test_linear_hears_from_every_client_once_and_still_vectorises(lab, words):
     words = [*words, *LINEAR, LACKING, "partition=shards", "federation={clients: 6, participation: 0.5}"]
     alone, together = (lab.train(*words, f"speed.together={n}", output=str(n)) for n in (1, 3))
@@ -145,6 +150,7 @@ def test_linear_hears_from_every_client_once_and_still_vectorises(lab, words):
     torch.testing.assert_close(together.weights, alone.weights, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.soak
 def test_sites_by_files_get_the_simulations_model(lab, colour_clip):
     """The shop is the only site with red and blue, and has no pictures."""
     records, table = palette(
@@ -205,6 +211,7 @@ def test_a_finished_run_keeps_its_stand_ins_and_its_models(lab, words, colour_cl
     assert StoredRun(folder).results["features"].keys() == {"image", "image[1]", "text", "text[1]"}
 
 
+@pytest.mark.soak
 def test_a_method_that_reads_one_model_takes_the_first_and_says_so(lab, colour_clip):
     one, listed = (
         lab.train(),

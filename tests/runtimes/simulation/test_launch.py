@@ -6,6 +6,7 @@ from lab import ON_CPU, StoredRun, fills_of, two_processes
 from toys import scribe_log
 
 from fedmm import experiment
+from fedmm.commands.complete import complete
 from fedmm.config.files import load_config
 
 
@@ -41,7 +42,7 @@ def test_two_processes_give_what_one_does(lab, no_pages):
     launch = lab.drive([*jobs(2), shared], two_processes(), **ON_CPU)
     assert launch.returncode == 0, launch.stderr
     for command, *words in jobs(1):
-        getattr(experiment, command)(load_config(words))
+        {"train": experiment.train, "complete": complete}[command](load_config(words))
 
     for name in experiments:
         one, two = StoredRun(lab.folder / f"{name}1"), StoredRun(lab.folder / f"{name}2")
