@@ -1,4 +1,4 @@
-"""`fedmm evaluate`: a finished run scored again, on its own test rows or on a table. Nothing is trained."""
+"""`fedmm evaluate`: a finished run scored again, on its own test rows or on a table."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from fedmm.assembly.parties import aggregator_for, client_setup
 from fedmm.assembly.saved_run import SavedRun
 from fedmm.assembly.simulating import held_out_rows, simulation_of
 from fedmm.assembly.summary import versions
+from fedmm.commands.gain import gain_by_joining
 from fedmm.completion.outcomes import Completion
 from fedmm.config.files import validate
 from fedmm.config.schema import Config
@@ -39,6 +40,7 @@ from fedmm.utils.storage import read_json, write_json, write_text
 GAPS = ("test_ratio", "test_image_share", "image_share")
 CHANGEABLE = (*(f"missing.{key}" for key in GAPS), "data.root", "data.metric", "data.label_separator")
 INHERITED = {"method", "method_options", "classes", "objective", "sites", "rounds", "calibration", "privacy"}
+BySplit = dict[str, list[Row]]
 
 
 def evaluate(
@@ -75,6 +77,11 @@ def evaluate(
     rounds = run.results.rounds
     ask = scored.scorer(completion, round_context(rounds, rounds, config.optim, config.seed))
     record, mistakes = scoring.in_detail(ask, run.results.scales, adapts=False)
+    gain, skipped = None, list[str]()
+    if isinstance(scored, _OnTable) and run.results.federation:
+        gain, skipped = gain_by_joining(
+            run, ask, scoring.headline, completion.after.test, scored.remaining, scored.own_pictures
+        )
 
     results = Evaluation(
         evaluation=job,
@@ -83,7 +90,8 @@ def evaluate(
         headline=scoring.headline,
         personal_model=None if table else run.results.personal_model,
         synthetic_data=run.results.synthetic_data and not table,
-        data_notes=[note.text for note in scored.notes],
+        data_notes=[note.text for note in scored.notes] + skipped,
+        gain=gain,
         rows=RowCounts(test=len(before.test)),
         missing_test=count_gaps(before.test),
         filled_test=count_fills(completion.after.test),
@@ -165,7 +173,14 @@ class _OnOwnRows:
         return partial(simulation.evaluate, simulation.restore(run.state).model_of(None), context)
 
 
-def _rows_to_score(splits: dict[str, list[Row]], run: SavedRun) -> tuple[list[Row], list[str]]:
+def _rows_to_score(splits: BySplit, run: SavedRun) -> tuple[list[Row], BySplit, list[str]]:
+    """The rows that are scored, those that remain, and notes."""
+    rows, notes = _chosen_rows(splits, run)
+    ids = {row.id for row in rows}
+    return rows, {split: [row for row in own if row.id not in ids] for split, own in splits.items()}, notes
+
+
+def _chosen_rows(splits: BySplit, run: SavedRun) -> tuple[list[Row], list[str]]:
     """With notes on how they were chosen."""
     if "test" in splits:
         note = "Only the rows marked test are scored. Set data.columns.split=null to score all."
@@ -210,7 +225,7 @@ class _OnTable:
         source = DeclaredTable(self.config.data, needed)
         splits = source.rows_by_split(names, run.task.objective.is_multi_label, "text" in run.task.modalities)
         self.own_pictures = pictures_of(row for own in splits.values() for row in own)
-        rows, notes = _rows_to_score(splits, run)
+        rows, self.remaining, notes = _rows_to_score(splits, run)
         self.notes = [Note(text) for text in notes]
         if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):
             raise UserError(f"No row of {table} has a modality to spare. Leave missing.test_ratio out.")

@@ -18,6 +18,11 @@ SHOWN = {  # besides the headline
 MOST_SITE_LINES = 30
 MISCALIBRATED = 0.1
 UNSCORED = "No rows were scored here. A site can score the model on its own table with fedmm evaluate."
+VERDICTS = {
+    "gained": "This site gained by joining: the shared model beats its own.",
+    "lost": "This site lost by joining: its own model beats the shared one.",
+    "unclear": "There are too few test rows to tell whether this site gained or lost by joining.",
+}
 
 
 def title(results: Scores) -> str:
@@ -134,6 +139,30 @@ def lacking_notes(results: Scores) -> list[str]:
         help_given = f" {' and '.join(helpers).capitalize()}." if helpers else ""
         notes.append(f"No training {modality}: {first_few(own.classes, MOST_NAMED)}.{help_given}")
     return notes
+
+
+def gain_table(results: Scores) -> Table:
+    """The shared model beside the site's own."""
+    if not isinstance(results, Evaluation) or not results.gain:
+        return []
+    gain = results.gain
+    interval = " to ".join(f"{100 * end:+.1f}" for end in gain.interval or ()) or "n/a"
+    figures = [percent(gain.shared), percent(gain.own), f"{100 * gain.difference:+.1f}", interval]
+    return [
+        ["Same test rows", "Shared model", "Own model", "Gain (points)", "Paired 95% interval"],
+        [headline_name(results), *figures],
+    ]
+
+
+def gain_notes(results: Scores) -> list[str]:
+    """The verdict comes first."""
+    if not isinstance(results, Evaluation) or not results.gain:
+        return []
+    return [
+        VERDICTS[results.gain.verdict],
+        f"Its own model is {results.method}, fitted on this table's {results.gain.trained_on:,} training "
+        "row(s) alone, without noise.",
+    ]
 
 
 def warnings_of(results: Scores) -> list[str]:

@@ -103,9 +103,12 @@ def show_results(results: Scores, folder: Path) -> None:
     lines += [
         *scores.training_notes(results),
         *scores.warnings_of(results),
-        f"Report: {folder / 'report.html'}",
     ]
     say("\n".join(lines))
+    if gain := scores.gain_table(results):
+        show_table(gain)
+        say(" ".join(scores.gain_notes(results)))
+    say(f"Report: {folder / 'report.html'}")
     show_examples(folder)
 
 

@@ -172,8 +172,19 @@ class Evaluated(_Record):
 class Evaluation(Scores):
     """What `fedmm evaluate` writes."""
 
+    class Gain(_Record):
+        """The headline of real sites' shared model, and of one fitted on the table's training rows alone."""
+
+        shared: float
+        own: float
+        difference: float  # shared minus own
+        interval: list[float] | None  # of the difference, paired; a single row or group gives none
+        verdict: Literal["gained", "lost", "unclear"]
+        trained_on: int  # the own model's rows
+
     evaluation: Evaluated
     completion: dict[str, Any] | None
+    gain: Gain | None = None
 
 
 def scores_in(record: dict[str, Any]) -> dict[str, Any]:
