@@ -7,5 +7,7 @@ grid:
   training:
     alone: {aggregator: local}
     federated: {}
+    # Each site adds its own noise. This row is left out where the settings cannot have that guarantee.
+    real sites by default: {privacy: {epsilon: 8}}
     pooled: {aggregator: centralised}
 report: {reference: alone}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from fedmm.reporting.suites.tuning import varied
 from fedmm.reporting.tracking import check_trackers
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.results import Results
+from fedmm.suites import joining
 from fedmm.suites.definition import Suite, refuse
 from fedmm.utils.console import progress, say, silenced
 from fedmm.utils.errors import UserError
@@ -26,10 +28,11 @@ from fedmm.utils.processes import Processes
 DATA = ("seed", "data", "missing", "partition", "scenario")
 MODELS = ("data", "method", "encoders", "completion", "scenario")
 STACKING = ("speed", "precision", "optim", "aggregator")
+GUARANTEE = ("privacy", "optim", "aggregator")
 
 
-def check_suite(suite: Suite) -> list[list[Config]]:
-    """The runs that are still to finish. Those in one list train the same model."""
+def check_suite(suite: Suite) -> tuple[Suite, list[list[Config]]]:
+    """The suite as it can be run, and its runs that are still to finish. A list trains one model."""
     _check_tuning(suite)
     trainings: dict[Path, str] = {}
     problems: dict[str, list[str]] = defaultdict(list)
@@ -53,6 +56,8 @@ def check_suite(suite: Suite) -> list[list[Config]]:
         problems[problem].append(name)
 
     backbones, passed = BackboneCache(), set()
+    optional = {cell.config.output for cell in suite.cells if joining.is_default_row(cell.labels)}
+    left_out: dict[Path, str] = {}
     with progress("Checking", sum(map(len, by_data.values())), "run") as bar, silenced() as said:
         for configs in by_data.values():
             try:
@@ -64,23 +69,34 @@ def check_suite(suite: Suite) -> list[list[Config]]:
             for config in configs:
                 trainings[config.output] = _training_of(config, dataset)
                 stacking = config.speed.together and _key(config, STACKING)
-                key = (_key(config, MODELS), config.federation.directions, has_gaps, stacking)
+                guarantee = config.privacy.is_on and _key(config, GUARANTEE)
+                key = (_key(config, MODELS), config.federation.directions, has_gaps, stacking, guarantee)
                 try:
                     if suite.layout.hides_test and not dataset.data.validation:
                         raise UserError("There are no validation rows to tune on. Set data.val_fraction=0.2.")
                     if key not in passed:
                         _check_models(config, dataset, backbones)
                         passed.add(key)
+                    if config.output in optional:
+                        joining.require_rows_at_every_site(config, dataset.data)
                 except UserError as error:
-                    problems[str(error)].append(config.output.name)
+                    if config.output in optional:  # whatever is not about privacy stops the other rows too
+                        left_out[config.output] = str(error)
+                    else:
+                        problems[str(error)].append(config.output.name)
                 bar.update()
     for line in dict.fromkeys(said.getvalue().splitlines()):  # these may name rows, so no run's log has them
         say(line)
     refuse(problems)
+    cells = [cell for cell in suite.cells if cell.config.output not in left_out]
+    for reason in dict.fromkeys(left_out.values()):
+        if not cells:
+            raise UserError(reason)
+        say(joining.left_out(reason))
     together = defaultdict(list)
-    for config in (cell.config for cell in suite.cells if cell.config.output in trainings):
+    for config in (cell.config for cell in cells if cell.config.output in trainings):
         together[trainings[config.output]].append(config)
-    return list(together.values())
+    return replace(suite, cells=cells), list(together.values())
 
 
 def _training_of(config: Config, dataset: Dataset) -> str:

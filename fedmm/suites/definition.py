@@ -12,10 +12,10 @@ from fedmm import registry
 from fedmm.config.defaults import extended
 from fedmm.config.files import read_overrides, read_settings, resolve, validate
 from fedmm.config.schema import Config, flatten, overlay, protocol_of
-from fedmm.config.yaml_text import from_yaml
 from fedmm.data.tables.reading import TABLE_SUFFIXES
 from fedmm.options import Location, Section, as_section
 from fedmm.reporting.suites.layout import ReportLayout
+from fedmm.suites import joining
 from fedmm.suites.grid import Axes, Value, folder_name, points, read_axes, short_labels
 from fedmm.suites.narrowing import narrowed, take_pins
 from fedmm.suites.smoke import shrink_axes, shrink_config
@@ -89,12 +89,16 @@ def load_suite(words: Sequence[str]) -> Suite:
 
     cells: dict[str, Cell] = {}
     problems: dict[str, list[str]] = {}
-    resets: dict[str, None] = {}
+    notes: dict[str, None] = {}  # each is said once
     for point in (point for axes in grids for point in points(axes)):
         folder, labels = folder_name(point), {key: names[key][each.label] for key, each in point.items()}
+        is_default_row = joining.is_default_row(labels)
         try:
-            as_written = _settings(base, point, resets.setdefault)
-            settings = overlay(as_written, changes, resets.setdefault)
+            if is_default_row and _sets_privacy(base, point, changes):
+                notes.setdefault(joining.left_out(joining.ALREADY_SET))
+                continue
+            as_written = _settings(base, point, notes.setdefault)
+            settings = overlay(as_written, changes, notes.setdefault)
             _require_true_labels(point, labels, as_written, settings)
             config = resolve(settings | {"output": output / folder})
             config = shrink_config(config) if file.smoke else config
@@ -103,10 +107,13 @@ def load_suite(words: Sequence[str]) -> Suite:
             if sum(map(len, problems.values())) >= ENOUGH_PROBLEMS:
                 break
             continue
+        if is_default_row and (reason := joining.reason_against_method(config)):
+            notes.setdefault(joining.left_out(reason))
+            continue
         is_as_published = file.published and not file.smoke and _is_papers(file, whole, point, config)
         cells[folder] = Cell(labels, config, _figure(file.published, config) if is_as_published else None)
-    for reset in resets:
-        say(reset)
+    for note in notes:
+        say(note)
     refuse(problems)
     if not cells:
         raise UserError("The suite has no run with those values together. See them all with --plan.")
@@ -118,13 +125,16 @@ def load_suite(words: Sequence[str]) -> Suite:
 
 
 def _read_suite(name: str, changes: dict[str, Any]) -> dict[str, Any]:
-    """A table stands for the comparison of its sites, whose federated run takes any `aggregator` given."""
+    """A table stands for the comparison of its sites."""
     if Path(name).suffix.lower() not in TABLE_SUFFIXES:
         return read_settings(name, registry.suites(), "packaged suite")
-    own: dict[str, Any] = {"output": f"runs/{Path(name).stem}-joining", "base": {"data": {"root": name}}}
-    if "aggregator" in changes:
-        own["grid"] = {"training": {"federated": {"aggregator": changes.pop("aggregator")}}}
-    return overlay(from_yaml(registry.suites()["joining"], "joining"), own)
+    return joining.suite_for_table(name, changes)
+
+
+def _sets_privacy(base: dict[str, Any], point: dict[str, Value], changes: dict[str, Any]) -> bool:
+    """Whether anything does, besides the point's way of training."""
+    others = {axis: value for axis, value in point.items() if axis != joining.AXIS}
+    return "privacy" in overlay(_settings(base, others), changes)
 
 
 def _check_layout(layout: ReportLayout, names: dict[str, dict[str, str]]) -> None:

@@ -37,8 +37,7 @@ from fedmm.utils.storage import write_json
 def compare(words: Sequence[str], only_plan: bool = False) -> None:
     started, leads = time.time(), is_speaker()
     work_alone()
-    suite = load_suite(words)
-    trainings = check_suite(suite)
+    suite, trainings = check_suite(load_suite(words))
     waiting = [config for together in trainings for config in together]
     left = f"{len(waiting):,} still to finish"
     if len(trainings) < len(waiting):

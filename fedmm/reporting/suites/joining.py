@@ -1,4 +1,4 @@
-"""Does joining beat training alone? For each site, from runs that differ only in how they are aggregated."""
+"""Does joining beat training alone? For each site, from runs that differ only in how they train."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,27 +14,41 @@ from fedmm.reporting.suites.table import Place, describe
 from fedmm.utils.errors import first_few
 
 ALONE, POOLED = "local", "centralised"
+FEDERATED_ROW, DEFAULT_ROW = "federated", "real sites by default"  # labels in the suite `joining`
 MOST_LINES = 50
 
 
 @dataclass(frozen=True)
-class SiteGain:
-    name: str
-    scores: dict[str, Estimate]  # alone, federated and perhaps pooled
+class Gain:
+    joined: Estimate
+    alone: Estimate
 
     @property
-    def gain(self) -> float:
-        return self.scores["federated"].score - self.scores["alone"].score
+    def size(self) -> float:
+        return self.joined.score - self.alone.score
 
     @property
     def margin(self) -> float | None:
-        return self.scores["federated"].margin_over(self.scores["alone"])
+        return self.joined.margin_over(self.alone)
 
     @property
     def verdict(self) -> str:
-        if self.margin is None or abs(self.gain) <= self.margin:
+        if self.margin is None or abs(self.size) <= self.margin:
             return "unclear"
-        return "gains" if self.gain > 0 else "loses"
+        return "gains" if self.size > 0 else "loses"
+
+    @property
+    def in_points(self) -> str:
+        return f"{100 * self.size:+.1f}" + ("" if self.margin is None else f" ± {100 * self.margin:.1f}")
+
+
+@dataclass(frozen=True)
+class SiteScores:
+    name: str
+    scores: dict[str, Estimate]  # alone, federated, and perhaps by default and pooled
+
+    def gain(self, way: str = "federated") -> Gain:
+        return Gain(self.scores[way], self.scores["alone"])
 
 
 @dataclass(frozen=True)
@@ -42,30 +56,36 @@ class Joining:
     where: Place
     metric: str
     seeds: int
-    sites: list[SiteGain]  # the one that gains least first
+    sites: list[SiteScores]  # the one that gains least first
     unscored: list[str]
+    epsilon: float | None  # of the run with real sites' default privacy, if there is one
 
     def grid(self) -> Grid:
-        lines = [["Site", "Test rows", *map(str.capitalize, self.sites[0].scores), "Gain", "By joining"]]
+        """With a default run each site has two lines, since more columns would not fit a terminal."""
+        ways = [way for way in self.sites[0].scores if way != "default"]
+        lines = [["Site", "Test rows", *map(str.capitalize, ways), "Gain", "By joining"]]
         for site in self.sites[:MOST_LINES]:
-            margin = "" if site.margin is None else f" ± {100 * site.margin:.1f}"
-            figures = [
-                "{:.1f} ({:.0f}-{:.0f})".format(*(100 * each for each in (own.score, *own.interval())))
-                for own in site.scores.values()
-            ]
+            name = f"{site.name}, exact sums" if self.epsilon else site.name
             rows = f"{site.scores['alone'].rows:,.0f}"
-            lines.append([site.name, rows, *figures, f"{100 * site.gain:+.1f}{margin}", site.verdict])
+            figures = [_with_interval(site.scores[way]) for way in ways]
+            lines.append([name, rows, *figures, site.gain().in_points, site.gain().verdict])
+            if self.epsilon:
+                gain = site.gain("default")
+                figures = [_with_interval(gain.joined) if way == "federated" else "" for way in ways]
+                lines.append([f"{site.name}, by default", "", *figures, gain.in_points, gain.verdict])
         return [[Shown(text) for text in line] for line in lines]
 
     def caption(self) -> str:
-        verdicts = [site.verdict for site in self.sites]
-        losers = first_few(site.name for site in self.sites if site.verdict == "loses")
         where = f" ({describe(self.where)})" if self.where else ""
-        named = f" ({losers})" if losers else ""
         seeds = f", over {self.seeds} seeds" if self.seeds > 1 else ""
-        sentences = [
-            f"By joining{where}, {verdicts.count('gains')} site(s) gain and {verdicts.count('loses')} lose"
-            f"{named}; at {verdicts.count('unclear')}, the test rows cannot tell.",
+        sentences = [f"By joining{where}, {self._tally('federated')}."]
+        if self.epsilon:
+            sentences = [
+                f"By joining with exact sums{where}, {self._tally('federated')}.",
+                f"By default, real sites each add noise (privacy.epsilon={self.epsilon:g}), "
+                f"and then {self._tally('default')}.",
+            ]
+        sentences += [
             f"{METRICS[self.metric]} in percent on each site's own test rows{seeds}, with 95% intervals.",
             "The gain is federated minus alone, paired by row.",
         ]
@@ -75,28 +95,49 @@ class Joining:
             sentences.append(f"No score for {first_few(self.unscored)}, for want of training or test rows.")
         return " ".join(sentences)
 
+    def _tally(self, way: str) -> str:
+        verdicts = [site.gain(way).verdict for site in self.sites]
+        losers = first_few(site.name for site in self.sites if site.gain(way).verdict == "loses")
+        named = f" ({losers})" if losers else ""
+        return (
+            f"{verdicts.count('gains')} site(s) gain and {verdicts.count('loses')} lose{named}; "
+            f"at {verdicts.count('unclear')}, the test rows cannot tell"
+        )
+
+
+def _with_interval(own: Estimate) -> str:
+    return "{:.1f} ({:.0f}-{:.0f})".format(*(100 * each for each in (own.score, *own.interval())))
+
 
 def as_numbers(joinings: Sequence[Joining]) -> list[list[Any]]:
-    axes, ways = (
-        list(dict.fromkeys(axis for each in joinings for axis, _ in each.where)),
-        ("alone", "federated", "pooled"),
-    )
-    scores = [f"{way}{end}" for way in ways for end in ("", "_low", "_high")]
-    lines: list[list[Any]] = [[*axes, "site", "metric", "test_rows", *scores, "gain", "margin", "verdict"]]
+    axes = list(dict.fromkeys(axis for each in joinings for axis, _ in each.where))
+    columns = [*_score_columns("alone", "federated", "pooled"), "gain", "margin", "verdict"]
+    if any(each.epsilon for each in joinings):
+        columns += [*_score_columns("default"), "default_gain", "default_margin", "default_verdict"]
+    lines: list[list[Any]] = [[*axes, "site", "metric", "test_rows", *columns]]
     for joining in joinings:
+        place = [*map(dict(joining.where).get, axes)]
         for site in joining.sites:
-            estimates = map(site.scores.get, ways)
-            figures = [
-                each for own in estimates for each in ((own.score, *own.interval()) if own else [None] * 3)
-            ]
-            about = [
-                *map(dict(joining.where).get, axes),
-                site.name,
-                joining.metric,
-                site.scores["alone"].rows,
-            ]
-            lines.append([*about, *figures, site.gain, site.margin, site.verdict])
+            about = [site.name, joining.metric, site.scores["alone"].rows]
+            lines.append([*place, *about, *map(_figures(site).get, columns)])
     return lines
+
+
+def _score_columns(*ways: str) -> list[str]:
+    return [f"{way}{end}" for way in ways for end in ("", "_low", "_high")]
+
+
+def _figures(site: SiteScores) -> dict[str, Any]:
+    """By their column in joining.csv."""
+    figures: dict[str, Any] = {}
+    for way, own in site.scores.items():
+        figures |= zip(_score_columns(way), (own.score, *own.interval()), strict=True)
+    for way, prefix in (("federated", ""), ("default", "default_")):
+        if way in site.scores:
+            gain = site.gain(way)
+            found = {"gain": gain.size, "margin": gain.margin, "verdict": gain.verdict}
+            figures |= {prefix + name: value for name, value in found.items()}
+    return figures
 
 
 def joinings(records: Sequence[SuiteRun]) -> Iterator[Joining]:
@@ -114,8 +155,13 @@ def joinings(records: Sequence[SuiteRun]) -> Iterator[Joining]:
         federated = {
             label: arm for label, arm in arms.items() if arm not in map(by_rule.get, (ALONE, POOLED))
         }
+        default = federated.pop(DEFAULT_ROW, {}) if FEDERATED_ROW in federated else {}
         for label, arm in federated.items() if ALONE in by_rule else ():
-            ways = {"alone": by_rule[ALONE], "federated": arm, "pooled": by_rule.get(POOLED, {})}
+            ways = {"alone": by_rule[ALONE], "federated": arm}
+            # A folder may have had that row for only some of its seeds, which must not cost the others.
+            if label == FEDERATED_ROW and arm.keys() <= default.keys():
+                ways["default"] = default
+            ways["pooled"] = by_rule.get(POOLED, {})
             named = (*where, (axis, label)) if len(federated) > 1 else where
             if joining := _compare(named, {way: own for way, own in ways.items() if own}):
                 yield joining
@@ -147,11 +193,15 @@ def _compare(where: Place, ways: dict[str, dict[int, SuiteRun]]) -> Joining | No
         shared = [n for n in range(len(seeds)) if all(name in own[n] for own in estimates.values())]
         if shared:
             sites.append(
-                SiteGain(name, {way: _mean([own[n][name] for n in shared]) for way, own in estimates.items()})
+                SiteScores(
+                    name, {way: _mean([own[n][name] for n in shared]) for way, own in estimates.items()}
+                )
             )
     unscored = sorted({*(results.sites or ()), *(results.by_site or ())} - {site.name for site in sites})
-    sites.sort(key=lambda site: (site.verdict != "loses", site.gain))
-    return Joining(where, results.metric, len(seeds), sites, unscored) if sites else None
+    sites.sort(key=lambda site: (site.gain().verdict != "loses", site.gain().size))
+    private = next(iter(ways.get("default", {}).values()), None)
+    epsilon = private.results.config["privacy"]["epsilon"] if private else None
+    return Joining(where, results.metric, len(seeds), sites, unscored, epsilon) if sites else None
 
 
 def _estimates(run: SuiteRun) -> dict[str, Estimate]:
