@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from enum import Enum
 from pathlib import Path
 from string import Formatter
-from typing import Annotated, Any, ClassVar
+from types import UnionType
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -64,6 +66,28 @@ class Section(BaseModel):
         if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
             raise ValueError("this is not a yes-or-no setting")
         return value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_null_as_the_word(cls, value: Any, info: ValidationInfo) -> Any:
+        # An override reads "none" as null before it is known which part, and so which setting, it is for.
+        if value is not None:
+            return value
+        choices = _choices(cls.model_fields[str(info.field_name)].annotation)
+        return "none" if "none" in choices and None not in choices else None
+
+
+def _choices(annotation: Any) -> list[Any]:
+    """The values that a type spells out."""
+    if annotation is type(None):
+        return [None]
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        return [each.value for each in annotation]
+    if get_origin(annotation) in (Union, UnionType, Annotated):
+        return [choice for each in get_args(annotation) for choice in _choices(each)]
+    return []
 
 
 class Choice(Section):

@@ -146,7 +146,7 @@ def read_overrides(words: Sequence[str], tell: Callable[[str], None] = say) -> d
 def _read_value(key: str, text: str) -> Any:
     """Plain values stay text until the setting's own type reads them, so `output=007` keeps its zeros."""
     if text.lower() in ("", "null", "none"):
-        return None
+        return None  # a Section turns it back into "none" where that is one of the choices
     return from_yaml(f"value: {text}", key)["value"] if STRUCTURED.match(text) else text
 
 
