@@ -195,7 +195,7 @@ def test_every_format_holds_the_table_and_keeps_text_as_text(runs, monkeypatch, 
     report(runs.folder)
     files = {name: (runs.folder / name).read_text() for name in ("table.md", "table.tex", "report.html")}
     assert "** 83.0 ± 2.2 (3)" in capsys.readouterr().out
-    assert r"| \<b\>50%\_\&$ | **83.0 ± 2.2 (3)** | <u>57.0 ± 2.2 (3)</u> |" in files["table.md"]
+    assert r"| \<b\>50%\_\&\$ | **83.0 ± 2.2 (3)** | <u>57.0 ± 2.2 (3)</u> |" in files["table.md"]
     assert r"\textless{}b\textgreater{}50\%\_\&\$ & \textbf{83.0 $\pm$ 2.2 (3)}" in files["table.tex"]
     page = files["report.html"]
     assert "<b>50" not in page
@@ -229,3 +229,27 @@ def test_what_is_no_folder_of_runs_is_refused(runs, tmp_path_factory):
         report(tmp_path_factory.mktemp("empty"))
     with pytest.raises(UserError, match="Did you mean 'promptfl'"):
         report(runs.folder, ["reference=promptf"])
+
+
+def test_control_characters_and_blank_lines_stay_text(runs, no_figures, capsys):
+    name = "*a\x1b[2Jb\n\ntwo\u2029~~three~~"
+    for run in runs.listed[:6]:
+        run["labels"]["method"] = name
+    runs.write()
+    report(runs.folder)
+    files = ("table.tex", "table.md", "table.csv", "results.csv", "report.html")
+    written = {file: (runs.folder / file).read_text() for file in files}
+    assert not [text for text in (*written.values(), capsys.readouterr().out) if "\x1b" in text]
+    assert r"{*}a\textbackslash{}x1b{[}2Jb two \textasciitilde{}" in written["table.tex"]
+    assert r"| \*a\\x1b\[2Jb two \~\~three\~\~ |" in written["table.md"]
+    assert pandas.read_csv(runs.folder / "table.csv")["method"][0] == name.replace("\x1b", r"\x1b")
+
+
+def test_a_run_without_a_score_is_not_at_chance(runs, no_figures):
+    for name in ("0-0.3-0", "0-0.3-1", "0-0.3-2", "0-0.8-0"):
+        runs.edit(name, "metrics", accuracy=None)
+    assert runs.texts()["zeroshot"][:2] == ["not scored", "50.0 ± 0.0 (2) !"]
+    assert {line.partition(": ")[2] for line in display.flags(runs.table())} == {"not scored"}
+    report(runs.folder)
+    page = (runs.folder / "report.html").read_text()
+    assert "<td>not scored</td>" in page and "<td>0.0%</td>" not in page

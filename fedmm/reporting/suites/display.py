@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedmm.reporting.suites.records import SuiteRun
+from fedmm.reporting.suites.records import NOT_SCORED, SuiteRun
 from fedmm.reporting.suites.table import SuiteTable, TableColumn, describe
 from fedmm.reporting.suites.tuning import TunedValue
 from fedmm.utils.errors import first_few
@@ -44,6 +44,8 @@ def _figures(table: SuiteTable, column: TableColumn) -> list[Shown]:
     cells = []
     for row, entry in entries.items():
         words = ["not pooled" if entry.is_mixed else _percent(entry.mean)] if entry.records else []
+        if entry.is_unscored:
+            words = [NOT_SCORED]
         if entry.deviation is not None:
             words.append(f"± {_percent(entry.deviation)}")
         if entry.figures:
@@ -106,9 +108,10 @@ def caption(table: SuiteTable) -> str:
         sentences.append("The data is synthetic.")
     if len(table.counted) > 1 and table.reference in table.rows:
         sentences.append(f"# counts the columns in which a row beats {table.reference}.")
-    if flags(table):
+    if any(table.entry(row, column).is_flagged for row in table.rows for column in table.columns):
+        unscored = "unscored, " if any(record.is_unscored for record in table.records) else ""
         sentences.append(
-            f"{FLAG} marks a cell with a missing, diverged or chance-level run; it is not ranked."
+            f"{FLAG} marks a cell with a missing, {unscored}diverged or chance-level run; it is not ranked."
         )
     papers = {
         paper["source"]

@@ -8,20 +8,32 @@ from typing import Any
 from fedmm.reporting.suites.display import Grid, Shown
 from fedmm.reporting.suites.records import SuiteRun
 from fedmm.reporting.suites.table import SuiteTable
+from fedmm.utils.console import printable
 
 LATEX = {
     **{sign: rf"\{sign}" for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
+    "*": "{*}",  # at the start of a row, the line break before it would take it
 }
 
 
+def _one_line(text: str) -> str:
+    """A line break would end a cell, or in LaTeX a paragraph. Other control characters are spelt out."""
+    return printable(" ".join(text.split()))
+
+
+def for_csv(lines: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    """Quotes hold a line break, so that stays."""
+    return [[printable(cell) if isinstance(cell, str) else cell for cell in line] for line in lines]
+
+
 def for_terminal(grid: Grid) -> list[list[str]]:
-    return [[("", "** ", "* ")[cell.rank] + cell.text for cell in row] for row in grid]
+    return [[("", "** ", "* ")[cell.rank] + _one_line(cell.text) for cell in row] for row in grid]
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_|<>\[\]&~$]|^#(?=#* ))", r"\\\1", _one_line(text))
 
 
 def markdown(grid: Grid, caption: str) -> str:
@@ -39,14 +51,14 @@ def latex(grid: Grid, caption: str) -> str:
 
     def cell(shown: Shown) -> str:
         return ("%s", r"\textbf{%s}", r"\underline{%s}")[shown.rank] % re.sub(
-            r"^-(?=\d)", "$-$", shown.text.translate(escapes)
+            r"^-(?=\d)", "$-$", _one_line(shown.text).translate(escapes)
         )
 
     header, *body = (" & ".join(map(cell, row)) + r" \\" for row in grid)
     lines = [
         r"\begin{table*}[t]",
         r"\centering",
-        rf"\caption{{{caption.translate(escapes)}}}",
+        rf"\caption{{{_one_line(caption).translate(escapes)}}}",
         r"\sbox0{%",
         rf"\begin{{tabular}}{{l{'r' * (len(grid[0]) - 1)}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),

@@ -19,6 +19,7 @@ from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.hashing import digest
 
 TEST_ONLY = dict.fromkeys(("by_domain", "by_site", "answers"))
+NOT_SCORED = "not scored"
 BLOWN_UP = 20  # times the loss of a uniform guess
 
 
@@ -129,9 +130,16 @@ class SuiteRun:
         return constants.get(metric)
 
     @property
+    def is_unscored(self) -> bool:
+        """It finished without a score, as a run that was combined from sites' files may."""
+        return self.is_finished and self.results.metrics.get(self.headline) is None
+
+    @property
     def flag(self) -> str | None:
         if fault := self.fault or self.caveat:
             return fault
+        if self.is_unscored:
+            return NOT_SCORED
         score, chance = self.results.metrics[self.headline], self.chance(self.headline)
         return "at or below chance" if (score or 0) <= (chance or 0) + 1e-9 else None
 

@@ -59,12 +59,12 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
     with claimed_for_report(folder):
         write_table(
             folder / "results.csv",
-            formats.runs_as_numbers(records, folder, by_folder if layout.tune else None),
+            formats.for_csv(formats.runs_as_numbers(records, folder, by_folder if layout.tune else None)),
             plain=True,
         )
-        write_table(folder / "table.csv", formats.cells_as_numbers(table), plain=True)
+        write_table(folder / "table.csv", formats.for_csv(formats.cells_as_numbers(table)), plain=True)
         if sites:
-            write_table(folder / "joining.csv", as_numbers(sites), plain=True)
+            write_table(folder / "joining.csv", formats.for_csv(as_numbers(sites)), plain=True)
         listed = "".join(f"\n- {formats.markdown_text(flag)}" for flag in flags)
         write_text(
             folder / "table.md", printable("\n".join(formats.markdown(*each) for each in sections) + listed)

@@ -7,7 +7,7 @@ from statistics import fmean, pstdev, stdev
 from typing import Any
 
 from fedmm.reporting.suites.layout import SYMBOLS, ReportLayout
-from fedmm.reporting.suites.records import SuiteRun
+from fedmm.reporting.suites.records import NOT_SCORED, SuiteRun
 
 Place = tuple[tuple[str, str], ...]  # a label on each axis but the rows' and the seed
 
@@ -54,8 +54,13 @@ class TableCell:
         return pstdev(self.figures.values()) if len(self.figures) > 1 else None
 
     @property
+    def is_unscored(self) -> bool:
+        """None of its runs has a score, and nothing else is wrong with them."""
+        return not self.figures and {record.flag for record in self.records} == {NOT_SCORED}
+
+    @property
     def is_flagged(self) -> bool:
-        return self.is_mixed or any(record.flag for record in self.records)
+        return not self.is_unscored and (self.is_mixed or any(record.flag for record in self.records))
 
     @property
     def is_sound(self) -> bool:
@@ -153,7 +158,7 @@ class SuiteTable:
         return (own or {}).get(column.metric)
 
     def chance(self, column: TableColumn) -> float | None:
-        finished = self.finished_at(column.place)
+        finished = [record for record in self.finished_at(column.place) if not record.is_unscored]
         chances = [chance for record in finished if (chance := record.chance(column.metric)) is not None]
         is_alike = len({len(record.results.classes) for record in finished}) == 1
         return fmean(chances) if is_alike and chances else None
