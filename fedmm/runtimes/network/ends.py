@@ -12,17 +12,21 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.request import proxy_bypass
 
 from fedmm.runtimes.network import workspaces
 from fedmm.runtimes.network.credentials import ADMINISTRATOR, ORGANISATION, Credentials, name_of
 from fedmm.runtimes.network.mailbox import HOLD_SECONDS, Mailbox
+from fedmm.runtimes.network.scratch import kill_descendants, scratch_folder
+from fedmm.utils.console import say
 from fedmm.utils.errors import UserError
 
 HEARTBEAT_SECONDS = 2
 START_SECONDS = 120  # for a process or a job, on a busy machine
 GATHER_SECONDS = 15  # a job waits this long for the other sites, as starting another takes as long
+PROXY_VARIABLES = ("https_proxy", "grpc_proxy", "all_proxy", "http_proxy")
+OUT_OF_DATE = (9, 10)  # OpenSSL's codes for a certificate that is not yet valid, and for one that has expired
 
 
 class Process:
@@ -51,10 +55,13 @@ class Process:
                 cwd=self.workspace,
                 env=self.environment,
                 start_new_session=True,
+                umask=0o077,
             )
 
     def stop(self) -> None:
         if child := self.child:
+            if self.is_running:  # or its number may be another's by now
+                kill_descendants(child.pid)
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.communicate()
@@ -67,6 +74,15 @@ def _answers(host: str, port: int) -> bool:
     return False
 
 
+def _proxy_variable(host: str) -> str | None:
+    """The one that would send other programs to this host through a proxy. Its value may hold a password."""
+    if host == "localhost" or host.startswith("127."):
+        return None
+    names = (name for each in PROXY_VARIABLES for name in (each, each.upper()))
+    found = next((name for name in names if os.environ.get(name)), None)
+    return found if found and not proxy_bypass(host) else None
+
+
 class Dialler:
     """A site's end. It opens no port that another machine can reach."""
 
@@ -75,17 +91,22 @@ class Dialler:
         self.workspace = workspaces.for_site(folder / "nvflare", own, name_of(site))
         settings = f"uid={name_of(site)}", f"heart_beat_interval={HEARTBEAT_SECONDS}"
         self.process = Process("client", folder, log, *settings)
+        self._said: set[str] = set()
 
     def keep_up(self) -> bool:
         """Whether the coordinator has been reached."""
-        if not self.process.is_running and time.monotonic() > self._next_try:
+        if time.monotonic() > self._next_try:
             self._next_try = time.monotonic() + HEARTBEAT_SECONDS
-            if self._is_there():
+            self.own.require_current("The invitation", "ask the coordinator for a new one")
+            if not self.process.is_running and self._is_there():
                 self.process.start()
         return self.process.is_running
 
     def _is_there(self) -> bool:
-        """NVFlare would go on dialling a stranger in silence."""
+        """NVFlare would go on dialling in silence, whatever is wrong.
+
+        It dials directly, as this does: its aiohttp driver reads no proxy from the environment.
+        """
         context = ssl.create_default_context(cadata=self.own.authority)
         context.check_hostname, context.verify_flags = False, ssl.VERIFY_DEFAULT  # NVFlare checks the name
         context.load_cert_chain(self.workspace / "startup/client.crt", self.workspace / "startup/client.key")
@@ -96,12 +117,55 @@ class Dialler:
             ):
                 return True
         except ssl.SSLCertVerificationError as error:
+            if error.verify_code in OUT_OF_DATE:
+                raise UserError(
+                    f"By this machine's clock, {time.strftime('%Y-%m-%d %H:%M:%S UTC', time.gmtime())}, the "
+                    f"certificate at {self.own.address} is out of date ({error.verify_message}). "
+                    "Set the clock right, or ask the coordinator for a new invitation."
+                ) from None
             raise UserError(
                 f"The certificate at {self.own.address} is not that of this invitation's federation "
-                f"({error.verify_message}). Nothing was sent. Ask the coordinator for its current invitation."
+                f"({error.verify_message}). Nothing was sent. Ask the coordinator for its current "
+                "invitation. If this is that one, a proxy or firewall that inspects TLS may be in the way."
             ) from None
-        except OSError:
+        except OSError as error:
+            self._explain(error)
             return False
+
+    def _explain(self, error: OSError) -> None:
+        """Any of these may pass, so the site goes on waiting."""
+        address = self.own.address
+        if isinstance(error, socket.gaierror):
+            self._say_once(
+                "name",
+                f"The name {self.own.host} could not be looked up ({error.strerror}). Check its spelling, "
+                "and this machine's DNS or VPN. fedmm goes on trying.",
+            )
+        elif isinstance(error, ConnectionError | ssl.SSLEOFError):
+            pass  # as when the coordinator has not started yet, be it behind a tunnel
+        elif isinstance(error, ssl.SSLError):
+            self._say_once(
+                "stranger",
+                f"What answers at {address} does not speak the coordinator's TLS ({error.reason}). "
+                "It may be a proxy, or another program. fedmm goes on trying.",
+            )
+        else:
+            self._say_once(
+                "route",
+                f"Nothing answers at {address} ({error.strerror or 'timed out'}). Its machine may be off, "
+                "or a firewall in the way. fedmm goes on trying.",
+            )
+        if variable := _proxy_variable(self.own.host):
+            self._say_once(
+                "proxy",
+                f"{variable} is set, but NVFlare cannot use a proxy and dials directly. If this network "
+                f"has no other way out, ask for outgoing connections to {address} to be allowed.",
+            )
+
+    def _say_once(self, cause: str, message: str) -> None:
+        if cause not in self._said:
+            self._said.add(cause)
+            say(message)
 
 
 class Switchboard:
@@ -116,12 +180,20 @@ class Switchboard:
         self.process = Process("server", folder, log)
         self.kit = workspaces.for_administrator(folder / "administrator", administrator)
         self._local = workspaces.local_host(server), server.port
+        self._credentials = server, administrator
         self.connected: set[int] = set()
         self._job: str | None = None
         self._invited: set[int] = set()  # to that job
         self._submitted = self._checked = self._joined = 0.0
 
+    def _require_current(self) -> None:
+        for each in self._credentials:
+            each.require_current(
+                "The coordinator's keys", "run fedmm invite again, and send every site its new invitation"
+            )
+
     def start(self) -> None:
+        self._require_current()
         if _answers(*self._local):
             raise UserError(
                 f"Something already listens at {self.address}. Stop it, or invite the sites to another port."
@@ -152,6 +224,7 @@ class Switchboard:
         """A site that has just come, or come back, is in no job. So the job is started anew."""
         if time.monotonic() < self._checked + HEARTBEAT_SECONDS:
             return
+        self._require_current()
         if not self.process.is_running:
             raise UserError(
                 f"NVFlare's server has stopped; see {self.log}. The same command resumes the run."
@@ -197,9 +270,8 @@ class Switchboard:
 
 @contextmanager
 def dialling(own: Credentials, site: int, log: Path) -> Iterator[Dialler]:
-    """Its folder is a temporary one, whose path tells nothing."""
-    with TemporaryDirectory(prefix="fedmm-", ignore_cleanup_errors=True) as folder:
-        dialler = Dialler(own, site, Path(folder), log)
+    with scratch_folder() as folder:
+        dialler = Dialler(own, site, folder, log)
         try:
             yield dialler
         finally:
@@ -210,8 +282,8 @@ def dialling(own: Credentials, site: int, log: Path) -> Iterator[Dialler]:
 def listening(
     server: Credentials, administrator: Credentials, sites: int, log: Path
 ) -> Iterator[Switchboard]:
-    with TemporaryDirectory(prefix="fedmm-", ignore_cleanup_errors=True) as folder:
-        hub = Switchboard(server, administrator, sites, Path(folder), log)
+    with scratch_folder() as folder:
+        hub = Switchboard(server, administrator, sites, folder, log)
         try:
             hub.start()
             yield hub

@@ -12,6 +12,8 @@ import signal
 import sys
 import threading
 
+from fedmm.runtimes.network.scratch import kill_descendants
+
 # Its authorisation policy refuses these too, but a server that was tampered with could skip that check.
 UNANSWERED = (
     "ShellCommand",
@@ -25,6 +27,7 @@ UNANSWERED = (
 
 def _end_with_parent() -> None:
     os.read(0, 1)  # the pipe closes even if the parent is killed
+    kill_descendants(os.getpid())
     shutil.rmtree(os.environ["FEDMM_SCRATCH"], ignore_errors=True)  # it holds a private key
     os.killpg(0, signal.SIGKILL)
 

@@ -7,6 +7,8 @@ import uuid
 from pathlib import Path
 from typing import Literal
 
+from fedmm.utils.permissions import OWNER_ONLY, make_folder
+
 Slot = Literal["request", "reply", "taken"]  # the job marks the last whenever it has passed something on
 TAG_BYTES = 32
 HOLD_SECONDS = 4  # a site's job answers at least this often, if only to say that there is no reply yet
@@ -22,10 +24,14 @@ class Mailbox:
         self.folder = folder
 
     def put(self, slot: Slot, tag: bytes, content: bytes = b"") -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._make_folder()
         draft = self.folder / uuid.uuid4().hex
+        draft.touch(OWNER_ONLY)
         draft.write_bytes(tag + content)
         draft.replace(self.folder / slot)
+
+    def _make_folder(self) -> None:
+        make_folder(self.folder, OWNER_ONLY)
 
     def tag(self, slot: Slot) -> bytes:
         """Empty if the slot is."""
@@ -45,6 +51,12 @@ class Mailbox:
         (self.folder / "request").unlink(missing_ok=True)
 
 
+class _JobsMailbox(Mailbox):
+    def _make_folder(self) -> None:
+        """Without its parents: a job that outlives the command must not bring the scratch folder back."""
+        self.folder.mkdir(0o700, exist_ok=True)
+
+
 def own_mailbox(name: str = "") -> Mailbox:
     """In NVFlare's job. The place is the party's own choice, never the job's."""
-    return Mailbox(Path(os.environ["FEDMM_SCRATCH"], "mail", name))
+    return _JobsMailbox(Path(os.environ["FEDMM_SCRATCH"], "mail", name))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedmm.runtimes.network.credentials import ADMINISTRATOR, Credentials
+from fedmm.runtimes.network.credentials import ADMINISTRATOR, Credentials, identity_of
+from fedmm.utils.permissions import OWNER_ONLY, make_folder
 
 DISPATCHER, COURIER = (f"fedmm.runtimes.network.relay.{name}" for name in ("Dispatcher", "Courier"))
 RIGHTS = dict.fromkeys(("submit_job", "manage_job", "view"), "any")
@@ -21,7 +22,8 @@ LOGGING = {
 
 def _write(folder: Path, files: dict[str, Any]) -> Path:
     for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        make_folder((folder / name).parent, OWNER_ONLY)
+        (folder / name).touch(OWNER_ONLY)
         (folder / name).write_text(
             content if isinstance(content, str) else json.dumps(content), encoding="utf-8"
         )
@@ -76,7 +78,7 @@ def for_site(folder: Path, own: Credentials, name: str) -> Path:
     ]
     client = {
         "format_version": 2,
-        "servers": [_service(own) | {"identity": own.host}],
+        "servers": [_service(own) | {"identity": identity_of(own.host)}],
         "client": _tls("client") | {"fqsn": name, "is_leaf": True},
     }
     policy = _policy(COURIER, allow_log_streaming=False, client={"retry_timeout": 30}, components=components)
@@ -138,7 +140,8 @@ def local_host(own: Credentials) -> str:
 def for_administrator(folder: Path, own: Credentials) -> Path:
     host = local_host(own)
     session = {"project_name": own.federation, "username": ADMINISTRATOR, "uid_source": "user_input"}
-    session |= {"server_identity": own.host, "scheme": "http", "host": host, "connection_security": "mtls"}
+    session |= {"server_identity": identity_of(own.host), "scheme": "http", "host": host}
+    session |= {"connection_security": "mtls"}
     files = {"client_key": "client.key", "client_cert": "client.crt", "ca_cert": "rootCA.pem"}
     transfer = {
         "with_file_transfer": True,
