@@ -20,6 +20,7 @@ from fedmm.data.rows import Row
 from fedmm.data.tables.cells import key_of, text_of
 from fedmm.encoders.catalog import Encoders
 from fedmm.evaluation.calibration import scaled
+from fedmm.evaluation.decisions import Decisions, decide
 from fedmm.evaluation.inference import BATCH_SIZE, Inference
 from fedmm.federation.state import from_tensors
 from fedmm.method import Tensors
@@ -190,10 +191,10 @@ class SavedRun:
         finally:
             method.use_classes(trained)
 
-    def chances(
+    def decisions(
         self, rows: Sequence[Row], owners: Sequence[int | None], bar: Any = None
-    ) -> Iterator[tuple[list[int], Tensor]]:
-        """Batches of places in `rows`, with their probabilities. Gaps are filled as the test rows' were.
+    ) -> Iterator[tuple[list[int], Decisions]]:
+        """Batches of places in `rows`, with their answers. Gaps are filled as the test rows' were.
 
         A row with nothing that the method reads is in none.
         """
@@ -204,10 +205,10 @@ class SavedRun:
         places = list(shown)
         for batch, logits in self._logits([*shown.values()], [owners[place] for place in shown]):
             own = [places[number] for number in batch]
-            logits = scaled(
+            calibrated = scaled(
                 logits, [shown[place] for place in own], self.task.modalities, self.results.scales
             )
-            yield own, self.task.objective.probabilities(logits)
+            yield own, decide(self.inference.method, self.task.objective, logits, calibrated)
             if bar is not None:
                 bar.update(len(batch))
 
@@ -217,8 +218,8 @@ class SavedRun:
         """None is for a row with nothing that the method reads."""
         found: dict[int, Prediction] = {}
         with self.choosing_among(classes) as names:
-            for places, chances in self.chances(rows, [client] * len(rows)):
-                labels, sure = self.task.objective.decide(chances)
+            for places, decisions in self.decisions(rows, [client] * len(rows)):
+                labels, sure, chances = decisions.labels(), decisions.confidence, decisions.chances
                 for place, own, chance, every in zip(
                     places, labels, sure.tolist(), chances.tolist(), strict=True
                 ):

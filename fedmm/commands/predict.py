@@ -9,8 +9,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from fedmm.assembly.saved_run import SavedRun
 from fedmm.commands.prediction_file import ADDED, PredictionFile
 from fedmm.config.trust import Trust, no_code
@@ -20,6 +18,7 @@ from fedmm.data.tables.lines import Line
 from fedmm.data.tables.pairs import PairsTable
 from fedmm.data.tables.reading import Sheet
 from fedmm.data.tables.writing import check_kind, write_table
+from fedmm.evaluation.decisions import Decisions
 from fedmm.utils.console import progress, say
 from fedmm.utils.errors import UserError, suggestion
 from fedmm.utils.permissions import private_mode
@@ -82,8 +81,8 @@ def predict_table(
             cells = table.cells(lines)
             rows = table.rows(cells)
             found: dict[int, list[tuple[str, float]]] = {}
-            for places, chances in run.chances(rows, _owners(run, cells, lines, client), bar):
-                found.update(zip(places, _answers(run, chances, names, top), strict=True))
+            for places, decisions in run.decisions(rows, _owners(run, cells, lines, client), bar):
+                found.update(zip(places, _answers(run, decisions, names, top), strict=True))
             for place, line in enumerate(lines):
                 answered.add(found.get(place, ()))
                 if place not in found:
@@ -98,9 +97,11 @@ def predict_table(
     say(f"{len(answered):,} predictions: {out}")
 
 
-def _answers(run: SavedRun, chances: Tensor, names: Sequence[str], top: int) -> list[list[tuple[str, float]]]:
+def _answers(
+    run: SavedRun, decisions: Decisions, names: Sequence[str], top: int
+) -> list[list[tuple[str, float]]]:
     """Each row's prediction, and then its likeliest classes."""
-    labels, sure = run.task.objective.decide(chances)
+    labels, sure, chances = decisions.labels(), decisions.confidence, decisions.chances
     ranked, order = (each[:, :top].tolist() for each in chances.sort(descending=True, stable=True))
     return [
         [

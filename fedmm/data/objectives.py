@@ -54,15 +54,13 @@ class Objective:
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)
 
-    def decide(self, chances: Tensor) -> tuple[list[tuple[int, ...]], Tensor]:
-        """Each row's labels, and the probability that they are right."""
-        labels, sure = self.choose(chances)
-        return [(label,) for label in labels.tolist()], sure
+    def choose(self, chances: Tensor, thresholds: Tensor | None = None) -> Tensor:
+        """Each row's labels, as `targets` has them. Only several labels a row have `thresholds`."""
+        return chances.argmax(-1)
 
-    def choose(self, chances: Tensor) -> tuple[Tensor, Tensor]:
-        """The same, with the labels as `targets` has them."""
-        sure, labels = chances.max(-1)
-        return labels, sure
+    def confidence(self, chances: Tensor, chosen: Tensor) -> Tensor:
+        """The probability that each row's `chosen` labels are right."""
+        return chances.gather(-1, chosen[:, None])[:, 0]
 
     def balanced(self, rows: Sequence[Row], device: torch.device) -> Self:
         """With weights under which every class of these rows counts alike."""
@@ -104,13 +102,11 @@ class MultiLabel(Objective):
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    def decide(self, chances: Tensor) -> tuple[list[tuple[int, ...]], Tensor]:
-        is_chosen, sure = self.choose(chances)
-        return [tuple(own.nonzero()[:, 0].tolist()) for own in is_chosen], sure
+    def choose(self, chances: Tensor, thresholds: Tensor | None = None) -> Tensor:
+        return chances > (THRESHOLD if thresholds is None else thresholds)
 
-    def choose(self, chances: Tensor) -> tuple[Tensor, Tensor]:
-        is_chosen = chances > THRESHOLD
-        return is_chosen, chances.where(is_chosen, 1 - chances).prod(-1)
+    def confidence(self, chances: Tensor, chosen: Tensor) -> Tensor:
+        return chances.where(chosen, 1 - chances).prod(-1)
 
     def _balance(self, counts: Tensor, rows: int) -> Tensor:
         return (rows - counts).clamp(min=1) / counts

@@ -12,7 +12,8 @@ from fedmm.evaluation.calibration import Losses, pattern_of
 from fedmm.evaluation.evaluation_set import EvaluationSet, RowGroup
 from fedmm.evaluation.inference import Inference
 from fedmm.evaluation.intervals import fold_of
-from fedmm.evaluation.statistics import MOST_MISTAKES, Counts, Details, Mistake
+from fedmm.evaluation.statistics import MOST_MISTAKES, MOST_PAIRED, Counts, Details, Mistake
+from fedmm.evaluation.tally import WIDTH, Cells
 
 LONGEST_QUOTE = 500  # characters
 
@@ -22,12 +23,13 @@ class Answers(NamedTuple):
 
     said: Any  # its label; or, with several labels a row, a yes or no for each
     confidence: Any
-    chances: Any  # of every class, if they are to be ranked
+    chances: Any  # of every class, with several labels a row
+    levels: Any  # of every class's probability, if they are to be ranked
     losses: Any  # at every scale, if those are wanted
 
     @classmethod
     def joined(cls, parts: Sequence["Answers"]) -> "Answers":
-        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts else cls(*np.empty((4, 0)))
+        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts else cls(*np.empty((5, 0)))
 
     def labels(self, place: int) -> tuple[int, ...]:
         said = self.said[place]
@@ -50,15 +52,15 @@ class Counting:
             return counts
         targets, said = self.evaluation_set.targets[places], self.answers.said[places]
         if self.is_multi_label:
-            counts.count(np.ones(len(places), int), self._is_right(places).astype(int), weights)
-            counts.rank(
-                targets > 0, self.answers.chances[places] if is_ranked else said.astype(float), weights
-            )
+            holds = targets > 0
+            counts.answer_several(holds, said, weights)
+            if is_ranked:  # if not, it is a fold, of which only the decisions are read
+                counts.bin(holds, self.answers.chances[places], weights)
+                counts.rank(holds, self.answers.levels[places], weights)
             return counts
         counts.answer(targets, said, self.answers.confidence[places], weights)
-        if is_ranked:
-            chances = self.answers.chances[places]
-            counts.rank(targets[:, None] == np.arange(chances.shape[1]), chances, weights)
+        if is_ranked and (classes := self.answers.levels.shape[1]):
+            counts.rank(targets[:, None] == np.arange(classes), self.answers.levels[places], weights)
         return counts
 
     def new_rows(self, group: RowGroup, repeats: Container[str]) -> Any:
@@ -73,18 +75,16 @@ class Counting:
             fold: self.counts(group.part(folds == fold), is_ranked) for fold in dict.fromkeys(folds.tolist())
         }
 
-    def describe(self, details: Details, group: RowGroup, repeats: Container[str], may_quote: bool) -> None:
+    def describe(self, details: Details, group: RowGroup, repeats: Container[str], is_guarded: bool) -> None:
         rows, answers = self.evaluation_set.rows, self.answers
         details.rows_by_label |= Counter(
             label for place in self.new_rows(group, repeats) for label in rows[place].all_labels
         )
-        wrong, weights = (each.tolist() for each in group.part(~self._is_right(group.places)))
-        for place, weight in zip(wrong, weights, strict=True) if self.is_multi_label else ():
-            truth, said = set(rows[place].all_labels), set(answers.labels(place))
-            for missed in truth - said:
-                line = details.swaps.setdefault(missed, {})
-                line |= {label: line.get(label, 0) + weight for label in said - truth}
-        if may_quote:
+        if self.is_multi_label:
+            swaps = self._swaps(group)
+            details.swaps.add(swaps.heaviest(MOST_PAIRED**2) if is_guarded else swaps)
+        if not is_guarded:
+            wrong = group.places[~self._is_right(group.places)].tolist()
             surest = nsmallest(MOST_MISTAKES, wrong, key=lambda at: (-answers.confidence[at], rows[at].id))
             details.keep([*map(self._quote, surest)])
 
@@ -100,6 +100,18 @@ class Counting:
             sums = (weight * self.answers.losses[place]).tolist()
             losses[pattern] += Losses(sums, weight, int(row_id not in repeats))
         return dict(losses)
+
+    def _swaps(self, group: RowGroup) -> Cells:
+        holds, said = self.evaluation_set.targets[group.places] > 0, self.answers.said[group.places]
+        missed, wrongly = holds & ~said, said & ~holds
+        keys, weights = [np.empty(0, np.int64)], [np.empty(0)]
+        for label in np.flatnonzero(missed.any(0)):
+            rows = np.flatnonzero(missed[:, label])
+            line = np.einsum("r,rc->c", group.weights[rows], wrongly[rows])
+            given = np.flatnonzero(line)
+            keys.append(label * WIDTH + given)
+            weights.append(line[given])
+        return Cells(np.concatenate(keys), np.concatenate(weights))
 
     def _is_right(self, places: Any) -> Any:
         return (

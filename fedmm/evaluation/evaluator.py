@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
@@ -10,17 +10,16 @@ from torch import Tensor
 from fedmm.encoders.inputs import Batch
 from fedmm.evaluation.calibration import losses_at_each_scale, scaled
 from fedmm.evaluation.counting import Answers, Counting
+from fedmm.evaluation.decisions import decide
 from fedmm.evaluation.evaluation_set import EvaluationSet, Lists
 from fedmm.evaluation.inference import Inference
+from fedmm.evaluation.levels import MOST_RANKED, CoarseLevels, exact_levels, rounded
 from fedmm.evaluation.scenarios import HeldOut, Scenario
 from fedmm.evaluation.statistics import Details, Request, Statistics
 from fedmm.utils.console import progress
 from fedmm.utils.errors import UserError
 
-MOST_RANKED = 32  # classes of a single-label task; AUROC takes a count for every row and class
-LOG_ODDS_STEP = 0.01
-
-# Others get no mistakes and no folds, and only rounded probabilities.
+# Others get no mistakes and no folds, only rounded probabilities, and only the commonest swaps.
 Audience = Literal["owner", "others"]
 
 
@@ -63,18 +62,27 @@ class Evaluator:
         rows, classes, objective = evaluation_set.batches[number], len(self.class_names), self.objective
         candidates = self.scenario.candidates(rows[0].label, classes)
         logits = self._logits(evaluation_set.batch(number), candidates)
-        logits = scaled(logits, rows, self.inference.method.modalities, request.scales)
-        chances = objective.probabilities(logits).cpu()
-        said, sure = objective.choose(chances)
+        calibrated = scaled(logits, rows, self.inference.method.modalities, request.scales)
+        chances, said, sure = decide(self.inference.method, objective, logits, calibrated)
         is_ranked = objective.is_multi_label or len(candidates) == classes <= MOST_RANKED
         nothing = np.empty((len(rows), 0))
         return Answers(
             said.numpy() if objective.is_multi_label else candidates.start + said.numpy(),
             sure.numpy().astype(float),
-            (_coarse(chances) if self.is_guarded else chances).numpy() if is_ranked else nothing,
-            losses_at_each_scale(logits.cpu(), rows, objective).double().numpy()
+            (rounded(chances) if self.is_guarded else chances).numpy()
+            if objective.is_multi_label
+            else nothing,
+            self._levels(chances) if is_ranked else nothing,
+            losses_at_each_scale(calibrated.cpu(), rows, objective).double().numpy()
             if request.wanted == "losses"
             else nothing,
+        )
+
+    def _levels(self, chances: Tensor) -> Any:
+        return (
+            CoarseLevels(len(self.class_names)).of(chances)
+            if self.is_guarded
+            else exact_levels(chances.numpy())
         )
 
     def _logits(self, batch: Batch, candidates: range) -> Tensor:
@@ -123,12 +131,6 @@ class Evaluator:
                 is_by_rank = is_ranked and request.metric == "auroc"
                 details = Details({} if self.is_guarded else counting.folds(group, is_by_rank))
                 if grouping == "case":
-                    counting.describe(details, group, repeats, may_quote=not self.is_guarded)
+                    counting.describe(details, group, repeats, self.is_guarded)
                 statistics.details.setdefault(grouping, {})[name] = details
         return statistics
-
-
-def _coarse(chances: Tensor) -> Tensor:
-    """Each stays on its side of one half."""
-    steps = (chances.double().logit(1e-7) / LOG_ODDS_STEP).ceil()
-    return ((steps - 0.5) * LOG_ODDS_STEP).sigmoid()

@@ -15,11 +15,10 @@ import numpy as np
 
 from fedmm.data.rows import Row
 from fedmm.evaluation.metrics import (
-    as_arrays,
     decision_scores,
     outcomes_of,
     placements,
-    ranked_labels,
+    ranked_sides,
     right_and_all,
 )
 from fedmm.evaluation.statistics import Counts
@@ -91,10 +90,9 @@ class Estimate:
 
 def _decision_shifts(folds: list[Counts], metric: str) -> Any:
     by_fold = [outcomes_of(fold) for fold in folds]
-    place = {label: number for number, label in enumerate({label for own in by_fold for label in own})}
-    outcomes = np.zeros((1 + len(folds), len(place), 3))  # the first line leaves nothing out
+    outcomes = np.zeros((1 + len(folds), max(map(len, by_fold)), 3))  # the first line leaves nothing out
     for line, own in zip(outcomes[1:], by_fold, strict=True):
-        line[[place[label] for label in own]] = list(own.values())
+        line[: len(own)] = own
     totals = np.array([(0, 0), *map(right_and_all, folds)])
     right, total = (totals.sum(0) - totals).round(9).T
     left = (outcomes.sum(0) - outcomes).round(9)
@@ -104,12 +102,12 @@ def _decision_shifts(folds: list[Counts], metric: str) -> Any:
 
 def _auroc_shifts(counts: Counts, folds: list[Counts]) -> Any:
     """To first order, which is DeLong's method."""
-    labels, shifts = ranked_labels(counts), np.zeros(len(folds))
-    for label in labels:
-        sides = [as_arrays(tally) for tally in counts.ranks[label]]
-        for truth, (chances, weights) in enumerate(sides):
-            beaten = placements(chances, *sides[not truth])
-            pulls = (beaten - np.average(beaten, weights=weights)) / weights.sum() * (-1 if truth else 1)
-            pull_at = dict(zip(chances.tolist(), pulls.tolist(), strict=True))
-            shifts += [sum(pull_at[c] * w for c, w in fold.ranks[label][truth].items()) for fold in folds]
-    return shifts / len(labels)
+    cells, classes = counts.ranks.cells(), ranked_sides(counts)
+    levels, weights, pulls = cells.columns, cells.weights, np.zeros(len(cells))
+    for others, own in classes:
+        for side, opposite, sign in ((others, own, 1), (own, others, -1)):
+            beaten = placements(levels[side], levels[opposite], weights[opposite])
+            pulls[side] = sign * (beaten - np.average(beaten, weights=weights[side])) / weights[side].sum()
+    by_fold = (fold.ranks.cells() for fold in folds)
+    shifts = [(pulls[cells.keys.searchsorted(own.keys)] * own.weights).sum() for own in by_fold]
+    return np.array(shifts) / len(classes)

@@ -1,13 +1,11 @@
 """Scores from counts. Tests hold them to scikit-learn's, which takes a second to import."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fedmm.data.objectives import THRESHOLD
-from fedmm.evaluation.statistics import BINS, Counts, Tally
+from fedmm.evaluation.statistics import BINS, Counts
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -27,7 +25,9 @@ def measure(groups: Sequence[Counts]) -> list[Scores]:
 def _measure(counts: Counts) -> Scores:
     scores: Scores = dict.fromkeys(METRICS)
     if counts.confusion:
-        outcomes = np.array([own for _, own in sorted(outcomes_of(counts).items())])
+        outcomes = outcomes_of(counts)
+        if not counts.is_multi_label:
+            outcomes = outcomes[outcomes.any(1)]
         by_metric = decision_scores(outcomes, *right_and_all(counts), counts.is_multi_label)
         scores |= {name: None if np.isnan(score) else float(score) for name, score in by_metric.items()}
         scores["calibration_error"] = _calibration_error(counts)
@@ -73,30 +73,27 @@ def right_and_all(counts: Counts) -> tuple[float, float]:
     return sum(weight for label, said, weight in cells if label == said), sum(cell[2] for cell in cells)
 
 
-def outcomes_of(counts: Counts) -> dict[int, list[float]]:
-    """By class, the weight of the rows that were rightly given it, that were given it, and that have it."""
-    outcomes: dict[int, list[float]] = defaultdict(lambda: [0.0] * 3)
-    if counts.is_multi_label:
-        for label, tallies in counts.ranks.items():
-            wrongly, hits = (sum(w for chance, w in each.items() if chance > THRESHOLD) for each in tallies)
-            outcomes[label] = [hits, hits + wrongly, sum(tallies[1].values())]
-    else:
-        for label, said, weight in sorted(counts.cells()):  # so that sums round alike, whoever counted
-            outcomes[label][0] += weight * (label == said)
-            outcomes[said][1] += weight
-            outcomes[label][2] += weight
-    return dict(outcomes)
+def outcomes_of(counts: Counts) -> Any:
+    """`[classes, 3]`: the weight of the rows that were rightly given each, were given it, and have it.
+
+    From a confusion, it ends with the last class that occurs.
+    """
+    if counts.outcomes is not None:
+        return counts.outcomes
+    cells = sorted(counts.cells())  # so that sums round alike, whoever counted
+    if not cells:
+        return np.zeros((0, 3))
+    labels, said, weights = map(np.array, zip(*cells, strict=True))
+    classes = max(labels.max(), said.max()) + 1
+    terms = (labels, weights * (labels == said)), (said, weights), (labels, weights)
+    return np.stack([np.bincount(*term, classes) for term in terms], 1)
 
 
 def reliability_of(counts: Counts) -> Any:
-    """`[bins, 3]`: the weight, and its confidence and hits. Of several labels, every probability counts."""
+    """`[bins, 3]`: the weight, and its confidence and hits."""
     bins = np.zeros((BINS, 3))
     for place, sums in counts.bins.items():
         bins[place] = sums
-    for tallies in counts.ranks.values() if counts.is_multi_label else ():
-        for truth, (chances, weights) in enumerate(map(as_arrays, tallies)):
-            places = (chances * BINS).astype(int).clip(max=BINS - 1)
-            bins += np.stack([np.bincount(places, weights * each, BINS) for each in (1, chances, truth)], 1)
     return bins
 
 
@@ -106,29 +103,30 @@ def _calibration_error(counts: Counts) -> float:
 
 
 def _auroc(counts: Counts) -> float | None:
-    areas = []
-    for label in ranked_labels(counts):
-        others, (chances, weights) = map(as_arrays, counts.ranks[label])
-        areas.append(np.average(placements(chances, *others), weights=weights))
+    cells, areas = counts.ranks.cells(), []
+    levels, weights = cells.columns, cells.weights
+    for others, own in ranked_sides(counts):
+        beaten = placements(levels[own], levels[others], weights[others])
+        areas.append((beaten * weights[own]).sum() / weights[own].sum())
     return round(float(np.mean(areas)), 12) if areas else None
 
 
-def ranked_labels(counts: Counts) -> list[int]:
-    """AUROC is the mean, over the classes that some rows have and some lack, of one against the rest."""
-    is_binary = len(counts.ranks) == 2 and not counts.is_multi_label
-    return [label for label, own in sorted(counts.ranks.items()) if all(own) and (label or not is_binary)]
+def ranked_sides(counts: Counts) -> list[tuple[slice, slice]]:
+    """Where the other rows and a class's own lie among the ranks' cells.
+
+    AUROC is the mean, over the classes that some rows have and some lack, of one against the rest.
+    """
+    spans = counts.ranks.cells().spans()
+    labels = sorted({line // 2 for line in spans})
+    if len(labels) == 2 and not counts.is_multi_label:
+        labels = labels[1:]
+    return [(spans[2 * n], spans[2 * n + 1]) for n in labels if 2 * n in spans and 2 * n + 1 in spans]
 
 
-def placements(chances: Any, others: Any, weights: Any) -> Any:
-    """The share of the sorted `others` below each of `chances`, with ties as halves."""
+def placements(levels: Any, others: Any, weights: Any) -> Any:
+    """The share of the sorted `others` below each of `levels`, with ties as halves."""
     below = np.concatenate([[0], weights.cumsum()]) / weights.sum()
-    return (below[others.searchsorted(chances)] + below[others.searchsorted(chances, "right")]) / 2
-
-
-def as_arrays(tally: Tally) -> tuple[Any, Any]:
-    chances, weights = (np.fromiter(each, float, len(tally)) for each in (tally, tally.values()))
-    order = chances.argsort()
-    return chances[order], weights[order]
+    return (below[others.searchsorted(levels)] + below[others.searchsorted(levels, "right")]) / 2
 
 
 def share(part: Any, whole: Any) -> Any:
@@ -138,13 +136,8 @@ def share(part: Any, whole: Any) -> Any:
 def describe_answers(counts: Counts) -> dict[str, float]:
     """What shows whether a score means anything: the best that one answer for all rows would score."""
     total = sum(weight for *_, weight in counts.cells())
-    if counts.is_multi_label:
-        sizes = {label: sum(own.values()) for label, (_, own) in counts.ranks.items()}
-        predicted = {label for label, (others, own) in counts.ranks.items() if max(others | own) > THRESHOLD}
-    else:
-        sizes = {label: sum(line.values()) for label, line in counts.confusion.items()}
-        predicted = {said for _, said, _ in counts.cells()}
-    shares = np.sort([size / total for size in sizes.values()])[::-1]
+    _, said, held = outcomes_of(counts).T
+    shares = np.sort((held if counts.is_multi_label else held[held > 0]) / total)[::-1]
     always = 2 * shares / (1 + shares)  # a class's F1, if it is given to every row
     if counts.is_multi_label:
         commonest = 2 * shares.cumsum() / (shares.sum() + np.arange(1, len(shares) + 1))
@@ -153,9 +146,9 @@ def describe_answers(counts: Counts) -> dict[str, float]:
         constant = dict.fromkeys(("accuracy", "micro_f1"), shares[0])
         constant |= {"macro_f1": always[0] / len(shares), "balanced_accuracy": 1 / len(shares)}
     # A class with a row or two is easily missed by a good model.
-    sizeable = {label for label, size in sizes.items() if size / total * counts.rows > 2.5}
+    is_sizeable = held / total * counts.rows > 2.5
     return {
         **{f"constant_{name}": float(score) for name, score in (constant | {"auroc": 0.5}).items()},
-        "classes": len(sizeable),
-        "never_predicted": len(sizeable - predicted),
+        "classes": int(is_sizeable.sum()),
+        "never_predicted": int((is_sizeable & (said == 0)).sum()),
     }

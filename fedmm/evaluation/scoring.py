@@ -1,7 +1,7 @@
 """The server's side of scoring: what it asks the clients for, and the figures that it makes of their sums."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from fedmm.evaluation.calibration import Scales
 from fedmm.evaluation.intervals import Estimate
 from fedmm.evaluation.metrics import describe_answers, measure
 from fedmm.evaluation.scenarios import Scenario
-from fedmm.evaluation.statistics import Grouping, Mistake, Request, Statistics
+from fedmm.evaluation.statistics import Counts, Grouping, Mistake, Request, Statistics
 from fedmm.task import Task
 
 SCORES = ("metrics", "validation", "by_client", "by_domain", "by_site", "answers")
@@ -36,7 +36,7 @@ class Scoring:
 
     def scores(self, ask: Ask) -> dict[str, Any]:
         """A value, or null, for each of SCORES."""
-        statistics = ask(Request())
+        statistics = self._with_every_case(ask(Request()), ["case"])
         return self._scores(statistics, _figures(statistics))
 
     def last_scores(self, ask: Ask) -> Scored:
@@ -51,7 +51,8 @@ class Scoring:
 
     def in_detail(self, ask: Ask, scales: Scales, adapts: bool) -> Scored:
         metric = "accuracy" if self.scenario.headline_parts else self.task.metric
-        statistics = ask(Request("details", scales, metric, adapts))
+        request = Request("details", scales, metric, adapts)
+        statistics = self._with_every_case(ask(request), ["case", "validation"])
         by, estimates = _figures(statistics), defaultdict[Grouping, dict[str, Estimate]](dict)
         for kind, details in statistics.details.items():
             for name, own in details.items():
@@ -84,6 +85,14 @@ class Scoring:
         return Scored(
             record, {prefix: own.mistakes for prefix, own in statistics.details.get("case", {}).items()}
         )
+
+    def _with_every_case(self, statistics: Statistics, groupings: Sequence[Grouping]) -> Statistics:
+        """A case with no rows has null figures, even where a masked sum has left it out."""
+        cases = self.scenario.cases([], self.task.modalities, len(self.task.class_names))
+        for grouping in groupings:
+            if groups := statistics.groups.get(grouping):
+                statistics.groups[grouping] = {name: Counts() for name in cases} | groups
+        return statistics
 
     def _scores(self, statistics: Statistics, by: Figures) -> dict[str, Any]:
         metrics, validation = (

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedmm.evaluation.calibration import Losses
+from fedmm.evaluation.tally import WIDTH, Cells, Tally
 
 Grouping = Literal["case", "validation", "client", "domain", "site"]
 BINS = 15  # of confidence, equally wide
 MOST_MISTAKES = 8
-Tally = dict[float, float]  # the weight of the rows that were given each probability
+MOST_PAIRED = 128  # classes, of which others may be told every pair
 Confusion = dict[int, dict[int, float]]  # weights, by label and prediction
 
 
@@ -25,13 +27,25 @@ class Request:
 
 @dataclass
 class Counts:
-    """With several labels a row, the confusion's one label is 1, and a row that is exactly right says so."""
+    """Of one group of rows.
+
+    Attributes:
+        confusion: Beside `outcomes`, its one label is 1, and a row that is exactly right says so.
+        rows: Different ones.
+        bins: The weight, and its confidence and hits. Of several labels, every probability counts.
+        ranks: A column for each level of probability. Line `2 * label + 1` has the rows of that class, and
+            the line before it the other rows.
+        is_multi_label: Whether each label is a yes-or-no question of its own.
+        outcomes: `[classes, 3]`, where no confusion of classes gives them: the weight of the rows that were
+            rightly given each, that were given it, and that have it.
+    """
 
     confusion: Confusion = field(default_factory=dict)
-    rows: int = 0  # different ones
-    bins: dict[int, list[float]] = field(default_factory=dict)  # the weight, and its confidence and hits
-    ranks: dict[int, tuple[Tally, Tally]] = field(default_factory=dict)  # by class: other rows', and its own
+    rows: int = 0
+    bins: dict[int, list[float]] = field(default_factory=dict)
+    ranks: Tally = field(default_factory=Tally)
     is_multi_label: bool = False
+    outcomes: NDArray[Any] | None = None
 
     def count(self, labels: Any, predictions: Any, weights: Any) -> None:
         """Here and below, each argument is an array with an entry for each row."""
@@ -41,18 +55,30 @@ class Counts:
 
     def answer(self, labels: Any, predictions: Any, confidence: Any, weights: Any) -> None:
         self.count(labels, predictions, weights)
-        places = np.minimum((confidence * BINS).astype(int), BINS - 1)
-        sums = [
-            np.bincount(places, weights * each).tolist() for each in (1, confidence, labels == predictions)
-        ]
+        self.bin(labels == predictions, confidence, weights)
+
+    def answer_several(self, holds: Any, said: Any, weights: Any) -> None:
+        """Here and below, all but `weights` may have a column for each class."""
+        self.count(np.ones(len(holds), int), (holds == said).all(1).astype(int), weights)
+        sums = [np.einsum("r,rc->c", weights, each) for each in (holds & said, said, holds)]
+        self._add_outcomes(np.stack(sums, 1))
+
+    def bin(self, is_so: Any, chances: Any, weights: Any) -> None:
+        weights = weights.repeat(chances.size // len(weights))
+        is_so, chances = is_so.ravel(), chances.ravel().astype(float)
+        places = np.minimum((chances * BINS).astype(int), BINS - 1)
+        sums = [np.bincount(places, each).tolist() for each in (weights, weights * chances, weights * is_so)]
         for place in np.bincount(places).nonzero()[0].tolist():
             self._add_to_bin(place, *(each[place] for each in sums))
 
-    def rank(self, holds: Any, chances: Any, weights: Any) -> None:
-        """`holds` and `chances` have a column for each class."""
-        for label, (is_held, own) in enumerate(zip(holds.T, chances.T, strict=True)):
-            for tally, side in zip(self.ranks.setdefault(label, ({}, {})), (~is_held, is_held), strict=True):
-                _add(tally, _tally(own[side], weights[side]))
+    def rank(self, holds: Any, levels: Any, weights: Any) -> None:
+        lines = 2 * np.arange(holds.shape[1], dtype=np.int64) + holds
+        keys = np.ascontiguousarray((lines * WIDTH + levels).T)
+        order = keys.argsort(1)  # class by class, which is quicker than all at once
+        self.ranks.add(Cells.of(np.take_along_axis(keys, order, 1).ravel(), weights[order].ravel()))
+
+    def _add_outcomes(self, outcomes: Any) -> None:
+        self.outcomes = outcomes if self.outcomes is None else self.outcomes + outcomes
 
     def _add_to_cell(self, label: int, prediction: int, weight: float) -> None:
         line = self.confusion.setdefault(label, {})
@@ -72,9 +98,9 @@ class Counts:
             self._add_to_cell(*cell)
         for place, sums in other.bins.items():
             self._add_to_bin(place, *sums)
-        for label, tallies in other.ranks.items():
-            for own, more in zip(self.ranks.setdefault(label, ({}, {})), tallies, strict=True):
-                _add(own, more)
+        self.ranks += other.ranks
+        if other.outcomes is not None:
+            self._add_outcomes(other.outcomes)
         return self
 
 
@@ -94,7 +120,7 @@ class Details:
 
     folds: dict[int, Counts] = field(default_factory=dict)  # the rows in random parts, for an interval
     rows_by_label: dict[int, int] = field(default_factory=dict)
-    swaps: Confusion = field(default_factory=dict)  # a label that was missed, and one given wrongly
+    swaps: Tally = field(default_factory=Tally)  # by a label that was missed, and one given wrongly
     mistakes: list[Mistake] = field(default_factory=list)  # they name rows, so a real site sends none
 
     def keep(self, mistakes: Sequence[Mistake]) -> None:
@@ -107,8 +133,7 @@ class Details:
     def __iadd__(self, other: "Details") -> Self:
         _merge(self.folds, other.folds)
         _add(self.rows_by_label, other.rows_by_label)
-        for label, line in other.swaps.items():
-            _add(self.swaps.setdefault(label, {}), line)
+        self.swaps += other.swaps
         self.keep(other.mistakes)
         return self
 
@@ -147,5 +172,6 @@ def _add(total: dict[Any, Any], more: Mapping[Any, float]) -> None:
 
 def _merge(total: dict[Any, Any], more: Mapping[Any, Any]) -> None:
     for key, each in more.items():
-        own = total.setdefault(key, type(each)())
-        own += each
+        if key not in total:
+            total[key] = type(each)()
+        total[key] += each

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from pydantic import TypeAdapter
 from safetensors.torch import load, save
@@ -53,6 +55,7 @@ def with_zeros(sums: Tensors, shapes: Shapes) -> Tensors:
     return sums | {name: torch.zeros(shape, dtype=torch.float64) for name, shape in lacking.items()}
 
 
+ARRAY_FIELDS = ("outcomes", "keys", "weights")  # in statistics
 Message = TypeVar("Message", Broadcast, Update, Statistics)
 # Of lists, since pydantic takes no config for a bare dataclass.
 CHECKERS: dict[type, TypeAdapter[Any]] = {
@@ -66,19 +69,47 @@ def to_bytes(message: Message) -> bytes:
     groups = {name: getattr(message, name) for name in ("tensors", "sums") if hasattr(message, name)}
     # The record keeps the tensors' order, which safetensors does not, and which sums are rounded in.
     names: dict[str, Any] = {group: dict.fromkeys(tensors) for group, tensors in groups.items()}
-    record = to_json(asdict(replace(message, **names))).encode()
+    arrays: Tensors = {}
+    record = to_json(
+        asdict(replace(message, **names), dict_factory=partial(_without_arrays, arrays))
+    ).encode()
     stored = {
         f"{group}/{name}": value.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for group, tensors in groups.items()
         for name, value in tensors.items()
     }
-    return save(stored | {"record": torch.frombuffer(bytearray(record), dtype=torch.uint8)})
+    return save(stored | arrays | {"record": torch.frombuffer(bytearray(record), dtype=torch.uint8)})
 
 
 def from_bytes(kind: type[Message], content: bytes, device: torch.device | str = "cpu") -> Message:
     stored = load(content)
     record = from_json(stored.pop("record").numpy().tobytes().decode(), "A message")
+    if kind is Statistics:
+        try:
+            record = _with_arrays(stored, record)
+        except RecursionError as error:
+            raise ValueError("The record is nested too deeply.") from error
     for key, value in stored.items():
         group, _, name = key.partition("/")
-        record[group][name] = value.to(device)
+        # Sums are in float64, which Apple's MPS does not take.
+        record[group][name] = value if group == "sums" else value.to(device)
     return CHECKERS[kind].validate_python([record])[0]
+
+
+def _without_arrays(arrays: Tensors, fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Arrays of counts are moved to `arrays`, and leave their names there behind."""
+    record = dict(fields)
+    for name, value in fields:
+        if isinstance(value, np.ndarray):
+            record[name] = f"arrays/{len(arrays)}"
+            arrays[record[name]] = torch.from_numpy(np.ascontiguousarray(value))
+    return record
+
+
+def _with_arrays(arrays: Tensors, value: Any, name: str = "") -> Any:
+    """Each is taken out of `arrays`, so that a small message cannot stand for a huge one."""
+    if isinstance(value, dict):
+        return {key: _with_arrays(arrays, each, key) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_arrays(arrays, each) for each in value]
+    return arrays.pop(value).numpy() if name in ARRAY_FIELDS and isinstance(value, str) else value

@@ -89,6 +89,13 @@ class BaseMethod(nn.Module, ABC):
         """The `[B, width]` features of `batch` by which clients' models are compared."""
         return self(batch)
 
+    def thresholds(self) -> Tensor | None:
+        """With several labels a row, the `[classes]` probabilities over which each is given; None for 0.5.
+
+        Read them from the loaded model's parameters. They apply to the probabilities before calibration.
+        """
+        return None
+
     def use_classes(self, names: Sequence[str]) -> None:
         """Choose among the classes so named from now on, though they may not have been trained on."""
         raise UserError(

@@ -5,10 +5,13 @@ from dataclasses import asdict, replace
 from math import isfinite
 from typing import Any
 
+import numpy as np
+
 from fedmm.evaluation.calibration import OCTAVES, PATTERNS
-from fedmm.evaluation.metrics import measure, right_and_all
+from fedmm.evaluation.metrics import measure, outcomes_of, right_and_all
 from fedmm.evaluation.scenarios import CASES
-from fedmm.evaluation.statistics import BINS, Statistics
+from fedmm.evaluation.statistics import BINS, MOST_PAIRED, Counts, Statistics
+from fedmm.evaluation.tally import WIDTH, Tally
 from fedmm.federation.messages import Update
 from fedmm.method import NOISE_VARIANCE, BaseMethod, RoundContext, Shapes, Tensors
 from fedmm.method.tensors import count_values
@@ -67,19 +70,23 @@ def flaw_of_statistics(statistics: Statistics, site: str, number: int, classes: 
     kinds: list[tuple[str, Iterable[str]]] = [*statistics.groups.items(), *statistics.details.items()]
     if not all(name in names.get(kind, ()) for kind, own in kinds for name in own):
         return "has a group that is not the site's"
-    if not all(isfinite(each) and each >= 0 for each in _numbers(asdict(statistics))):
-        return "has a count that is negative or not finite"
     groups = [counts for own in statistics.groups.values() for counts in own.values()]
     details = [each for own in statistics.details.values() for each in own.values()]
-    labels = {label for counts in groups for cell in counts.cells() for label in cell[:2]}
-    labels |= {label for counts in groups for label in counts.ranks}
-    labels |= {label for each in details for key, line in each.swaps.items() for label in (key, *line)}
-    if not labels <= {*range(classes)} or any(place >= BINS for counts in groups for place in counts.bins):
+    if any(each.mistakes or each.folds for each in details):
+        return "tells of single rows"
+    tallies = [*(counts.ranks for counts in groups), *(each.swaps for each in details)]
+    if not (all(map(_is_in_order, tallies)) and all(_has_outcomes(counts, classes) for counts in groups)):
+        return "has counts of another form"
+    if not all(isfinite(each) and each >= 0 for each in _numbers(asdict(statistics))):
+        return "has a count that is negative or not finite"
+    labels = [label for counts in groups for cell in counts.cells() for label in cell[:2]]
+    labels += [counts.ranks.cells().keys.max(initial=0) // (2 * WIDTH) for counts in groups]
+    for swaps in (each.swaps.cells() for each in details):
+        labels += [swaps.lines.max(initial=0), swaps.columns.max(initial=0)]
+    if max(labels, default=0) >= classes or any(place >= BINS for each in groups for place in each.bins):
         return "has a class or a bin that does not exist"
     if any(counts.confusion and not right_and_all(counts)[1] for counts in groups):
         return "has counts that do not fit together"
-    if any(each.mistakes or each.folds for each in details):
-        return "tells of single rows"
     if not all(
         key in PATTERNS and len(own.sums) == len(OCTAVES) and own.weight
         for key, own in statistics.losses.items()
@@ -88,6 +95,7 @@ def flaw_of_statistics(statistics: Statistics, site: str, number: int, classes: 
     try:
         is_whole = (
             all(map(isfinite, _numbers(measure(groups))))
+            and _swaps_are_of_held_labels(statistics)
             and statistics.sizes.keys() == statistics.groups.get("client", {}).keys()
         )
     except (ArithmeticError, LookupError, ValueError):
@@ -95,10 +103,39 @@ def flaw_of_statistics(statistics: Statistics, site: str, number: int, classes: 
     return None if is_whole else "has counts that do not fit together"
 
 
+def _is_in_order(tally: Tally) -> bool:
+    return all(
+        (cells.keys.dtype, cells.weights.dtype) == (np.int64, np.float64)
+        and cells.keys.shape == cells.weights.shape == (cells.keys.size,)
+        and (cells.keys[1:] > cells.keys[:-1]).all()
+        and cells.weights.all()
+        for cells in tally.parts
+    )
+
+
+def _has_outcomes(counts: Counts, classes: int) -> bool:
+    """For every class, or else a confusion that gives them."""
+    if counts.outcomes is None:
+        return not (counts.is_multi_label and counts.confusion)
+    if not counts.is_multi_label and classes <= MOST_PAIRED:
+        return False
+    return counts.outcomes.shape == (classes, 3) and counts.outcomes.dtype == np.float64
+
+
+def _swaps_are_of_held_labels(statistics: Statistics) -> bool:
+    return all(
+        outcomes_of(statistics.groups[kind][name])[details.swaps.cells().lines, 2].all()
+        for kind, own in statistics.details.items()
+        for name, details in own.items()
+    )
+
+
 def _numbers(value: Any) -> Iterator[float]:
     if isinstance(value, dict | list | tuple):
         for each in [*value, *value.values()] if isinstance(value, dict) else value:
             yield from _numbers(each)
+    elif isinstance(value, np.ndarray):  # its extremes stand for it, and are NaN if any entry is
+        yield from (value.min(initial=0), value.max(initial=0))
     elif isinstance(value, int | float):
         yield value
 

@@ -64,9 +64,13 @@ class MethodContract:
         run = specimen.lab.train(*words, output=output)
         assert run.results["metrics"]["auroc"] > 0.9, "`settings` can give it more rounds, or another rate."
         row = load_data(specimen.lab.config(*words)).data.test[0].unlabelled()
-        (prediction,) = SavedRun(run.folder, trust=any_code).predict([row], client=0)
+        saved = SavedRun(run.folder, trust=any_code)
+        (prediction,) = saved.predict([row], client=0)
         assert prediction and prediction.probabilities.keys() == {"warm", "cold"}
-        assert set(prediction.labels) == {name for name, own in prediction.probabilities.items() if own > 0.5}
+        if saved.inference.method.thresholds() is None:  # a method's own are for uncalibrated probabilities
+            assert set(prediction.labels) == {
+                name for name, own in prediction.probabilities.items() if own > 0.5
+            }
 
     def test_frozen_tensors_stay_frozen_and_trained_ones_move(self, specimen: Specimen) -> None:
         watched = specimen.long

@@ -5,6 +5,7 @@ from sklearn import metrics
 
 from fedmm.data.rows import Row
 from fedmm.evaluation.intervals import Estimate, fold_of
+from fedmm.evaluation.levels import exact_levels
 from fedmm.evaluation.metrics import measure
 from fedmm.evaluation.statistics import Counts
 
@@ -16,10 +17,11 @@ def estimate(truths, chances, metric, folds=None, weights=None):
         counts = Counts(rows=1, is_multi_label=truths.ndim == 2)
         weight = np.array([1 if weights is None else weights[n]], float)
         if counts.is_multi_label:
-            counts.count(np.ones(1, int), (truth == (own > 0.5)).all(1).astype(int), weight)
+            counts.answer_several(truth, own > 0.5, weight)
         else:
             counts.answer(truth.astype(int), own.argmax(1), own.max(1), weight)
-        counts.rank(truth > 0 if truths.ndim == 2 else truth[:, None] == np.arange(own.shape[1]), own, weight)
+        holds = truth if truths.ndim == 2 else truth[:, None] == np.arange(own.shape[1])
+        counts.rank(holds, exact_levels(own), weight)
         part = parts.setdefault(n if folds is None else folds[n], Counts())
         part += counts
         total += counts

@@ -20,6 +20,7 @@ from fedmm.commands.predict import predict_table
 from fedmm.completion.fill import gaps_of
 from fedmm.data.objectives import PADDING, MultiLabel, Objective
 from fedmm.data.rows import Row
+from fedmm.evaluation.levels import exact_levels
 from fedmm.evaluation.metrics import describe_answers, measure
 from fedmm.evaluation.statistics import Counts, Statistics
 from fedmm.federation.messages import from_bytes, to_bytes
@@ -36,9 +37,9 @@ def several_labels(truth, chances, weights):
     for part in np.array_split(np.arange(len(truth)), 2):
         counts = (sent := Statistics()).group("case", "")
         counts.is_multi_label, counts.rows = True, len(part)
-        is_right = ((chances[part] > 0.5) == truth[part]).all(1)
-        counts.count(np.ones_like(part), is_right.astype(int), weights[part])
-        counts.rank(truth[part] > 0, chances[part], weights[part])
+        counts.answer_several(truth[part], chances[part] > 0.5, weights[part])
+        counts.bin(truth[part], chances[part], weights[part])
+        counts.rank(truth[part], exact_levels(chances[part]), weights[part])
         total += from_bytes(Statistics, to_bytes(sent))
     return total.groups["case"][""]
 
@@ -72,7 +73,7 @@ def test_single_label_scores_are_scikit_learns(seed, classes):
     labels, odds = np.r_[:classes, rng.integers(0, classes, 9)], rng.integers(1, 5, (9 + classes, classes))
     chances, counts = odds / odds.sum(1, keepdims=True), Counts()
     counts.answer(labels, chances.argmax(1), chances.max(1), np.ones(len(labels)))
-    counts.rank(np.eye(classes, dtype=bool)[labels], chances, np.ones(len(labels)))
+    counts.rank(np.eye(classes, dtype=bool)[labels], exact_levels(chances), np.ones(len(labels)))
     (scores,), said = measure([counts]), chances.argmax(1)
     assert [scores[name] for name in ("micro_f1", "balanced_accuracy", "auroc")] == pytest.approx(
         [
