@@ -86,7 +86,7 @@ def outcomes_of(counts: Counts) -> Any:
     labels, said, weights = map(np.array, zip(*cells, strict=True))
     classes = max(labels.max(), said.max()) + 1
     terms = (labels, weights * (labels == said)), (said, weights), (labels, weights)
-    return np.stack([np.bincount(*term, classes) for term in terms], 1)
+    return np.stack([np.bincount(places, own, classes) for places, own in terms], 1)
 
 
 def reliability_of(counts: Counts) -> Any:
