@@ -249,18 +249,29 @@ Overrides = Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]"
 
 
 @app.command()
+def keygen(out: Annotated[Path, typer.Option(metavar="FILE", help="For the private key.")]) -> None:
+    """As a site: make your key for masks, and print its public half."""
+    with _one_message():
+        from fedmm.sites.keys import keygen
+
+        keygen(out.expanduser())
+
+
+@app.command()
 def contribute(
     plan: Plan,
     table: OwnTable,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to send.")],
     overrides: Overrides = None,
+    key: Annotated[Path | None, typer.Option(metavar="FILE", help="Yours, from fedmm keygen.")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """As a site: make the one file that gaussian needs of your table."""
     with _one_message():
         from fedmm.sites.contribute import contribute
 
-        contribute(plan, table.expanduser(), out.expanduser(), overrides or (), _trust(trust_code))
+        key_file = key and key.expanduser()
+        contribute(plan, table.expanduser(), out.expanduser(), overrides or (), _trust(trust_code), key_file)
 
 
 @app.command()
@@ -324,13 +335,13 @@ def join(
 ) -> None:
     """As a site: take part in a federation, or resume."""
     with _one_message():
-        from fedmm.sites import member
+        from fedmm.sites.join import join
 
-        member.join(
+        join(
             invitation.expanduser(),
             table.expanduser(),
             overrides or (),
-            lambda: yes or typer.confirm("Join?"),
+            lambda question: yes or typer.confirm(question),
         )
 
 

@@ -1,5 +1,7 @@
 import gc
 import os
+import tempfile
+import uuid
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +13,7 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_configure(config):
+    os.environ["FEDMM_HOME"] = tempfile.mkdtemp(prefix="fedmm-home-")  # for fixtures that outlive a test
     gc.disable()  # it nearly doubles the time of the imports, so it runs between tests instead
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # or a GPU's convolutions round too coarsely for the oracles
     # The hub's client reads this when it is imported, so nothing above may import it.
@@ -49,6 +52,14 @@ def sample_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("FEDMM_SAMPLE_DATA does not name a folder with cub200/ and flowers102/")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def own_ledger(monkeypatch, tmp_path_factory):
+    """No test reads or writes the ledger of whoever runs it."""
+    home = tmp_path_factory.getbasetemp() / "homes" / uuid.uuid4().hex
+    monkeypatch.setenv("FEDMM_HOME", str(home))
+    return home / "ledger"
 
 
 @pytest.fixture

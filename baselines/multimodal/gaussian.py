@@ -43,6 +43,7 @@ class Gaussian(ClosedFormMethod):
         "each class's count and sum of features, the features' summed products, and summed losses",
         by_class=True,
     )
+    sums_by_class = ("rows", "/counts", "/sums")
     in_one_exchange: ClassVar[dict[str, Any]] = {"calibration": "sums"}
 
     @classmethod

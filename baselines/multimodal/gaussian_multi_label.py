@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +11,6 @@ from fedmm.baselines.multimodal.discriminant import Moments
 from fedmm.baselines.multimodal.joined import JoinedFeatures
 from fedmm.baselines.multimodal.multi_label_mixing import LabelMoments, fit_mix
 from fedmm.baselines.multimodal.stand_ins import StandIns
-from fedmm.data.rows import Modality
-from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch
 from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, Shapes, Tensors
 from fedmm.task import Task
@@ -23,12 +21,13 @@ STRENGTH = 4  # of the shrinkage, as imaginary rows for each dimension
 
 class MultiLabelGaussian(ClosedFormMethod):
     follows_objective = True
+    sums_by_class: ClassVar[tuple[str, ...]] = ("rows", "/counts", "/sums")
 
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__(options, task)
         if options.zero_shot:
             raise UserError("method.zero_shot needs one label a row. Leave it out.")
-        self.features = {each: JoinedFeatures(self.encoders_of(each, task)) for each in task.modalities}
+        self.features = {each: JoinedFeatures(task.encoders.all_summaries(each)) for each in task.modalities}
         self.inputs = [encoder for own in self.features.values() for encoder in own.encoders]
         self.stand_ins = StandIns(task, self.features)
         self.stands_in_for = self.stand_ins.modalities
@@ -40,9 +39,6 @@ class MultiLabelGaussian(ClosedFormMethod):
         self.uses_counts = options.priors == "counts" and task.objective.weights is None
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
-
-    def encoders_of(self, modality: Modality, task: Task) -> list[FrozenEncoder[Any]]:
-        return task.encoders.all_summaries(modality)
 
     def forward(self, batch: Batch) -> Tensor:
         with torch.autocast(self.prior.device.type, enabled=False):

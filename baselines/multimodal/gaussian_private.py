@@ -1,24 +1,27 @@
-"""`gaussian` under row privacy. Second moments would drown in the noise, so it fits the classes' means alone.
+"""`gaussian` under row privacy. Second moments would drown in the noise, so it fits only class means."""
 
-A client sends each class's weighted sum and count. A row's weight clips all that it adds to length 1.
-"""
-
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from math import hypot, prod
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
-from torch.nn.functional import normalize
+from torch import Tensor, nn
 
+from fedmm.baselines.multimodal import private_fit, private_sums
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
+from fedmm.baselines.multimodal.private_sums import Block, PrivateSums, Rows
+from fedmm.data.objectives import THRESHOLD
 from fedmm.data.rows import Modality
-from fedmm.encoders.frozen import FrozenEncoder
-from fedmm.method import NOISE_VARIANCE, LocalWork, RoundContext, Shapes, Tensors
+from fedmm.encoders.clip.paired import Paired
+from fedmm.method import NOISE_VARIANCE, PREVIEW, LocalWork, RoundContext, Shapes, Tensors
 from fedmm.task import Task
 from fedmm.utils.errors import UserError
 
-COUNT = 0.1  # the coordinate that counts a row, beside its feature of length 1
-LEAST_APART = 0.05  # the least squared distance that a class's mean is taken to have from the centre
-SHARPNESS = 50  # one over the share of the features' variance that lies along a line between classes
+# With one label a row, a class has few rows, and sums that share the budget equally all drown. So texts get
+# less of a row's length, and so does a paired model, which tells much from the names alone.
+TEXT_PART, PAIRED_PART = 0.5, 0.25
 
 
 class PrivateGaussian(MultiLabelGaussian):
@@ -26,79 +29,114 @@ class PrivateGaussian(MultiLabelGaussian):
 
     follows_objective = True
     bounds_rows = True
+    preview_share = 0.2
+    sums_by_class: ClassVar[tuple[str, ...]] = ("/counts", "/sums")
 
     def __init__(self, options: Any, task: Task) -> None:
         if options.zero_shot or options.shrinkage:
-            raise UserError("method.zero_shot and method.shrinkage do not suit privacy. Leave them out.")
+            raise UserError(
+                "method.zero_shot and method.shrinkage do not suit noise. Leave them out; or, at real sites, "
+                "set privacy.exact=true."
+            )
         super().__init__(options, task)
-        self.is_multi_label = task.objective.is_multi_label
+        self.is_multi_label, classes = task.objective.is_multi_label, len(self.prior)
+        self.beliefs = private_fit.SEVERAL_LABELS if self.is_multi_label else private_fit.ONE_LABEL
+        if self.is_multi_label:
+            self.cuts = nn.Parameter(torch.full((classes,), THRESHOLD))
 
-    def encoders_of(self, modality: Modality, task: Task) -> list[FrozenEncoder[Any]]:
-        """Every further value gets its own noise, so only the first model is read."""
-        return [task.encoders.summaries(modality)]
+    def thresholds(self) -> Tensor | None:
+        return self.cuts if self.is_multi_label else None
+
+    @cached_property
+    def sums(self) -> PrivateSums:
+        """It embeds the class names, which a model that only predicts has no need of."""
+        return self._sums_with({each: self.stand_ins.names_in(each) for each in self.features})
+
+    def _sums_with(self, names: Mapping[Modality, Sequence[Tensor | None]]) -> PrivateSums:
+        text_part, paired_part = (1, 1) if self.is_multi_label else (TEXT_PART, PAIRED_PART)
+        blocks, importance = {}, dict[Modality, float]()
+        for modality, own in self.features.items():
+            parts = [paired_part if isinstance(encoder, Paired) else 1 for encoder in own.encoders]
+            lengths = [part / hypot(*parts) for part in parts]
+            blocks[modality] = [
+                Block(*each) for each in zip(own.blocks, lengths, names[modality], strict=True)
+            ]
+            importance[modality] = hypot(*parts) * (text_part if modality == "text" else 1)
+        return PrivateSums(len(self.prior) + self.is_multi_label, blocks, importance)
+
+    @cached_property
+    def _shapes(self) -> Shapes:
+        return self._sums_with(
+            {each: [None] * len(own.blocks) for each, own in self.features.items()}
+        ).shapes()
 
     def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
-        """After the classes come the rows with no label, and then all rows, which are only counted."""
-        classes, shapes = len(self.prior), Shapes()
-        for modality, width in self.widths.items():
-            shapes |= {f"{modality}/sums": (classes + 1, width), f"{modality}/counts": (classes + 2,)}
-        return shapes
+        return self._shapes
 
     def values_returned(self, received: int) -> int:
-        return 1 + sum((len(self.prior) + 1) * (width + 1) + 1 for width in self.widths.values())
+        return 1 + sum(map(prod, self._shapes.values()))
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:
-        sent = {
-            name: torch.zeros(shape).double() for name, shape in self.sum_shapes({}, work.context).items()
-        }
+        return self.sums.of(lambda: self._rows(work), work.preview)
+
+    def _rows(self, work: LocalWork) -> Iterator[Rows]:
+        sizes = Counter(work.groups)
+        group_sizes, start = torch.tensor([sizes[each] if each else 1 for each in work.groups]).double(), 0
         for batch in work.batches():
             members = batch.objective.membership(batch.labels).cpu().double()
-            members = torch.cat([members, 1 - members.amax(1, keepdim=True)], 1)
-            shown = torch.stack([batch.present_on_host[each.modality] for each in self.inputs]).double()
-            for each, weights in zip(self.inputs, row_weights(members.sum(1), shown), strict=True):
-                features = normalize(batch[each].summary.cpu().double().nan_to_num(0, 0, 0))
-                weighted = members * weights[:, None]
-                sent[f"{each.modality}/sums"] += weighted.T @ features
-                sent[f"{each.modality}/counts"] += COUNT * torch.cat([weighted.sum(0), weights.sum()[None]])
-        return sent
+            if self.is_multi_label:
+                members = torch.cat([members, 1 - members.amax(1, keepdim=True)], 1)
+            yield Rows(
+                {each: own.exactly(batch) for each, own in self.features.items()},
+                {each: batch.present_on_host[each].double() for each in self.features},
+                members,
+                group_sizes[start : start + len(batch)],
+            )
+            start += len(batch)
 
     def server_update(self, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:
-        sums = {name: value.cpu() for name, value in sums.items()}
-        variance, fitted = sums[NOISE_VARIANCE].item(), {}
-        counts = {each: steadied(sums[f"{each}/counts"] / COUNT, variance / COUNT**2) for each in self.heads}
-        pooled = torch.stack(list(counts.values())).sum(0)
-        shares = (pooled[:-2] / pooled[-1]).clamp(max=0.99)
-        prior = shares.logit() if self.is_multi_label else shares.log()
-        for modality, own in counts.items():
-            head = self._fit_means(own, sums[f"{modality}/sums"], variance)
-            fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"] = head
-        return fitted | {"prior": prior * self.uses_counts}
+        sums, classes = {name: value.cpu() for name, value in sums.items()}, len(self.prior)
+        shares = private_fit.class_shares(sums, list(self.features), classes, self.is_multi_label)
+        prior = (shares.logit() if self.is_multi_label else shares.log()) * self.uses_counts
+        having, worth = shares * self.is_multi_label, len(self.inputs) ** -self.beliefs.overlap
+        fitted, separation = {"prior": prior}, torch.zeros_like(prior)
+        for modality, blocks in self.sums.blocks.items():
+            means = private_fit.means_in(sums, modality, blocks, classes)
+            parts = [private_fit.evidence_of(own, modality, self.beliefs, having) for own in means]
+            fitted[f"heads.{modality}.weight"] = worth * torch.cat([part.weight for part in parts], 1)
+            fitted[f"heads.{modality}.bias"] = worth * torch.stack([part.bias for part in parts]).sum(0)
+            separation += worth * torch.stack([part.separation for part in parts]).sum(0)
+        if self.is_multi_label:
+            fitted["cuts"] = private_fit.best_thresholds(prior, shares, separation)
+        return fitted
 
-    def _fit_means(self, counts: Tensor, sums: Tensor, variance: float) -> tuple[Tensor, Tensor]:
-        centre, rows, width = sums.sum(0) / counts[:-1].sum(), counts[:-2, None], sums.shape[1]
-        length = centre.square().sum() - variance * width * len(sums) / counts[:-1].sum() ** 2
-        along = normalize(centre, dim=0)  # there, a class differs from the rest mostly by its count's noise
-        offsets = sums[:-1] - (sums[:-1] @ along)[:, None] * along
-        # Each mean is shrunk to the centre by as much as it is noise, given how far the classes lie apart.
-        excess = offsets.square().sum() - variance * offsets.numel()
-        apart = (excess / rows.square().sum()).clamp(min=LEAST_APART)
-        offsets *= apart / (apart * rows + variance * width / rows)
-        weight, middle = SHARPNESS / (1 - length.clamp(0, 0.6)) * offsets, offsets / 2
-        if self.is_multi_label:  # against the rows without the label, whose mean lies the other way
-            share = (rows / counts[-1]).clamp(max=0.9)
-            weight, middle = weight / (1 - share), middle * (1 - 2 * share) / (1 - share)
-        return weight, -(weight * (centre + middle)).sum(1)
+    def migrated_sums(self, sums: Tensors) -> Tensors:
+        """Format 1 had no preview: its sums were about the origin, and its counts a tenth of the weights.
 
-
-def steadied(counts: Tensor, variance: float) -> Tensor:
-    """The classes' counts, drawn together by as much as their spread is noise. None is under one row."""
-    classes = counts[:-2]
-    kept = (1 - variance / classes.var().clamp(min=1e-12)).clamp(min=0)
-    return torch.cat([classes.mean() + kept * (classes - classes.mean()), counts[-2:]]).clamp(min=1)
-
-
-def row_weights(labels: Tensor, shown: Tensor) -> Tensor:
-    """`[modalities, rows]`, given each row's number of labels and the modalities that it shows."""
-    squared_length = shown.sum(0) * (labels * (1 + COUNT**2) + COUNT**2)
-    return shown / squared_length.clamp(min=1).sqrt()
+        After the classes came a line for rows with no label, and its counts ended with one of all rows.
+        """
+        lines, classes = len(self.prior) + self.is_multi_label, len(self.prior)
+        former = {NOISE_VARIANCE: ()} | {
+            f"{each}/{name}": shape
+            for each, width in self.widths.items()
+            for name, shape in (("sums", (classes + 1, width)), ("counts", (classes + 2,)))
+        }
+        if not sums or any(former.get(name) != value.shape for name, value in sums.items()):
+            return sums
+        migrated = {name: torch.zeros(shape).double() for name, shape in self._shapes.items()}
+        if NOISE_VARIANCE in sums:
+            migrated[NOISE_VARIANCE] = sums[NOISE_VARIANCE]
+            migrated[PREVIEW + NOISE_VARIANCE] = lines * sums[NOISE_VARIANCE]
+        for modality in (each for each in self.widths if {f"{each}/sums", f"{each}/counts"} <= sums.keys()):
+            own, counts = sums[f"{modality}/sums"][:lines], 10 * sums[f"{modality}/counts"]
+            labels_a_row = (counts[:lines].sum() / counts[-1]).clamp(1, lines)
+            previewed = f"{PREVIEW}{modality}"
+            migrated[f"{modality}/sums"] = private_sums.FEATURES * own
+            migrated[f"{modality}/counts"] = private_sums.COUNT * counts[:lines]
+            migrated[f"{previewed}/size"] = private_sums.PREVIEW_ROW * counts[-1]
+            migrated[f"{previewed}/total"] = private_sums.PREVIEW_FEATURES * own.sum(0) / labels_a_row
+            migrated[f"{previewed}/counts"] = private_sums.PREVIEW_COUNT * counts[:lines]
+            migrated[f"{previewed}/radii"] += counts[-1].clamp(min=1)
+            migrated[f"{previewed}/centres/counts"] = counts[:lines].clamp(min=1)
+        return migrated

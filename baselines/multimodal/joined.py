@@ -24,6 +24,11 @@ class JoinedFeatures:
         """`[B, width]`."""
         return torch.cat([normalize(batch[each].summary, dim=-1) for each in self.encoders], -1)
 
+    def exactly(self, batch: Batch) -> Tensor:
+        """The same in float64 on the CPU. Whatever an encoder gives, no block is longer than 1."""
+        summaries = (batch[each].summary.cpu().double().nan_to_num(0, 0, 0) for each in self.encoders)
+        return torch.cat([normalize(each, dim=-1) for each in summaries], -1)
+
     def variants(self, work: LocalWork) -> Iterator[Variants]:
         """Every view or caption of a client's rows, in float64 on the CPU."""
         for parts in zip(*map(work.variants, self.encoders), strict=True):

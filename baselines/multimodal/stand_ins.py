@@ -32,6 +32,14 @@ class StandIns:
                 if isinstance(encoder, Paired):
                     yield encoder, block
 
+    def names_in(self, modality: Modality) -> list[Tensor | None]:
+        """For each of the modality's encoders, the class names in its space, if it may stand in."""
+        paired = [encoder for encoder, _ in self._paired(modality)]
+        encoders = self.features[modality].encoders
+        return [
+            paired[paired.index(each)].embed(self.prompts) if each in paired else None for each in encoders
+        ]
+
     def weights(self, modality: Modality, class_sums: Mapping[Modality, Tensor]) -> tuple[Tensor, Tensor]:
         """Each stand-in as the weights of a zero-shot classifier of this modality's features.
 

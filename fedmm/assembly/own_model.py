@@ -37,7 +37,9 @@ class OwnModel:
 def training_rows(run: SavedRun, remaining: Mapping[str, list[Row]]) -> list[Row]:
     """Of the rows that are not scored, by split: those that a site trains on, so none for validation."""
     rows = remaining.get("train", [])
-    if not remaining.get("validation"):
+    federation = run.results.federation
+    draws_validation = federation and federation.by == "network" and not run.results.privacy
+    if draws_validation and not remaining.get("validation"):
         share = run.settings.whole["data"].get("val_fraction")
         rows, _ = drawn_singly(rows, share, run.config.seed, "validation")
     return stratified(rows, rows)

@@ -109,6 +109,9 @@ class RealSites:
         sites, last = self.federation.sites, history[-1]
         by_site = {site: count for record in history for site, count in (record["rows"] or {}).items()}
         trained = sum(by_site.values()) or None
+        totals = [record["masked"]["rows"] for record in history if "masked" in record]
+        if totals and not is_private:  # masks hide each site's number, so the fullest round stands for all
+            trained = max(totals)
         missed = {site: sum(site in record["absent"] for record in history) for site in sites}
         absent = {site: rounds for site, rounds in missed.items() if rounds}
         validation = (last["validation"] or {}).get("rows", 0)

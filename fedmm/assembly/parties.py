@@ -87,11 +87,12 @@ def client_setup(
         aggregator.client_penalty,
         dropout=dropout_for(config, method),
         by_modality=config.federation.by_modality,
+        stages=stages,
     )
     evaluator = Evaluator(inference, build("scenario", config.scenario), task.class_names, audience)
     untrained = read_from(method, private_names(method, aggregator))
     return ClientSetup(
-        training, evaluator, aggregator, stages, untrained, personal_model_for(config, method, aggregator)
+        training, evaluator, aggregator, untrained, personal_model_for(config, method, aggregator)
     )
 
 

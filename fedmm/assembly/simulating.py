@@ -53,7 +53,7 @@ def simulate(
     inference.feed.prepare(training, [*scored, *completed.probe])
     method.to(processes.device)
 
-    stages = stages_for(guarantee_for(config, method, len(data.clients)), noise_key)
+    stages = stages_for(guarantee_for(config, method, len(data.clients)), method, noise_key)
     setup = client_setup(config, task, inference, aggregator, stages)
     simulation = simulation_of(config, data, *held_out, setup, processes)
     if aggregator.training_mode == "centralised":

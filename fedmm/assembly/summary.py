@@ -66,7 +66,7 @@ def summarise(
         seconds=sum(record["seconds"] for record in history),
         trained_values=count_values(method.trained()),
         communicated_values=sum(record["communicated_values"] for record in history),
-        diverged_updates=sum(len(record["diverged"]) for record in history),
+        diverged_updates=sum(map(_diverged_in, history)),
         **facts,
         lacking=None if config.privacy.is_on else lacking,
         stand_ins=list(method.stands_in_for),
@@ -74,6 +74,10 @@ def summarise(
         versions=versions(),
         config=config.as_json(),
     )
+
+
+def _diverged_in(record: RoundRecord) -> int:
+    return len(record["diverged"]) + int(record.get("masked", {}).get("diverged", 0))
 
 
 @cache

@@ -12,6 +12,7 @@ from fedmm.assembly.saved_run import SavedRun
 from fedmm.assembly.simulating import held_out_rows, simulation_of
 from fedmm.assembly.summary import versions
 from fedmm.commands.gain import gain_by_joining
+from fedmm.commands.held_out import rows_to_score
 from fedmm.completion.outcomes import Completion
 from fedmm.config.files import validate
 from fedmm.config.schema import Config
@@ -20,7 +21,7 @@ from fedmm.data.federated import FederatedData, fingerprints
 from fedmm.data.gaps import count_fills, count_gaps, open_test_gaps
 from fedmm.data.leaks import Note, overlaps
 from fedmm.data.rows import Row, pictures_of
-from fedmm.data.sources.declared_table import DeclaredTable, drawn_singly
+from fedmm.data.sources.declared_table import DeclaredTable
 from fedmm.evaluation.evaluator import Evaluator
 from fedmm.evaluation.scenarios import Global, HeldOut, Query, scored_rows
 from fedmm.evaluation.scoring import Ask, Scoring
@@ -40,7 +41,6 @@ from fedmm.utils.storage import read_json, write_json, write_text
 GAPS = ("test_ratio", "test_image_share", "image_share")
 CHANGEABLE = (*(f"missing.{key}" for key in GAPS), "data.root", "data.metric", "data.label_separator")
 INHERITED = {"method", "method_options", "classes", "objective", "sites", "rounds", "calibration", "privacy"}
-BySplit = dict[str, list[Row]]
 
 
 def evaluate(
@@ -173,36 +173,6 @@ class _OnOwnRows:
         return partial(simulation.evaluate, simulation.restore(run.state).model_of(None), context)
 
 
-def _rows_to_score(splits: BySplit, run: SavedRun) -> tuple[list[Row], BySplit, list[str]]:
-    """The rows that are scored, those that remain, and notes."""
-    rows, notes = _chosen_rows(splits, run)
-    ids = {row.id for row in rows}
-    return rows, {split: [row for row in own if row.id not in ids] for split, own in splits.items()}, notes
-
-
-def _chosen_rows(splits: BySplit, run: SavedRun) -> tuple[list[Row], list[str]]:
-    """With notes on how they were chosen."""
-    if "test" in splits:
-        note = "Only the rows marked test are scored. Set data.columns.split=null to score all."
-        return splits["test"], [note] if len(splits) > 1 else []
-    rows = [row for own in splits.values() for row in own]
-    if not run.results.federation:
-        return rows, []
-    share = run.settings.whole["data"]["test_fraction"]
-    if not share:
-        return rows, [
-            "Warning: no row is marked test. If these rows were contributed, the scores are optimistic."
-        ]
-    _, rows = drawn_singly(splits.get("train", rows), share, run.config.seed, "test")
-    if not rows:
-        raise UserError(
-            "The plan holds none of these rows out. Mark those to score as test, in a split column."
-        )
-    return rows, [
-        "Only the rows that the plan holds out are scored. To score a new table whole, mark it all test."
-    ]
-
-
 class _OnTable:
     """Each row by the model that `fedmm predict` would use, among all the run's classes."""
 
@@ -225,7 +195,7 @@ class _OnTable:
         source = DeclaredTable(self.config.data, needed)
         splits = source.rows_by_split(names, run.task.objective.is_multi_label, "text" in run.task.modalities)
         self.own_pictures = pictures_of(row for own in splits.values() for row in own)
-        rows, self.remaining, notes = _rows_to_score(splits, run)
+        rows, self.remaining, notes = rows_to_score(splits, run)
         self.notes = [Note(text) for text in notes]
         if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):
             raise UserError(f"No row of {table} has a modality to spare. Leave missing.test_ratio out.")

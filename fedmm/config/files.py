@@ -92,10 +92,13 @@ def resolve(
         as_begun = overlay(overlay(overlay(beneath, begun_with), for_method), given)
         config = validate(defaults.with_first_encoders(as_begun))
 
+    has_usual_unit = "unit" not in config.privacy.model_fields_set
     if is_table and "partition" not in given and _has_sites(config):
         if "clients" in (overlay(own, changes).get("federation") or ()):
             say("Each site is a client, so federation.clients has no effect. Add partition=iid to use it.")
-        return validate(config.as_json() | {"partition": "column"})
+        config = validate(config.as_json() | {"partition": "column"})
+    if has_usual_unit and config.privacy.is_on and config.has_groups_at_clients:
+        config = validate(overlay(config.as_json(), {"privacy": {"unit": "group"}}))
     return config
 
 

@@ -71,6 +71,7 @@ def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
         **FORMER_OPTIONS.get(method, {}),
         **({"data.varied_texts": False} if stored["data.name"] == "demo" else {}),
         **({"completion.text.interview": "paper"} if stored.get("completion.text.name") == "blip" else {}),
+        "privacy.unit": "row",  # even where there were groups
         "encoders.pooling": _former_pooling(stored),
         "encoders.text_prefix": "",
         # It was on under dropout. Where it has no effect, today's default lets old and new runs be pooled.

@@ -1,11 +1,12 @@
 """An experiment's settings. Each part owns its section; this puts them together."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, SerializeAsAny, model_validator
 from pydantic_core import to_jsonable_python
 
 from fedmm import registry
@@ -14,6 +15,7 @@ from fedmm.data.gaps import Missing
 from fedmm.data.rows import Modality
 from fedmm.encoders.catalog import EncoderSettings
 from fedmm.federation.optim import Optim
+from fedmm.federation.privacy.masks import PUBLIC_KEY
 from fedmm.federation.privacy.settings import Privacy
 from fedmm.federation.server import FederationSettings
 from fedmm.method import Method, SentSums
@@ -21,7 +23,15 @@ from fedmm.options import Choice, Location, Section, as_section, one_of
 from fedmm.utils.cache import DEFAULT_CACHE
 from fedmm.utils.devices import Precision
 
+
+def _public_key(text: str) -> str:
+    if not re.fullmatch(PUBLIC_KEY, text.strip().lower()):
+        raise ValueError("give the last line that fedmm keygen printed, which has 64 digits and letters")
+    return text.strip().lower()
+
+
 Chosen = SerializeAsAny[Choice]
+PublicKey = Annotated[str, AfterValidator(_public_key)]
 DEFAULT_METHOD = "fedmvp"
 # Where files and logs go, and how the same sums are made fast, have no bearing on the result.
 PLACES = {"output", "cache_dir", "trackers", "speed"}
@@ -78,6 +88,9 @@ class Config(Section):
     method: Annotated[Chosen, one_of("method", DEFAULT_METHOD)] = Choice(name=DEFAULT_METHOD)
     optim: Optim = Optim()
     privacy: Privacy = Privacy()
+    sites: dict[str, PublicKey] | None = Field(
+        None, description="In a plan: each site's name and public key. With three or more, files are masked."
+    )
     calibrate: bool = Field(
         True, description="Fit the probabilities to the validation rows, if there are any."
     )
@@ -98,6 +111,14 @@ class Config(Section):
         return {**given, **{key: overlay(own, given.get(key) or {}) for key, own in defaults.items()}}
 
     @property
+    def has_groups_at_clients(self) -> bool:
+        """Whether a table names groups, and each is sure to stay at its client."""
+        columns = getattr(self.data, "columns", None)
+        is_plan = self.data.name == "table" and not getattr(self.data, "root", None)
+        is_together = is_plan or self.partition.name == "column" or self.federation.clients == 1
+        return bool(getattr(columns, "group", None)) and is_together
+
+    @property
     def modalities(self) -> tuple[Modality, ...]:
         """Those that the method reads."""
         return registry.find("method", self.method.name).modalities
@@ -110,8 +131,8 @@ class Config(Section):
 
     @property
     def has_stand_ins(self) -> bool:
-        """They are fitted on exact sums, which privacy does not give."""
-        return self.completion.stand_ins and not self.privacy.is_on
+        """They are fitted on the classes' sums, which client privacy does not give."""
+        return self.completion.stand_ins and self.privacy.unit != "client"
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -164,9 +185,9 @@ def protocol_of(settings: Mapping[str, Any], ignored: Sequence[str] = ("seed",))
 
 
 def _idle_keys(flat: Mapping[str, Any]) -> list[str]:
-    """Where each site is a client, their number is the table's to say."""
+    """`privacy.exact` only permits. Where each site is a client, their number is the table's to say."""
     is_by_site = flat["partition.name"] == "column" and not flat.get("data.shots_per_client")
-    return ["federation.clients"] if is_by_site else []
+    return ["privacy.exact", "federation.clients"] if is_by_site else ["privacy.exact"]
 
 
 def nested(key: str, value: Any) -> Any:

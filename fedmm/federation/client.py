@@ -10,7 +10,6 @@ from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.aggregators.base import Aggregator, weighed
 from fedmm.federation.messages import Update, with_zeros
 from fedmm.federation.server import methods_step
-from fedmm.federation.stages import UpdateStage
 from fedmm.federation.training import Assignment, LocalResult, LocalTraining
 from fedmm.method import Method, RoundContext, Tensors
 from fedmm.method.tensors import read_from
@@ -24,7 +23,6 @@ class ClientSetup:
     training: LocalTraining
     evaluator: Evaluator
     aggregator: Aggregator
-    stages: Sequence[UpdateStage]
     untrained: Tensors  # the private tensors, as every client starts with them
     personal_model: PersonalModel | None
 
@@ -81,7 +79,7 @@ class Client:
         else:
             sums = {} if setup.is_alone else result.sums
             update = Update(self.number, len(self.rows), result.shared, sums=sums, diverged=True)
-        for stage in setup.stages:
+        for stage in setup.training.stages:
             update = stage.on_client(update, broadcast, context)
         return weighed(update, setup.aggregator)
 

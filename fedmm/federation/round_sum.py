@@ -12,6 +12,8 @@ from fedmm.method import Tensors
 from fedmm.method.tensors import count_values
 from fedmm.utils.processes import Processes
 
+MASKED = "masked"  # the name of a masked update's one sum, which is added up modulo 2^64
+
 
 @dataclass(frozen=True)
 class ClientLog:
@@ -31,6 +33,12 @@ class RoundSum:
     sums: Tensors  # in float64
     losses: dict[str, float]  # each term's mean over the rows of the clients that had it
     logs: list[ClientLog]  # in the order of the clients
+    masked_rows: int | None = None  # under masks, only these totals are known of the clients
+    masked_diverged: int = 0
+
+    @property
+    def diverged(self) -> int:
+        return self.masked_diverged + sum(log.diverged for log in self.logs)
 
 
 class WeightedSum:
@@ -95,11 +103,16 @@ def add_up(
     """
     sums, logs, losses, rows = WeightedSum(), [], defaultdict[str, float](float), Counter[str]()
 
+    masked: Tensors = {}  # only real sites mask, and their server is one process
+
     def accept(update: Update) -> bool:
         values = count_values(update.tensors) + count_values(update.sums)
         tokens = {} if update.diverged else prompt_tokens(update.tensors)
         logs.append(ClientLog(update.client, values, update.diverged, tokens))
         if update.diverged:
+            return False
+        if MASKED in update.sums:
+            masked[MASKED] = masked.get(MASKED, 0) + update.sums[MASKED]
             return False
         sums.add(update.sums, dict.fromkeys(update.sums, 1.0))
         for name, loss in update.losses.items():
@@ -114,4 +127,5 @@ def add_up(
         name: sum(own.get(name, 0) for own in all_losses) / count
         for name, count in sum(all_rows, Counter[str]()).items()
     }
-    return RoundSum(mean, sums.terms, mean_losses, sorted(chain(*all_logs), key=lambda log: log.client))
+    in_order = sorted(chain(*all_logs), key=lambda log: log.client)
+    return RoundSum(mean, sums.terms | masked, mean_losses, in_order)

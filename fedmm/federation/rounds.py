@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -72,11 +73,12 @@ def _train(server: Server, runtime: Runtime, context: RoundContext) -> RoundReco
     for exchange in server.exchanges(context):
         total = server.receive(runtime.fit(clients, server.broadcast, exchange), exchange)
         server.step(total, exchange)
-        totals.append((total.logs, total.losses))
+        totals.append(replace(total, mean={}, sums={}))
         returned = sum(log.values for log in total.logs)
         sent += values_sent(server.aggregator, len(total.logs), count_values(server.broadcast), returned)
 
-    logs, losses = totals[0]
+    logs, losses = totals[0].logs, totals[0].losses
+    masked = {"rows": totals[0].masked_rows, "diverged": totals[0].masked_diverged}
     after = server.prompt_tokens(server.broadcast)
     moved = {log.client: log.prompt_tokens for log in logs if log.prompt_tokens}
     return {
@@ -88,4 +90,5 @@ def _train(server: Server, runtime: Runtime, context: RoundContext) -> RoundReco
         "losses": losses,
         "communicated_values": sent,
         "directions": compare_directions(before, moved, after) if before else None,
+        **({} if masked["rows"] is None else {"masked": masked}),
     }

@@ -93,15 +93,15 @@ class Server:
         return [replace(context, exchange=number) for number in range(self.method.exchanges)]
 
     def sample(self, context: RoundContext) -> list[int]:
-        if not self.method.trained():
-            return []
-        if self.method.surveys_first and context.round == 1:
-            return list(range(self.clients))
-        return sample_clients(self.clients, self.settings.share_for(self.method), self.seed, context.round)
+        return drawn_for(context.round, self.method, self.settings, self.clients, self.seed)
 
     def receive(self, updates: Iterable[Update], context: RoundContext) -> RoundSum:
+        """The sum of an exchange's updates, once the stages have opened it and added any noise."""
         self._context = context
-        return add_up(updates, self._average, self.prompt_tokens, self.processes)
+        total = add_up(updates, self._average, self.prompt_tokens, self.processes)
+        for stage in reversed(self.stages):
+            total = stage.on_server(total, self.broadcast, context)
+        return total
 
     def _average(self, updates: Iterable[Update]) -> Tensors:
         if not self.aggregator.needs_single_updates:
@@ -118,12 +118,10 @@ class Server:
     def step(self, total: RoundSum, context: RoundContext) -> Tensors:
         """From the sum of a round's updates to the next broadcast."""
         state, method = self.state, self.method
-        if total.logs and all(log.diverged for log in total.logs):
+        if total.logs and total.diverged == len(total.logs):
             raise UserError(
                 f"Every client diverged in round {context.round}. Lower optim.lr, in a new output."
             )
-        for stage in reversed(self.stages):
-            total = stage.on_server(total, state.shared, context)
         shared = total.mean
         if not self.aggregator.needs_single_updates:
             shared = self.aggregator.server_update(shared, state)
@@ -167,6 +165,17 @@ class _OnePass:
         if not self.is_begun:
             raise UserError("`aggregate` must go through `updates`.")
         deque(self.updates, maxlen=0)
+
+
+def drawn_for(
+    number: int, method: BaseMethod, settings: FederationSettings, clients: int, seed: int
+) -> list[int]:
+    """The clients that train in that round."""
+    if not method.trained():
+        return []
+    if method.surveys_first and number == 1:
+        return list(range(clients))
+    return sample_clients(clients, settings.share_for(method), seed, number)
 
 
 def round_context(number: int, rounds: int, optim: Optim, seed: int) -> RoundContext:

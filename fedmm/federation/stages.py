@@ -8,6 +8,10 @@ from fedmm.method import RoundContext, Tensors
 class UpdateStage:
     """Stages nest: a client applies them in order, and the server in reverse, before its optimiser."""
 
+    def preview(self, sums: Tensors, context: RoundContext) -> Tensors:
+        """What a method gets back from `LocalWork.preview`."""
+        return sums
+
     def on_client(self, update: Update, broadcast: Tensors, context: RoundContext) -> Update:
         return update
 

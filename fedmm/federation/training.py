@@ -16,6 +16,7 @@ from fedmm.data.rows import Row
 from fedmm.encoders.feed import Draw, Feed, shuffled, with_dropout
 from fedmm.federation.optim import Optim, Stepper
 from fedmm.federation.penalties import Penalty
+from fedmm.federation.stages import UpdateStage
 from fedmm.method import BaseMethod, LocalWork, Method, RoundContext, Tensors, modality_shares
 from fedmm.method.tensors import read_from, write_to
 from fedmm.utils.batching import chunks
@@ -60,6 +61,7 @@ class LocalTraining:
     penalty: Penalty | None
     dropout: float = 0  # of a modality
     by_modality: bool = False
+    stages: Sequence[UpdateStage] = ()
     _guarded_rounds: set[int] = field(default_factory=set)
 
     @property
@@ -108,6 +110,7 @@ class LocalTraining:
             batches=partial(self.feed.in_order, rows, self.optim.batch_size),
             variants=partial(self.feed.variants, rows),
             groups=[row.group for row in rows],
+            preview=partial(self._preview, context),
         )
         with torch_seeded(context.seed, "dropout"), self._guarding_buffers(context):
             sent = self.method.client_update(work)
@@ -121,6 +124,11 @@ class LocalTraining:
             device = self.feed.device if group is shared else "cpu" if group is kept else value.device
             group[name] = value.detach().to(device, copy=True)
         return LocalResult(shared, kept, losses, sums)
+
+    def _preview(self, context: RoundContext, sums: Tensors) -> Tensors:
+        for stage in self.stages:
+            sums = stage.preview(sums, context)
+        return sums
 
     @contextmanager
     def _guarding_buffers(self, context: RoundContext) -> Iterator[None]:

@@ -46,6 +46,8 @@ class BaseMethod(nn.Module, ABC):
     exchanges = 1  # how often in a round the clients reply and the server steps
     in_one_exchange: ClassVar[dict[str, Any]] = {}  # options with which it needs no second exchange
     bounds_rows = False  # whether one row moves all that `client_update` sends by a length of at most 1
+    preview_share = 0.0  # of the privacy budget, which it spends on `LocalWork.preview`
+    sums_by_class: ClassVar[tuple[str, ...]] = ()  # how the names end of those with a line for each class
     surveys_first = False  # whether all clients take part in round 1, and only then send sums
     sent_sums: ClassVar[SentSums] = SentSums()
     sums_for_stand_ins: ClassVar[SentSums | None] = None  # what it sends instead under `completion.stand_ins`
@@ -146,6 +148,10 @@ class BaseMethod(nn.Module, ABC):
         Any that a client leaves out is sent as zeros. A real site may send no others.
         """
         return {}
+
+    def migrated_sums(self, sums: Tensors) -> Tensors:
+        """Stored sums as `sum_shapes` now has them, if they were made in format 1."""
+        return sums
 
     def values_returned(self, received: int) -> int:
         """The most values that a client sends in a round, having `received` so many, for `fedmm inspect`."""

@@ -6,6 +6,7 @@ from fedmm.method.base import BaseMethod
 from fedmm.method.work import RoundContext, Shapes, Tensors
 
 NOISE_VARIANCE = "noise_variance"  # among the sums under row privacy: that of each of their values
+PREVIEW = "preview/"  # begins the name of a sum that is made from `LocalWork.preview`'s answer alone
 
 
 class ClosedFormMethod(BaseMethod):

@@ -47,6 +47,8 @@ class LocalWork:
         batches: Gives one pass over the rows as if they were scored, but with their labels.
         variants: Given one of the method's inputs, gives one pass over all the rows' views or captions.
         groups: Each row's, such as its patient, or None; in the order of `batches`.
+        preview: For a method with a `preview_share`, to be called once. Given sums that one row or group
+            moves by at most 1, it gives them back with noise, and with its variance.
     """
 
     context: RoundContext
@@ -56,3 +58,4 @@ class LocalWork:
     batches: Callable[[], Iterator[Batch]]
     variants: Callable[[Input[Any, Any]], Iterator[Variants]]
     groups: Sequence[str | None] = ()
+    preview: Callable[[Tensors], Tensors] = dict

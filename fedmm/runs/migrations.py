@@ -4,11 +4,13 @@ Format 1 let releases add keys, so each rule says what a key stood for when it w
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from fedmm import registry
 from fedmm.config.migration import changes_to, migrate_settings
+from fedmm.config.schema import overlay
 
 Record = dict[str, Any]
 QUOTED_ROWS = re.compile(r"(row\(s\) have the same \w+ as a \w+ row): .*", re.DOTALL)
@@ -65,5 +67,15 @@ def migrate_contribution(record: Record) -> Record:
 
 def migrate_keys(record: Record) -> Record:
     """The coordinator's, or an invitation."""
-    plan = {"plan": migrate_settings(record["plan"])} if "plan" in record else {}
-    return record | {"terms": migrate_terms(record["terms"]), "is_migrated": True} | plan
+    terms = migrate_terms(record["terms"])
+    plan = (
+        {"plan": as_agreed_in_format_1(migrate_settings(record["plan"]), terms)} if "plan" in record else {}
+    )
+    return record | {"terms": terms, "is_migrated": True} | plan
+
+
+def as_agreed_in_format_1(plan: Record, terms: Mapping[str, Any]) -> Record:
+    """Sites that did not add noise themselves had agreed to send exact values."""
+    noise = terms.get("privacy.noise") or ("server" if terms.get("privacy.unit") == "client" else "clients")
+    is_exact = not terms.get("privacy.epsilon") or noise == "server"
+    return overlay(plan, {"privacy": {"exact": True}}) if is_exact else plan

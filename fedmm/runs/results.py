@@ -9,6 +9,7 @@ from fedmm.data.objectives import ObjectiveName
 from fedmm.data.rows import Modality
 from fedmm.data.sources.base import Subject
 from fedmm.evaluation.scenarios import Global, PersonalModel, Scenario
+from fedmm.federation.privacy.settings import Unit
 
 Metrics = dict[str, int | float | None]  # by name, with a prefix for a part of the rows
 Figures = dict[str, Any]  # of one class, site or pattern: see docs/formats.md
@@ -33,7 +34,7 @@ class Scale(_Record):
 class PrivacySpent(_Record):
     epsilon: float
     delta: float
-    unit: Literal["row", "client"]
+    unit: Unit
     noise: Literal["clients", "server"]
     noise_multiplier: float
     releases: int
@@ -47,8 +48,11 @@ class Federation(_Record):
     sites: list[str]
     absent: dict[str, int] = {}  # how many rounds each site missed
     lacks_private_tensors: bool = False  # if part of the model stayed at the sites
-    id: str | None = None  # in a site's own folder: the federation's, and the site's name
-    site: str | None = None
+    id: str | None = None  # of a federation over a network
+    site: str | None = None  # in a site's own folder, its name
+    is_masked: bool = False
+    releases: list[str] = []  # by files: the entries of the sites' ledgers that the model was made from
+    test_fraction: float | None = None  # that sites held out of a table with no split column
 
 
 class RowCounts(_Record):

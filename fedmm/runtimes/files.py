@@ -1,27 +1,33 @@
 """The runtime whose messages have all arrived, as one file from each site."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.messages import Update
 from fedmm.federation.rounds import RoundRecord, Runtime
 from fedmm.method import RoundContext, Tensors
+from fedmm.utils.console import progress
 
 
 @dataclass
 class Files(Runtime):
-    updates: Mapping[str, Update]  # by site
-    is_private: bool  # then no update tells its number of rows
+    sites: Sequence[str]
+    read: Callable[[int], Update]  # a site's, by its number
+    hides_rows: bool  # under noise or masks, no update tells its number of rows
+    _rows: dict[str, int] = field(default_factory=dict)
 
     def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
-        updates = list(self.updates.values())
-        return (replace(updates[number], client=number) for number in clients)
+        with progress("Reading", len(clients), "file", keep=False) as bar:
+            for number in clients:
+                update = self.read(number)
+                self._rows[self.sites[number]] = update.rows
+                yield update
+                bar.update()
 
     def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
         """No site is there to be scored."""
         return Statistics()
 
     def attendance(self) -> RoundRecord:
-        rows = {site: update.rows for site, update in self.updates.items()}
-        return {"rows": None if self.is_private else rows, "absent": []}
+        return {"rows": None if self.hides_rows else self._rows, "absent": []}

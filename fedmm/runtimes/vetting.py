@@ -6,6 +6,7 @@ from math import isfinite
 from typing import Any
 
 import numpy as np
+import torch
 
 from fedmm.evaluation.calibration import OCTAVES, PATTERNS
 from fedmm.evaluation.metrics import measure, outcomes_of, right_and_all
@@ -13,6 +14,7 @@ from fedmm.evaluation.scenarios import CASES
 from fedmm.evaluation.statistics import BINS, MOST_PAIRED, Counts, Statistics
 from fedmm.evaluation.tally import WIDTH, Tally
 from fedmm.federation.messages import Update
+from fedmm.federation.round_sum import MASKED
 from fedmm.method import NOISE_VARIANCE, BaseMethod, RoundContext, Shapes, Tensors
 from fedmm.method.tensors import count_values
 
@@ -21,12 +23,21 @@ RECORD_BYTES, STATISTICS_BYTES = 2**20, 2**26
 
 
 def most_bytes(method: BaseMethod, broadcast: Tensors) -> int:
-    """Of an update, even in float64."""
-    return 8 * method.values_returned(count_values(broadcast)) + RECORD_BYTES
+    """Of an update, even in float64. A masked one has a place for every parameter, sent or not."""
+    values = count_values(broadcast)
+    return 8 * (values + method.values_returned(values)) + RECORD_BYTES
 
 
 def shapes_of(tensors: Tensors) -> Shapes:
     return {name: tuple(value.shape) for name, value in tensors.items()}
+
+
+def flaw_of_masked(update: Update, site: int, length: int) -> str | None:
+    """Only its form can be checked. The total checks the rest."""
+    is_bare = update.client == site and not (update.tensors or update.losses or update.diverged)
+    if is_bare and shapes_of(update.sums) == {MASKED: (length,)} and update.sums[MASKED].dtype == torch.int64:
+        return None
+    return "is not a masked message of this plan"
 
 
 def flaw_of_update(

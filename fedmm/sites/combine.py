@@ -1,7 +1,7 @@
 """`fedmm combine`: one model from the sites' files."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,108 +11,95 @@ from fedmm.config.trust import Trust, no_code
 from fedmm.data.leaks import Note
 from fedmm.encoders.catalog import Encoders
 from fedmm.experiment import fit
-from fedmm.federation.messages import Update, with_zeros
-from fedmm.federation.server import round_context
-from fedmm.method import BaseMethod
-from fedmm.method.tensors import read_from
+from fedmm.federation.round_sum import RoundSum
+from fedmm.federation.stages import UpdateStage
+from fedmm.method import RoundContext, Tensors
+from fedmm.method.tensors import under
 from fedmm.reporting import terminal
 from fedmm.runs.folder import RunFolder
-from fedmm.runs.opening import digest_tensors, read_results
+from fedmm.runs.opening import read_results
 from fedmm.runs.outputs import Output
 from fedmm.runs.results import Federation
 from fedmm.runtimes.files import Files
-from fedmm.runtimes.vetting import flaw_of_update
-from fedmm.sites.contributions import Contribution, in_one_exchange, method_for_files
-from fedmm.sites.plan import MODELS, OWN, SEVERAL_LABELS, Plan, differences, is_under
+from fedmm.sites.arrivals import Arrivals
+from fedmm.sites.contributions import CLASSES, Contribution, in_one_exchange, method_for_files
+from fedmm.sites.plan import SEVERAL_LABELS, UNSHARED, Plan, is_under
 from fedmm.sites.server import server_of
 from fedmm.task import Task
-from fedmm.utils.errors import Damaged, UserError, first_few
+from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.processes import Processes
 
 
 def combine(
     file: str, paths: Sequence[Path], out: Path, overrides: Sequence[str] = (), trust: Trust = no_code
 ) -> None:
-    plan = Plan.read(file, overrides, trust)
     if not paths:
         raise UserError("Give the files that the sites made with fedmm contribute.")
-    contributions = [Contribution.read(path) for path in paths]
-    if all(each.is_migrated for each in contributions):  # the plan then means what it meant in format 1
-        plan = Plan.read(file, overrides, trust, contributions[0].terms)
+    files = [(path, Contribution.read(path, check=False).about) for path in paths]
+    is_migrated = all(
+        about.is_migrated for _, about in files
+    )  # the plan then means what it meant in format 1
+    plan = Plan.read(file, overrides, trust, files[0][1].terms if is_migrated else None)
     plan = in_one_exchange(plan).changed({"output": str(out), "federation": {"clients": len(paths)}})
     config, processes = plan.config, Processes()
-    has_label_lists = all(each.terms.get(SEVERAL_LABELS) is True for each in contributions)
+    has_label_lists = all(about.terms.get(SEVERAL_LABELS) is True for _, about in files)
     task = plan.task(Encoders(config.encoders, config.cache_dir, processes), has_label_lists)
     method = method_for_files(plan, task)
-    updates = _accepted(paths, contributions, plan, task, method)
+    arrivals = Arrivals(files, plan, plan.terms(task), method)
+    arrivals.check()
 
-    stems = [path.stem for path in paths]
-    sites = stems if len(set(stems)) == len(stems) else [str(path) for path in paths]
-    runtime = Files(dict(zip(sites, updates, strict=True)), config.privacy.is_on)
-    participants = RealSites(Federation(by="files", sites=sites), {}, task.encoders, _unread(task, updates))
+    federation = Federation(
+        by="files",
+        sites=arrivals.sites,
+        is_masked=arrivals.is_masked,
+        releases=[release for _, about in files for release in about.releases],
+        test_fraction=plan.data.test_fraction if is_migrated else plan.test_fraction,
+    )
+    runtime = Files(arrivals.sites, arrivals.update, config.privacy.is_on or arrivals.is_masked)
+    server = server_of(config, task, method, len(paths))
+    unread = _Unread(task.modalities)
+    server.stages = [unread, *server.stages]
+    participants = RealSites(federation, {}, task.encoders, unread.notes)
 
     written = RunFolder(config, processes).output.contents
     output = Output(config.output, "--out", lambda: _objection(config, task), written)
     # It is made aside, so that an earlier combination stays whole until this one is.
     with output.claimed(), TemporaryDirectory(dir=config.output, prefix=".") as aside:
         folder = RunFolder(config, processes, Path(aside))
-        results = fit(server_of(config, task, method, len(paths)), runtime, folder, participants)
+        results = fit(server, runtime, folder, participants)
         for each in (folder.settings, folder.rounds, folder.page, folder.model, folder.results):
             each.replace(config.output / each.name)
     terminal.show_results(results, config.output)
 
 
-def _accepted(
-    paths: Sequence[Path], contributions: Sequence[Contribution], plan: Plan, task: Task, method: BaseMethod
-) -> list[Update]:
-    config, terms, seen = plan.config, plan.terms(task), dict[str, Path]()
-    context, updates = replace(round_context(1, 1, config.optim, config.seed), client=0), []
-    model = read_from(method, method.trained())
-    for path, each in zip(paths, contributions, strict=True):
-        if other := differences(terms, each.terms):
-            raise UserError(
-                f"{path} was made for another plan or encoder: {other}. Ask the site for a new file."
-            )
-        flaw = flaw_of_update(each.update, method, model, context, config.privacy.is_local)
-        if flaw:
-            raise Damaged(f"{path} {flaw}. Ask the site for a new file.")
-        sums = with_zeros(each.update.sums, method.sum_shapes(model, context))
-        content = digest_tensors(sums)
-        if content in seen:
-            raise UserError(f"{path} repeats {seen[content]}, so its rows would count twice. Give it once.")
-        seen[content] = path
-        updates.append(replace(each.update, sums=sums))
-    return updates
+@dataclass(frozen=True)
+class _Unread(UpdateStage):
+    """It notes a modality that no site has, for a method that names its sums as in image/counts."""
 
+    modalities: Sequence[str]
+    notes: list[Note] = field(default_factory=list)
 
-def _unread(task: Task, updates: Sequence[Update]) -> list[Note]:
-    """For a method that names its sums after their modality, as in image/counts."""
-    lacking = []
-    for modality in task.modalities:
-        own = [
-            sums
-            for update in updates
-            for name, sums in update.sums.items()
-            if name.startswith(f"{modality}/")
-        ]
-        if own and not any(sums.any() for sums in own):
-            lacking.append(modality)
-    return [Note(f"Warning: no site has {each}s, so the model cannot read one.") for each in lacking]
+    def on_server(self, total: RoundSum, broadcast: Tensors, context: RoundContext) -> RoundSum:
+        for modality in self.modalities:
+            own = under(f"{modality}/", total.sums).values()
+            if own and not any(sums.any() for sums in own):
+                self.notes.append(Note(f"Warning: no site has {modality}s, so the model cannot read one."))
+        return total
 
 
 def _objection(config: Config, task: Task) -> str | None:
-    """To add or withdraw a site is the same job. Another plan is not."""
+    """To add or withdraw a site, or to add a class, is the same job. Another plan is not."""
     try:
         earlier = read_results(config.output)
     except (OSError, UserError):
         earlier = None
     if not earlier or not earlier.federation or earlier.federation.by != "files":
         return "holds something that fedmm combine did not make"
-    unshared = (*OWN, *MODELS, "federation.clients", "encoders.text_prefix", "completion.stand_ins")
+    unshared = (*UNSHARED, *CLASSES, "privacy.edition", "completion.stand_ins")
     other = [
         each for each in config.differences_from(earlier.config) if not is_under(each.split()[0], unshared)
     ]
-    if earlier.classes != task.class_names:
+    if not set(earlier.classes) <= set(task.class_names):
         other.append(f"its classes are {first_few(earlier.classes)}")
     for setting, model in task.encoders.models().items():
         if setting not in earlier.models or earlier.models[setting].revision != model["revision"]:

@@ -1,116 +1,121 @@
 """`fedmm contribute`: a site's side of a federation by files."""
 
-import shutil
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedmm.assembly.privacy import guarantee_for
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from fedmm.assembly.privacy import guarantee_for, masking_for
 from fedmm.config.files import read_overrides
 from fedmm.config.trust import Trust, no_code
-from fedmm.data.federated import FederatedData
 from fedmm.encoders.catalog import Encoders
+from fedmm.federation.messages import Update
+from fedmm.federation.privacy.masks import Masks, fingerprint_of, public_key_of
 from fedmm.federation.server import round_context
 from fedmm.method import BaseMethod
 from fedmm.method.tensors import read_from
-from fedmm.reporting.terminal import show_table
 from fedmm.runs.outputs import Output
-from fedmm.sites.contributions import Contribution, in_one_exchange, method_for_files
-from fedmm.sites.plan import Plan, differences
+from fedmm.sites import consent
+from fedmm.sites.account import Account, series_terms
+from fedmm.sites.contributions import About, Contribution, files_session, in_one_exchange, method_for_files
+from fedmm.sites.keys import read_key
+from fedmm.sites.plan import Plan
+from fedmm.sites.released_cache import enter_cached_files
 from fedmm.sites.site import Site, guard_small_classes, own_table, read_rows
-from fedmm.task import Task
-from fedmm.utils.cache import CacheFolder
 from fedmm.utils.console import say
-from fedmm.utils.errors import UserError
+from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import digest
 from fedmm.utils.permissions import private_mode
 from fedmm.utils.processes import Processes
-from fedmm.utils.storage import replacing
 
 
 def contribute(
-    file: str, table: Path, out: Path, overrides: Sequence[str] = (), trust: Trust = no_code
+    file: str,
+    table: Path,
+    out: Path,
+    overrides: Sequence[str] = (),
+    trust: Trust = no_code,
+    key_file: Path | None = None,
 ) -> None:
     plan = in_one_exchange(Plan.read(file, overrides, trust))
     config, typed = plan.config, read_overrides(overrides, tell=lambda _: None)
+    key = _own_key(plan, key_file)
+    public_key, public_keys = public_key_of(key) if key else None, sorted(plan.public_keys.values())
     source = own_table(plan, table, list(typed.get("data", {}).get("columns") or ()))
     task = plan.task(Encoders(config.encoders, config.cache_dir, Processes()), source.has_label_lists())
     method = method_for_files(plan, task)
     terms = plan.terms(task)
-    output = Output(out, "--out", lambda: _objection(out, terms))
+    output = Output(out, "--out", lambda: _objection(out, terms, method))
     output.require_free()
-    data = read_rows(plan, task, source, "")
+    data = read_rows(plan, task, source, "", is_by_files=True)
     guard_small_classes(plan, task, data)
 
+    masked_sites = len(public_keys) if plan.masks_files else 0
+    guarantee = guarantee_for(config, method, 1, masked_sites)
+    if guarantee:
+        enter_cached_files(plan, method, data)
+    series = series_terms(terms, method, digest(public_keys) if masked_sites else None)
+    account = Account.of(plan, method, series, data.train, guarantee, public_key)
+    broadcast, context = read_from(method, method.trained()), round_context(1, 1, config.optim, config.seed)
+
     with output.claimed():
-        mode = private_mode(out.parent)
-        if config.privacy.is_local:
-            kept = _noised_once(plan, data, terms, lambda: _summed(plan, task, method, data))
-            with replacing(out, mode) as draft:
-                shutil.copyfile(kept, draft)
-        else:
-            _summed(plan, task, method, data).write(out, mode)
-        _show(out, plan, has_test_rows=bool(data.test))
+        sums = None
+        if account.is_due:
+            site = Site.of(plan, task, data, 0, method, account.guarantee or guarantee, is_scored=False)
+            sums = site.sums_of(account.new_rows, broadcast, context)
+        releases = account.record(sums)
+        rows = 1 if guarantee else len(data.train)
+        update, session = Update(0, rows, {}, sums=account.total_of(releases)), None
+        if key and masked_sites:
+            session = files_session(plan, terms)
+            masking = replace(masking_for(config, method), masks=Masks(key, session), public_keys=public_keys)
+            update = masking.on_client(update, broadcast, context)
+        about = About(
+            terms=terms,
+            rows=update.rows,
+            site=account.site,
+            releases=[each.entry.id for each in releases],
+            public_key=public_key,
+            session=session.hex() if session else None,
+        )
+        Contribution(about, update.sums).write(out, private_mode(out.parent))
+
+    lines = [f"\n{out} ({out.stat().st_size / 1e6:,.2f} MB) is the file to send."]
+    lines += [*consent.what_could_be_learned(plan, masked_sites, is_scored=False), *account.notes()]
+    if session:
+        lines.append(
+            f"Before you send it, check that every site has the fingerprint {fingerprint_of(session)}."
+        )
+    if data.test:
+        lines.append(
+            f"{len(data.test):,} row(s) are held out. fedmm evaluate scores the shared model on them."
+        )
+    say("\n".join(lines))
 
 
-def _objection(out: Path, terms: dict[str, Any]) -> str | None:
+def _own_key(plan: Plan, key_file: Path | None) -> X25519PrivateKey | None:
+    if key_file is None:
+        if plan.masks_files:
+            raise UserError(
+                "The plan lists the sites' keys, so its files are masked. Give yours with --key. "
+                "A site that is not listed can add sites=null, and send its file without masks."
+            )
+        return None
+    key = read_key(key_file)
+    if plan.public_keys and public_key_of(key) not in plan.public_keys.values():
+        raise UserError(
+            f"{key_file} is not the key of any site in the plan ({first_few(plan.public_keys, 10)}). "
+            f"Its public key is {public_key_of(key)}. Check the plan's copy of it."
+        )
+    return key
+
+
+def _objection(out: Path, terms: dict[str, Any], method: BaseMethod) -> str | None:
     """A site may replace its file as its table grows, under the same plan."""
     try:
-        other = differences(terms, Contribution.read(out).terms)
+        other = Contribution.read(out).about.other_plan(terms, method)
     except UserError:
         return "exists, and is no contribution"
     return f"was made for another plan or encoder: {other}" if other else None
-
-
-def _summed(plan: Plan, task: Task, method: BaseMethod, data: FederatedData) -> Contribution:
-    config = plan.config
-    site = Site.of(plan, task, data, 0, method, guarantee_for(config, method, 1), is_scored=False)
-    update = site.client.fit(
-        read_from(method, method.trained()), round_context(1, 1, config.optim, config.seed)
-    )
-    if update.diverged:
-        raise UserError("The sums are not finite. Check the encoders, and encoders.precision.")
-    return Contribution(plan.terms(task), update)
-
-
-def _noised_once(
-    plan: Plan, data: FederatedData, terms: dict[str, Any], make: Callable[[], Contribution]
-) -> Path:
-    """The cache's copy of these rows' file. Fresh noise on the same rows would spend the budget again."""
-    cache = CacheFolder(plan.config.cache_dir, "contributions")
-    folder = cache.path / digest(sorted(row.id for row in data.train))
-    with cache.lock(folder / ".lock"):
-        earlier = sorted(folder.glob("*.safetensors"))
-        for kept in earlier:
-            with suppress(UserError):  # it is damaged
-                if not differences(terms, Contribution.read(kept).terms):
-                    say("These rows have been contributed under this plan before, so the file is the same.")
-                    return kept
-        if earlier:
-            say("Warning: these rows have a file for other settings. Sending both spends epsilon twice.")
-        kept = folder / f"{digest(terms)}.safetensors"
-        if not kept.exists():  # a damaged one is reported, and never replaced with fresh noise
-            make().write(kept, cache.file_mode)
-        Contribution.read(kept)
-        return kept
-
-
-def _show(path: Path, plan: Plan, has_test_rows: bool) -> None:
-    update, privacy = Contribution.read(path).update, plan.config.privacy
-    say(f"\n{path} ({path.stat().st_size / 1e6:,.2f} MB) holds the plan, and these sums over your rows:")
-    shapes = [
-        [name, " x ".join(f"{side:,}" for side in value.shape) or "1"] for name, value in update.sums.items()
-    ]
-    show_table([["Tensor", "Values"], *shapes])
-    if privacy.is_local:
-        say(f"All have noise, for ({privacy.epsilon:g}, {privacy.delta:g})-differential privacy of each row.")
-    else:
-        say("They have no noise, and tell whoever gets them each class's number of rows and mean features.")
-    say("It holds no picture, text or file name.")
-    if has_test_rows:
-        say(
-            "Give fedmm evaluate the same table and data settings, and it scores the rows that were held out."
-        )
-    else:
-        say("All rows were used. To keep some for scoring, mark them test, or give the plan a test_fraction.")

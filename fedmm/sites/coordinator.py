@@ -10,6 +10,7 @@ from fedmm.encoders.catalog import Encoders
 from fedmm.experiment import fit
 from fedmm.federation.aggregators.base import private_names
 from fedmm.federation.messages import Broadcast
+from fedmm.federation.privacy.masks import fingerprint_of
 from fedmm.federation.server import round_context
 from fedmm.reporting import terminal
 from fedmm.runs.folder import RunFolder
@@ -65,9 +66,22 @@ def coordinate(file: str, keys_folder: Path, overrides: Sequence[str], timeout: 
             network = Network(
                 hub, server, config.privacy, keys.sites, state["run"], folder.path / ".replies", timeout
             )
+            if keys.masked_sites(config):
+                state["public_keys"] = state.get("public_keys") or network.collect_keys()
+                write_json(progress_file, state)
+                network.public_keys = state["public_keys"]
+                fingerprint = fingerprint_of(keys.session(network.run, network.public_keys))
+                say(f"Messages are masked. The fingerprint of the sites' keys is {fingerprint}.")
             if not results:
                 is_partial = bool(private_names(method, server.aggregator))
-                federation = Federation(by="network", sites=keys.sites, lacks_private_tensors=is_partial)
+                federation = Federation(
+                    by="network",
+                    sites=keys.sites,
+                    id=keys.server.federation,
+                    lacks_private_tensors=is_partial,
+                    is_masked=bool(network.public_keys),
+                    test_fraction=plan.test_fraction,
+                )
                 results = fit(
                     server, network, folder, RealSites(federation, {"run": network.run}, task.encoders)
                 )

@@ -1,6 +1,6 @@
 """`fedmm invite`: the coordinator's keys, and for each site one file with its own keys and the plan."""
 
-import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -8,10 +8,11 @@ from typing import Any, NoReturn, Self
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from fedmm import registry
-from fedmm.config.schema import PART_KINDS, PLACES
-from fedmm.data.splits import DEFAULT_TEST_FRACTION
+from fedmm.assembly.privacy import masked_sites_for
+from fedmm.config.schema import PART_KINDS, PLACES, Config
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.pretrained import ShapeOnlyModel
+from fedmm.federation.privacy.masks import session_of
 from fedmm.runs.migrations import migrate_keys
 from fedmm.runs.outputs import Output
 from fedmm.runtimes.network.credentials import Credentials, provision
@@ -19,13 +20,14 @@ from fedmm.sites.plan import Plan, model_folders
 from fedmm.utils.console import say
 from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.files import folder_digest
+from fedmm.utils.hashing import digest
 from fedmm.utils.permissions import OWNER_ONLY, make_private_folder
 from fedmm.utils.processes import Processes
 from fedmm.utils.storage import read_json, write_json
 from fedmm.version import build
 
 KEYS = "coordinator.keys"
-SITE_NAME = r"\w[\w .-]{0,63}"
+MOST_BYTES = 2**24  # of an invitation, whose plan may list many classes
 
 
 class _Stored(BaseModel):
@@ -35,10 +37,19 @@ class _Stored(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        if path.stat().st_size > MOST_BYTES:
+            raise Damaged(f"{path} is too large to be from fedmm invite.")
         try:
             return cls.model_validate(read_json(path, migrate=migrate_keys))
         except ValidationError as error:
             raise Damaged(f"{path} is damaged, or is not from fedmm invite.") from error
+
+    def masked_sites(self, config: Config) -> int:
+        """Sites that were invited in format 1 agreed to a federation without masks."""
+        return 0 if self.is_migrated else masked_sites_for(config, len(self.sites))
+
+    def session(self, run: str, public_keys: Sequence[str]) -> bytes:
+        return session_of(digest("over a network", self.terms, self.sites, run), public_keys)
 
 
 class Keys(_Stored):
@@ -55,10 +66,10 @@ class Invitation(_Stored):
 
 
 def network_plan(file: str, overrides: Sequence[str] = (), earlier: Mapping[str, Any] | None = None) -> Plan:
-    """A site that marks no test rows has some drawn, so that the model is scored."""
+    """A site that marks no test rows has some drawn, so that the model is scored. Sites make new keys."""
     plan = Plan.read(file, overrides, _refuse, earlier)
     refuse_plug_ins(plan.config.as_json())
-    return plan.changed({"data": {"test_fraction": plan.data.test_fraction or DEFAULT_TEST_FRACTION}})
+    return plan.changed({"data": {"test_fraction": plan.test_fraction}, "sites": None})
 
 
 def _refuse(name: str) -> NoReturn:
@@ -75,8 +86,15 @@ def refuse_plug_ins(settings: dict[str, Any]) -> None:
             _refuse(f"the {kind} {name}")
 
 
+def _is_a_name(name: str) -> bool:
+    """It names a file too. Many scripts write their vowels as marks."""
+    is_lettering = [unicodedata.category(each)[0] in "LMN" or each == "_" for each in name]
+    rest = {each for each, is_letter in zip(name, is_lettering, strict=True) if not is_letter}
+    return 0 < len(name) <= 64 and is_lettering[0] and rest <= set(" .-\u200c\u200d")
+
+
 def invite(file: str, sites: Sequence[str], address: str, out: Path) -> None:
-    if unfit := [name for name in sites if not re.fullmatch(SITE_NAME, name)]:
+    if unfit := [name for name in sites if not _is_a_name(name)]:
         raise UserError(
             f"'{unfit[0]}' cannot name a site. Use up to 64 letters, digits, spaces, dots or hyphens."
         )

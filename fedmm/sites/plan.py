@@ -12,17 +12,24 @@ from fedmm.config.files import load_config, validate
 from fedmm.config.schema import PLACES, Config, flatten, overlay
 from fedmm.config.trust import Trust, importing_only, no_code
 from fedmm.data.sources.table import Table
+from fedmm.data.splits import DEFAULT_TEST_FRACTION
 from fedmm.data.tables.pairs import Reading
 from fedmm.encoders.catalog import Encoders
+from fedmm.federation.privacy.masks import LEAST_SITES
 from fedmm.method import BaseMethod
 from fedmm.options import build, entries_of, setting_of
+from fedmm.runs.migrations import as_agreed_in_format_1
+from fedmm.sites.rule import with_sites_privacy
 from fedmm.task import Task
-from fedmm.utils.errors import UserError, first_few
+from fedmm.utils import limits
+from fedmm.utils.errors import NoGuarantee, UserError, first_few
 
 # A site may keep these anywhere. The models are agreed on by their revisions, and a pool may be its own.
 MODELS = ("encoders.image", "encoders.text", "encoders.vilt", "encoders.clip", "completion.image.pool")
 # Each party has its own.
 OWN = (*PLACES, *(f"data.{key}" for key in Reading.model_fields), "privacy.min_rows", "aggregator.probe")
+# These need not be the same for every party, or are compared in another way.
+UNSHARED = (*OWN, *MODELS, "format", "federation.clients", "encoders.text_prefix", "privacy.exact", "sites")
 SEVERAL_LABELS = "several labels a row"  # one of the terms
 SIMULATED = (
     "data.classes",
@@ -53,7 +60,7 @@ class Plan:
         """`earlier` are terms of format 1 that the sites have agreed to."""
         with importing_only(trust, f"The plan {file}", overrides):
             config = load_config([file, *overrides], trust_code=True, earlier=earlier)
-        return cls.of(config.as_json())
+        return cls.of(as_agreed_in_format_1(config.as_json(), earlier) if earlier else config.as_json())
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Plan":
@@ -66,7 +73,15 @@ class Plan:
         config = validate({**settings, "data": {**data, "root": None}, "partition": "column"})
         if reason := _obstacle(config):
             raise UserError(f"The plan cannot run at real sites: {reason}.")
-        return cls(config)
+        plan = cls(with_sites_privacy(config))
+        if not 2 <= len(plan.class_names) <= limits.CLASSES:
+            raise UserError(
+                f"The plan has {len(plan.class_names):,} class(es) under data.class_names. "
+                f"Give it between 2 and {limits.CLASSES:,}."
+            )
+        if len(set(plan.public_keys.values())) < len(plan.public_keys):
+            raise UserError("Two of the plan's `sites` have the same key. Each site makes its own.")
+        return plan
 
     def changed(self, changes: Mapping[str, Any]) -> "Plan":
         return Plan.of(overlay(self.config.as_json(), changes))
@@ -81,6 +96,19 @@ class Plan:
         declared = self.data.class_names or ()
         return list(dict.fromkeys(declared.values() if isinstance(declared, dict) else declared))
 
+    @property
+    def public_keys(self) -> dict[str, str]:
+        return self.config.sites or {}
+
+    @property
+    def masks_files(self) -> bool:
+        return len(self.public_keys) >= LEAST_SITES
+
+    @property
+    def test_fraction(self) -> float:
+        """Held out of a table that has no split of its own."""
+        return self.data.test_fraction or DEFAULT_TEST_FRACTION
+
     def task(self, encoders: Encoders, has_label_lists: bool = False) -> Task:
         """`has_label_lists` says that the sites' label cells are lists, which need no separator."""
         return define_task(
@@ -94,12 +122,16 @@ class Plan:
         )
 
     def method(self, task: Task) -> BaseMethod:
-        return method_to_train(self.config, task).to(task.encoders.processes.device)
+        try:
+            return method_to_train(self.config, task).to(task.encoders.processes.device)
+        except NoGuarantee as error:
+            raise UserError(
+                f"{error} To send what has no guarantee, set privacy.exact=true and no epsilon."
+            ) from error
 
     def terms(self, task: Task) -> dict[str, Any]:
         """All that must be the same for every party, once the method has chosen its encoders."""
-        unshared = (*OWN, *MODELS, "format", "federation.clients", "encoders.text_prefix")
-        shared = {key: value for key, value in flatten(self.config.as_json()) if not is_under(key, unshared)}
+        shared = {key: value for key, value in flatten(self.config.as_json()) if not is_under(key, UNSHARED)}
         revisions = defaultdict(list)
         for entry, model in task.encoders.models().items():
             revisions[setting_of(entry)].append(model["revision"])

@@ -2,7 +2,7 @@
 
 from fedmm.assembly.imputation import Imputation
 from fedmm.assembly.parties import aggregator_for, inference_for, scoring_for, server_for
-from fedmm.assembly.privacy import guarantee_for, stages_for
+from fedmm.assembly.privacy import guarantee_for, masking_for, stages_for
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
 from fedmm.federation.server import Server
@@ -20,6 +20,9 @@ def server_of(
         nothing = FederatedData(list(task.class_names), [], [], [])
         probe = Imputation(config, None, task.class_names, task.encoders).complete(nothing, (), probe).probe
         inference.feed.prepare(fixed=probe)
-    stages = stages_for(guarantee_for(config, method, sites), noise_key)
+    stages = [
+        *stages_for(guarantee_for(config, method, sites), method, noise_key),
+        masking_for(config, method),
+    ]
     scoring = scoring_for(config, task, has_validation_rows=True)  # only the sites know, so it asks them
     return server_for(config, scoring, inference, aggregator, stages, sites, probe)

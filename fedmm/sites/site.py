@@ -1,6 +1,6 @@
 """A site: its own table, read by the plan, behind the same `Client` that a simulation has."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,14 +11,14 @@ from fedmm.assembly.parties import aggregator_for, client_setup, evaluation_cont
 from fedmm.assembly.privacy import stages_for
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
-from fedmm.data.images.checking import remembered_in
+from fedmm.data.images.checking import look_of, remembered_in
 from fedmm.data.objectives import stratified
 from fedmm.data.rows import Row, pictures_of
-from fedmm.data.sources.declared_table import DeclaredTable, drawn_singly
+from fedmm.data.sources.declared_table import DeclaredTable, content_of, drawn_singly
 from fedmm.evaluation.scenarios import HeldOut
 from fedmm.federation.client import Client
 from fedmm.federation.privacy.accounting import Guarantee
-from fedmm.method import BaseMethod
+from fedmm.method import BaseMethod, RoundContext, Tensors
 from fedmm.reporting import terminal
 from fedmm.sites.plan import Plan
 from fedmm.task import Task
@@ -35,7 +35,9 @@ def own_table(plan: Plan, path: Path, renamed: Sequence[str]) -> DeclaredTable:
     return DeclaredTable(options, [*renamed, "group"] if options.columns.group else renamed)
 
 
-def read_rows(plan: Plan, task: Task, source: DeclaredTable, name: str) -> FederatedData:
+def read_rows(
+    plan: Plan, task: Task, source: DeclaredTable, name: str, is_by_files: bool = False
+) -> FederatedData:
     """By the table's own split, or else by the plan's fractions."""
     config, options, table = plan.config, plan.data, Path(source.options.root or "")
     with remembered_in(config.cache_dir, digest(str(table))):
@@ -44,15 +46,18 @@ def read_rows(plan: Plan, task: Task, source: DeclaredTable, name: str) -> Feder
         )
     train, validation, test = (splits.get(each, []) for each in ("train", "validation", "test"))
     if not test:
-        train, test = drawn_singly(train, options.test_fraction, config.seed, "test")
-    if not validation:
+        share = options.test_fraction if is_by_files and source.has_splits() else plan.test_fraction
+        train, test = drawn_singly(train, share, config.seed, "test")
+    if not validation and not is_by_files and not config.privacy.is_on:  # or nothing would be done with them
         train, validation = drawn_singly(train, options.val_fraction, config.seed, "validation")
+    if validation and (is_by_files or config.privacy.is_on):
+        say(f"No score on the {len(validation):,} rows marked for validation is sent, so they are not used.")
     if not train:
         raise UserError(f"{table} has no training row. Mark some as train.")
     train, validation, test = (
         [replace(row, site=name) for row in stratified(rows, train)] for rows in (train, validation, test)
     )
-    train = _named_by_content(train) if config.privacy.is_by_row else train
+    train = _in_units(named_by_content(train)) if config.privacy.is_by_row else train
     complete, no_image, no_text = count_gaps(train).values()
     say(
         f"{table.name}: {len(train):,} training rows ({complete:,} complete, {no_image:,} with no image, "
@@ -61,7 +66,7 @@ def read_rows(plan: Plan, task: Task, source: DeclaredTable, name: str) -> Feder
     return FederatedData(plan.class_names, [train], validation, test, [name])
 
 
-def _named_by_content(rows: Sequence[Row]) -> list[Row]:
+def named_by_content(rows: Sequence[Row]) -> list[Row]:
     """A row's name picks its caption and seeds its fill, so it must not depend on the rows before it."""
     named, copies = [], Counter[str]()
     for row in rows:
@@ -71,29 +76,35 @@ def _named_by_content(rows: Sequence[Row]) -> list[Row]:
     return named
 
 
+def _in_units(rows: Sequence[Row]) -> list[Row]:
+    """Rows with the same image, or with no image and the same text, are protected together as one."""
+    return [row if row.group else replace(row, group=digest(content_of(row))) for row in rows]
+
+
 def guard_small_classes(plan: Plan, task: Task, data: FederatedData) -> None:
     """The sum of one row's features is that row's features."""
     privacy, method = plan.config.privacy, registry.find("method", plan.config.method.name)
     if not (method.sent_sums.by_class or method.for_task(task).sent_sums.by_class) or privacy.is_local:
         return
-    counts = Counter(
-        (label, each)
-        for row in data.train
-        for each in task.modalities
-        if row.is_observed(each)
-        for label in row.all_labels
-    )
-    least = privacy.min_rows or FEW_ROWS
-    few = [
-        f"{data.class_names[label]} ({count} {each}(s))"
-        for (label, each), count in sorted(counts.items())
-        if count < least
-    ]
+    least, few = privacy.min_rows or FEW_ROWS, []
+    for modality in task.modalities:
+        rows = [row for row in data.train if row.is_observed(modality)]
+        everything, by_label = set(), defaultdict(set)
+        for row in rows:  # copies of an image, or one patient's rows, hide nothing of each other
+            unit = row.group or (look_of(row.picture) if modality == "image" else row.texts)
+            everything.add(unit)
+            for label in row.all_labels:
+                by_label[label].add(unit)
+        for label, own in sorted(by_label.items()):
+            if len(own) < least:
+                few.append(f"{data.class_names[label]} ({len(own)} {modality}(s))")
+            elif task.objective.is_multi_label and 0 < len(everything) - len(own) < least:
+                few.append(f"not {data.class_names[label]} ({len(everything) - len(own)} {modality}(s))")
     cause = f"A sum of fewer than {least} rows may give one away: {first_few(few, 6)}."
     if few and privacy.min_rows:
         raise UserError(f"Nothing was sent. {cause} Take those rows out, or lower privacy.min_rows.")
     if few:
-        say(f"Warning: {cause} Set privacy.min_rows={least} to stop at this, or agree to add your own noise.")
+        say(f"Warning: {cause} Set privacy.min_rows={least} to stop at this, or leave privacy.exact out.")
 
 
 @dataclass(frozen=True)
@@ -125,9 +136,25 @@ class Site:
             )
         inference = inference_for(config, task, method)
         inference.feed.prepare(*rows_read(config, completion.after, method))
-        setup = client_setup(config, task, inference, aggregator_for(config), stages_for(guarantee), "others")
+        setup = client_setup(
+            config, task, inference, aggregator_for(config), stages_for(guarantee, method), "others"
+        )
         scenario, context = setup.evaluator.scenario, evaluation_context(config, completion)
         held_out: HeldOut = (
             scenario.held_out(context)[0] if scenario.personalised and data.test else context.all_rows()
         )
         return cls(Client(number, completion.after.train, held_out, setup), completed)
+
+    def limited_to(self, rows: Sequence[Row]) -> "Site":
+        """It trains on only these of its rows, with the values that were imputed for them."""
+        ids = {row.id for row in rows}
+        return replace(
+            self, client=replace(self.client, rows=[row for row in self.client.rows if row.id in ids])
+        )
+
+    def sums_of(self, rows: Sequence[Row], broadcast: Tensors, context: RoundContext) -> Tensors:
+        """What a closed-form method sends of these rows, with any noise."""
+        update = self.limited_to(rows).client.fit(broadcast, context)
+        if update.diverged or not all(value.isfinite().all() for value in update.sums.values()):
+            raise UserError("The sums are not finite. Check the encoders, and encoders.precision.")
+        return update.sums

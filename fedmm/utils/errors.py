@@ -28,3 +28,7 @@ def first_few(items: Iterable[object], count: int = 3) -> str:
     listed = [str(item) for item in items]
     rest = f" and {len(listed) - count} more" if len(listed) > count else ""
     return ", ".join(listed[:count]) + rest
+
+
+class NoGuarantee(UserError):
+    """The settings ask for a privacy guarantee that some other setting would void."""

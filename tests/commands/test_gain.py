@@ -24,6 +24,7 @@ def plan_for(lab, data=(), **settings):
     tiny = yaml.safe_load(lab.file.read_text())
     plan = {key: tiny[key] for key in ("cache_dir", "encoders", "optim", "federation", "trackers")}
     plan |= {"method": "gaussian", "data": {"name": "table", "class_names": sorted(COLOURS), **dict(data)}}
+    plan["privacy"] = {"exact": True}
     (lab.folder / "plan.yaml").write_text(yaml.safe_dump(plan | settings))
     return lab.folder / "plan.yaml"
 

@@ -16,7 +16,7 @@ from fedmm import registry
 from fedmm.runs import folder as run_folder
 from fedmm.runtimes.network.envelopes import Envelope
 from fedmm.runtimes.network.mailbox import Mailbox
-from fedmm.sites import coordinator, member
+from fedmm.sites import coordinator, join
 from fedmm.testing.lab import Killed
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -194,8 +194,8 @@ class Wires:
     def __init__(self, folder, monkeypatch):
         self.members, self.connected = {}, {0, 1, 2}
         self.mailboxes = [Mailbox(folder / site) for site in SITES]
-        monkeypatch.setattr(member, "dialling", lambda *_: nullcontext())
-        monkeypatch.setattr(member, "_serve", lambda own, _: self.members.update({own.invitation.site: own}))
+        monkeypatch.setattr(join, "dialling", lambda *_: nullcontext())
+        monkeypatch.setattr(join, "_serve", lambda own, _: self.members.update({own.invitation.site: own}))
         monkeypatch.setattr(coordinator, "listening", lambda *_: nullcontext(self))
 
     def keep_up(self, awaited):

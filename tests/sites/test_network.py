@@ -16,7 +16,7 @@ from fedmm.method import RoundContext
 from fedmm.runs.folder import RunFolder
 from fedmm.runtimes.network.envelopes import Envelope, Heading
 from fedmm.runtimes.network.mailbox import Mailbox
-from fedmm.sites import coordinator, member
+from fedmm.sites import coordinator, join
 from fedmm.testing.lab import Killed
 from fedmm.utils import storage
 from fedmm.utils.errors import UserError
@@ -32,8 +32,8 @@ class Wires:
     def __init__(self, lab, monkeypatch, **settings):
         self.sites, self.members, self.carried = Consortium(lab, **settings), {}, []
         self.tamper, self.connected = lambda site, envelope, reply: reply, {0, 1, 2}
-        monkeypatch.setattr(member, "dialling", lambda *_: nullcontext())
-        monkeypatch.setattr(member, "_serve", lambda own, _: self.members.update({own.invitation.site: own}))
+        monkeypatch.setattr(join, "dialling", lambda *_: nullcontext())
+        monkeypatch.setattr(join, "_serve", lambda own, _: self.members.update({own.invitation.site: own}))
         monkeypatch.setattr(coordinator, "listening", lambda *_: nullcontext(self))
         self.sites.invite()
         self.join(*SITES)
@@ -110,7 +110,7 @@ def test_a_site_and_the_coordinator_resume_and_no_round_is_trained_twice(lab, mo
     wires.join("Oslo")
     assert "Resuming after round 2" in wires.coordinate()
     wires.sites.assert_as_simulated()
-    assert [own.ledger.updates for own in wires.members.values()] == [3, 3, 3]
+    assert [own.state.updates for own in wires.members.values()] == [3, 3, 3]
 
 
 def test_a_slow_site_times_out_and_gets_the_model_later(lab, monkeypatch):

@@ -19,7 +19,7 @@ from fedmm.federation.client import Client
 from fedmm.runs.folder import RunFolder
 from fedmm.runtimes.network import ends, workspaces
 from fedmm.runtimes.network.credentials import provision
-from fedmm.sites.ledger import Ledger
+from fedmm.sites.site_state import SiteState
 from fedmm.utils.errors import UserError
 
 pytestmark = [pytest.mark.soak, pytest.mark.usefixtures("no_pages")]
@@ -80,7 +80,7 @@ def raises_in_round_one(home):
 
 
 def dies_with_an_update_unsent(home):
-    before(Ledger, "note", lambda *_: die())
+    before(SiteState, "note", lambda *_: die())
 
 
 def keep(folder, copy):

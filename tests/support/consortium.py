@@ -28,7 +28,10 @@ def command(*words, status=0, **options):
 
 
 class Consortium:
-    """Alta has no blue row, and Oslo no texts. Every text and file name holds the marker."""
+    """Alta has no blue row, and Oslo no texts. Every text and file name holds the marker.
+
+    The plan is exact, unless it is given a `privacy` section.
+    """
 
     def __init__(self, lab, **settings):
         self.lab, self.folder, self.records = lab, lab.folder, []
@@ -47,7 +50,8 @@ class Consortium:
             ]
             save(self.table(site), own)
         base = yaml.safe_load(lab.file.read_text()) | {
-            "data": {"name": "table", "class_names": sorted(COLOURS)}
+            "data": {"name": "table", "class_names": sorted(COLOURS)},
+            "privacy": {"exact": True},
         }
         self.plan = lab.folder / "plan.yaml"
         self.plan.write_text(

@@ -31,6 +31,9 @@ class DeclaredTable(Table):
     def settle_splits(self, names: Iterable[str], where: object) -> dict[str, str | None]:
         return {name: ROLES[name] for name in names}
 
+    def has_splits(self) -> bool:
+        return self.options.split != "random" and self._open().place_of("split") is not None
+
     def rows_by_split(
         self, class_names: Sequence[str], is_multi_label: bool, reads_text: bool
     ) -> dict[str, list[Row]]:
@@ -63,12 +66,17 @@ class DeclaredTable(Table):
         return {label: numbers[str(name)] for label, name in known.items()}
 
 
+def content_of(row: Row) -> str | tuple[str, ...]:
+    """What tells a row from others, whatever its label and its place in the table."""
+    return look_of(row.image) if row.image else row.texts
+
+
 def drawn_singly(
     rows: Sequence[Row], share: float | None, seed: int, purpose: str
 ) -> tuple[list[Row], list[Row]]:
     """Those that are kept, and about that share held out. No row's side depends on another's being there."""
     sides: tuple[list[Row], list[Row]] = [], []
     for row in rows:
-        unit = row.group or (look_of(row.image) if row.image else row.texts)
+        unit = row.group or content_of(row)
         sides[derive_seed(seed, purpose, unit) % 10_000 < 10_000 * (share or 0)].append(row)
     return sides

@@ -17,8 +17,19 @@ SLACK = 0.001  # the share by which the accountant's bound may exceed the true e
 
 @dataclass(frozen=True)
 class Guarantee:
+    """A release's cost is one over the square of its noise multiplier. Gaussian releases' costs add up.
+
+    Attributes:
+        settings: The epsilon and delta that all releases together keep to.
+        releases: How many this run makes of one client's rows.
+        spent: The cost of what earlier runs released of the same rows.
+        masked_sites: How many sites' messages the server sees only as a total, and so share the noise.
+    """
+
     settings: Privacy
     releases: int
+    spent: float = 0
+    masked_sites: int = 0
 
     @property
     def _single(self) -> tuple[float, float]:
@@ -26,9 +37,19 @@ class Guarantee:
         return _calibrate(self.settings.epsilon, self.settings.delta)
 
     @property
+    def budget(self) -> float:
+        """The cost that epsilon and delta allow in all."""
+        return self._single[0] ** -2
+
+    @property
     def multiplier(self) -> float:
-        """Of the sensitivity, for the noise's deviation. Gaussian releases compose to exactly one."""
-        return self._single[0] * sqrt(self.releases)
+        """Of the sensitivity, for the deviation of a release's noise."""
+        return self._single[0] * sqrt(self.releases / (1 - self.spent / self.budget))
+
+    @property
+    def own_part(self) -> float:
+        """Of that deviation, what one client adds. The others' parts suffice if any one site colludes."""
+        return 1 / sqrt(max(self.masked_sites - 1, 1))
 
     def describe(self) -> dict[str, Any]:
         settings = self.settings

@@ -1,6 +1,7 @@
 """The Gaussian mechanism as update stages. Whatever they do not cover, they take out of the update."""
 
 from dataclasses import dataclass, replace
+from math import sqrt
 
 import torch
 from torch import Tensor
@@ -10,7 +11,8 @@ from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.federation.privacy.noise import Noise
 from fedmm.federation.round_sum import RoundSum
 from fedmm.federation.stages import UpdateStage
-from fedmm.method import NOISE_VARIANCE, RoundContext, Tensors
+from fedmm.method import NOISE_VARIANCE, PREVIEW, RoundContext, Tensors
+from fedmm.method.tensors import prefixed, under
 from fedmm.utils.errors import UserError
 
 
@@ -26,23 +28,42 @@ class _Mechanism(UpdateStage):
         }
 
 
+@dataclass(frozen=True)
 class RowPrivacy(_Mechanism):
-    """For a method that `bounds_rows`: one row more or less moves all its sums by at most 1."""
+    """For a method that `bounds_rows`: one row or group more or less moves all its sums by at most 1.
+
+    The method may first spend `preview_share` of the budget on sums that it then steers by. Those get the
+    client's full noise even under masks, since what it makes of them is particular to the client.
+    """
+
+    preview_share: float = 0
+
+    def preview(self, sums: Tensors, context: RoundContext) -> Tensors:
+        deviation = self.guarantee.multiplier / sqrt(self.preview_share)
+        return under(PREVIEW, self._noised(prefixed(PREVIEW, sums), deviation, context)) | _stated(deviation)
 
     def on_client(self, update: Update, broadcast: Tensors, context: RoundContext) -> Update:
-        sums = self._with_noise(update.sums, context) if self.guarantee.settings.is_local else update.sums
+        sums = update.sums
+        if self.guarantee.settings.is_local:
+            sums = self._with_noise(sums, self.guarantee.own_part, context)
         return Update(update.client, 1, {}, sums=sums)
 
     def on_server(self, total: RoundSum, broadcast: Tensors, context: RoundContext) -> RoundSum:
-        return (
-            total
-            if self.guarantee.settings.is_local
-            else replace(total, sums=self._with_noise(total.sums, context))
-        )
+        if self.guarantee.settings.is_local:
+            return total
+        return replace(total, sums=self._with_noise(total.sums, 1, context))
 
-    def _with_noise(self, sums: Tensors, context: RoundContext) -> Tensors:
-        deviation = self.guarantee.multiplier
-        return self._noised(sums, deviation, context) | {NOISE_VARIANCE: torch.tensor(deviation**2).double()}
+    def _with_noise(self, sums: Tensors, part: float, context: RoundContext) -> Tensors:
+        deviation = part * self.guarantee.multiplier / sqrt(1 - self.preview_share)
+        exact = {name: value for name, value in sums.items() if not self._is_from_preview(name)}
+        return sums | self._noised(exact, deviation, context) | _stated(deviation)
+
+    def _is_from_preview(self, name: str) -> bool:
+        return self.preview_share > 0 and name.startswith(PREVIEW)
+
+
+def _stated(deviation: float) -> Tensors:
+    return {NOISE_VARIANCE: torch.tensor(deviation**2, dtype=torch.float64)}
 
 
 class ClientPrivacy(_Mechanism):
@@ -60,7 +81,7 @@ class ClientPrivacy(_Mechanism):
         length = torch.tensor([step.norm() for step in steps.values()]).norm()
         steps = {name: step * shrinkage(length, self.guarantee.settings.clip) for name, step in steps.items()}
         if self.guarantee.settings.is_local:
-            steps = self._noised(steps, self._deviation, context)
+            steps = self._noised(steps, self.guarantee.own_part * self._deviation, context)
         return Update(
             update.client, 1, {name: (old.cpu() + steps[name]).to(old) for name, old in broadcast.items()}
         )

@@ -11,7 +11,7 @@ from fedmm.federation.messages import Broadcast, Message, from_bytes, to_bytes
 from fedmm.utils.errors import Damaged
 from fedmm.utils.storage import from_json, to_json
 
-Work = Literal["fit", "evaluate", "finish"]
+Work = Literal["keys", "fit", "evaluate", "finish"]
 DONE = b"done"
 
 
@@ -20,6 +20,7 @@ class Heading(BaseModel):
     run: str
     work: Work
     trained: list[int] = []  # the sites whose updates the run has had
+    public_keys: list[str] = []  # under masks, every site's
     scales: dict[str, tuple[float, int]] = {}  # to finish with: each pattern's multiple, and its rows
 
 

@@ -4,16 +4,21 @@ Replies are stored until the round's checkpoint, with the list of those that cam
 resumed thus adds up the same replies, and asks nobody twice.
 """
 
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fedmm.evaluation.flat import FlatStatistics
 from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.aggregators.base import weighed
 from fedmm.federation.messages import Broadcast, Update, with_zeros
+from fedmm.federation.privacy.masking import Masking
+from fedmm.federation.privacy.masks import PUBLIC_KEY, add_covered, uncover
 from fedmm.federation.privacy.settings import Privacy
+from fedmm.federation.round_sum import MASKED
 from fedmm.federation.rounds import RoundRecord, Runtime
 from fedmm.federation.server import Server
 from fedmm.federation.state import State
@@ -41,56 +46,100 @@ class Network(Runtime):
     run: str
     replies: Path
     timeout: float
+    public_keys: list[str] = field(default_factory=list)  # the sites', if their messages are masked
     rows: dict[str, int] = field(default_factory=dict)  # that each site trained on in this round
     absent: set[str] = field(default_factory=set)  # from any part of this round
     trained: set[int] = field(default_factory=set)
     _late: set[int] = field(default_factory=set)
 
-    def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
-        privacy, device = self.privacy, self.server.processes.device
+    def collect_keys(self) -> list[str]:
+        """Each site's public key, which the site has made itself."""
 
         def check(site: int, content: bytes) -> str | None:
-            own, is_noised = replace(context, client=site), privacy.is_by_row and privacy.is_local
-            update = opened(Update, content, device)
+            return None if re.fullmatch(PUBLIC_KEY.encode(), content) else "is no key"
+
+        envelope = Envelope(self.heading("keys"), Broadcast({}, self.server.last_context))
+        paths = self.ask(
+            range(len(self.sites)), envelope, "keys", vetting.RECORD_BYTES, check, needs_all=True
+        )
+        return [path.read_text() for path in paths]
+
+    def fit(self, clients: Sequence[int], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
+        privacy, method, is_masked = self.privacy, self.server.method, bool(self.public_keys)
+        if context.exchange:  # it builds on the first, so a site that missed that has no part in it
+            clients = [site for site in clients if self.sites[site] in self.rows]
+
+        def check(site: int, content: bytes) -> str | None:
+            update = self._opened(content)
+            if is_masked:
+                masking = next(each for each in self.server.stages if isinstance(each, Masking))
+                return vetting.flaw_of_masked(update, site, masking.length(broadcast, context))
             if privacy.is_on and (update.rows != 1 or update.shares or update.diverged):
                 return "claims a weight of its own"
-            return vetting.flaw_of_update(update, self.server.method, broadcast, own, is_noised)
+            own, is_noised = replace(context, client=site), privacy.is_by_row and privacy.is_local
+            return vetting.flaw_of_update(update, method, broadcast, own, is_noised)
 
         envelope = Envelope(self.heading("fit"), Broadcast(broadcast, context))
-        most = vetting.most_bytes(self.server.method, broadcast)
+        step, most = f"{context.round}-fit-{context.exchange}", vetting.most_bytes(method, broadcast)
         if not clients:
             return
-        for path in self.ask(clients, envelope, f"{context.round}-fit-{context.exchange}", most, check):
-            update = opened(Update, path.read_bytes(), device)
+        for path in self.ask(clients, envelope, step, most, check, needs_all=is_masked):
+            update = self._opened(path.read_bytes())
             self.rows[self.sites[update.client]] = update.rows
             self.trained.add(update.client)
-            if not update.diverged:
-                shapes = self.server.method.sum_shapes(broadcast, replace(context, client=update.client))
+            if not (update.diverged or is_masked):
+                shapes = method.sum_shapes(broadcast, replace(context, client=update.client))
                 update = replace(update, sums=with_zeros(update.sums, shapes))
-            yield weighed(update, self.server.aggregator)  # no site's weight is taken on its word
+            yield weighed(update, self.server.aggregator)  # a weight is taken on a site's word only if masked
+
+    def _opened(self, content: bytes) -> Update:
+        update = opened(Update, content, self.server.processes.device)
+        return replace(update, sums=self.server.method.migrated_sums(update.sums))
 
     def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
-        total, device = Statistics(), self.server.processes.device
         if self.privacy.is_on:  # no noise covers a score, so none is asked for
-            return total
+            return Statistics()
+        envelope = Envelope(self.heading("evaluate"), Broadcast(model, context, request))
+        step = f"{context.round}-counts-{request.wanted}"
+        return (
+            self._masked_counts(envelope, step, request) if self.public_keys else self._counts(envelope, step)
+        )
+
+    def _counts(self, envelope: Envelope, step: str) -> Statistics:
+        total, device = Statistics(), self.server.processes.device
+        classes = len(self.server.scoring.task.class_names)
 
         def check(site: int, content: bytes) -> str | None:
-            statistics = opened(Statistics, content, device)
             return vetting.flaw_of_statistics(
-                statistics, self.sites[site], site, len(self.server.scoring.task.class_names)
+                opened(Statistics, content, device), self.sites[site], site, classes
             )
 
-        envelope = Envelope(self.heading("evaluate"), Broadcast(model, context, request))
-        step, everyone = f"{context.round}-{request.wanted}", range(len(self.sites))
-        for path in self.ask(everyone, envelope, step, vetting.STATISTICS_BYTES, check):
+        for path in self.ask(range(len(self.sites)), envelope, step, vetting.STATISTICS_BYTES, check):
             total += opened(Statistics, path.read_bytes(), device)
         return total
 
+    def _masked_counts(self, envelope: Envelope, step: str, request: Request) -> Statistics:
+        task = self.server.scoring.task
+        flat = FlatStatistics(len(task.class_names), task.objective.is_multi_label, request)
+
+        def check(site: int, content: bytes) -> str | None:
+            return vetting.flaw_of_masked(self._opened(content), site, flat.size + 1)
+
+        most = 8 * flat.size + vetting.RECORD_BYTES
+        paths = self.ask(range(len(self.sites)), envelope, step, most, check, needs_all=True)
+        return flat.restore(
+            uncover(add_covered(self._opened(path.read_bytes()).sums[MASKED] for path in paths))
+        )
+
     def heading(self, work: Work) -> Heading:
-        return Heading(build=build(), run=self.run, work=work, trained=sorted(self.trained))
+        trained = sorted(self.trained)
+        return Heading(build=build(), run=self.run, work=work, trained=trained, public_keys=self.public_keys)
 
     def attendance(self) -> RoundRecord:
-        return {"rows": None if self.privacy.is_on else self.rows, "absent": sorted(self.absent)}
+        return {
+            "rows": None if self.privacy.is_on or self.public_keys else self.rows,
+            "absent": sorted(self.absent),
+        }
 
     def restore(self, checkpoint: State, history: Sequence[RoundRecord] = ()) -> State:
         self.trained = {site for record in history for site in record["clients"]}
@@ -100,8 +149,16 @@ class Network(Runtime):
         shutil.rmtree(self.replies, ignore_errors=True)
         self.rows, self.absent = {}, set()
 
-    def ask(self, sites: Sequence[int], envelope: Envelope, step: str, most: int, check: Check) -> list[Path]:
-        """The files of the replies that came in time and are sound."""
+    def ask(
+        self,
+        sites: Sequence[int],
+        envelope: Envelope,
+        step: str,
+        most: int,
+        check: Check,
+        needs_all: bool = False,
+    ) -> list[Path]:
+        """The files of the replies that came in time and are sound. Masks cancel only if it has all."""
         paths, closed = (
             {site: self.replies / step / str(site) for site in sites},
             self.replies / step / "closed.json",
@@ -120,6 +177,12 @@ class Network(Runtime):
                     with replacing(paths[site], OWNER_ONLY) as draft:
                         draft.write_bytes(reply)
             counted = [site for site in sites if paths[site].exists()]
+            missing = [self.sites[site] for site in sites if site not in counted]
+            if needs_all and missing:
+                raise UserError(
+                    f"No sound reply came from {first_few(missing, 10)}, and a masked round needs every "
+                    "site. The other replies are kept, and the same command goes on from here."
+                )
             if not counted:
                 raise UserError("No site gave a sound reply in time. The same command tries the round again.")
             write_json(closed, {"sites": counted})
