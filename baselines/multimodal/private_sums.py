@@ -183,7 +183,8 @@ def paired_among(blocks: Sequence[Block]) -> int:
 def lengths_of(blocks: Sequence[Block]) -> Tensor:
     """For each column, its block's."""
     sizes = [block.columns.stop - block.columns.start for block in blocks]
-    return torch.tensor([block.length for block in blocks]).double().repeat_interleave(torch.tensor(sizes))
+    lengths = torch.tensor([block.length for block in blocks], dtype=torch.float64)
+    return lengths.repeat_interleave(torch.tensor(sizes))
 
 
 def size_of(previewed: Tensor, variance: float) -> float:

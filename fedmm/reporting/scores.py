@@ -206,11 +206,11 @@ def _describe_privacy(results: Scores) -> list[str]:
     spent = results.privacy
     if not spent:
         return []
-    who = (
-        "each client adds its own noise"
-        if spent.noise == "clients"
-        else "the server is trusted to add the noise"
-    )
+    who = "each client adds its own noise"
+    if spent.noise == "server":
+        who = "the server is trusted to add the noise"
+    elif results.federation and results.federation.is_masked:
+        who = "the sites share the noise under masks, which allows for one that colludes"
     return [
         f"The shared model is ({spent.epsilon:.3g}, {spent.delta:g})-differentially private for each "
         f"{spent.unit}; {who}. What a folder tells of its own rows, such as scores, is not covered."

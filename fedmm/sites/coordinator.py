@@ -10,7 +10,7 @@ from fedmm.encoders.catalog import Encoders
 from fedmm.experiment import fit
 from fedmm.federation.aggregators.base import private_names
 from fedmm.federation.messages import Broadcast
-from fedmm.federation.privacy.masks import fingerprint_of
+from fedmm.federation.privacy.masks import MasksDoNotCancel, fingerprint_of
 from fedmm.federation.server import round_context
 from fedmm.reporting import terminal
 from fedmm.runs.folder import RunFolder
@@ -82,9 +82,12 @@ def coordinate(file: str, keys_folder: Path, overrides: Sequence[str], timeout: 
                     is_masked=bool(network.public_keys),
                     test_fraction=plan.test_fraction,
                 )
-                results = fit(
-                    server, network, folder, RealSites(federation, {"run": network.run}, task.encoders)
-                )
+                participants = RealSites(federation, {"run": network.run}, task.encoders)
+                try:
+                    results = fit(server, network, folder, participants)
+                except MasksDoNotCancel:
+                    network.drop_last_replies()
+                    raise
                 terminal.show_results(results, folder.path)
             for site, reply in network.replies_to(
                 waiting, _last_request(network, folder, results), len(DONE)

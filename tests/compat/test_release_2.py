@@ -7,12 +7,13 @@ import pandas
 import pytest
 import torch
 import yaml
-from consortium import SITES, command, holds_marker
+from consortium import SITES, command, holds_marker, totals_seen
 from releases import assert_holds, assert_predicts, assert_same_run, assert_same_weights, rounds_of, unpack
 from safetensors.torch import load_file
 
 import fedmm
 from fedmm import registry
+from fedmm.baselines.multimodal import private_sums
 from fedmm.runs import folder as run_folder
 from fedmm.runtimes.network.envelopes import Envelope
 from fedmm.runtimes.network.mailbox import Mailbox
@@ -125,17 +126,28 @@ def test_an_evaluation_is_repeated_into_its_folder(stored, item):
     assert_holds(now["metrics"], then["metrics"])
 
 
-@pytest.mark.parametrize("plan", ["plain", "private"])
-def test_contributions_combine_as_they_did_and_beside_new_ones(stored, plan):
-    place, table = stored / "files" / plan, stored / "table/rows.csv"
+def test_exact_contributions_combine_as_they_did_and_beside_new_ones(stored):
+    place, table = stored / "files/plain", stored / "table/rows.csv"
     assert_predicts(place / "run", table, place / "run.csv")
-    noised = (place / "Alta.safetensors").read_bytes()
-    for _ in ("the released files", "one of them made again"):
-        command(*words_for(stored, f"files/{plan}/run"))
+    again, released = words_for(stored, "files/plain/Alta.safetensors"), contents(place)
+    assert "privacy.epsilon" in command(*again, status=1) and contents(place) == released
+    for words in ([], ["privacy.exact=true", "method.calibration=sums"]):
+        if words:
+            command(*again, *words)
+        command(*words_for(stored, "files/plain/run"), *words)
         assert fedmm.load(place / "run").results["versions"]["fedmm"] == fedmm.__version__
         assert_predicts(place / "run", table, place / "run.csv")
-        command(*words_for(stored, f"files/{plan}/Alta.safetensors"))
-    assert ((place / "Alta.safetensors").read_bytes() == noised) == (plan == "private")  # no fresh noise
+
+
+def test_noised_contributions_combine_and_their_noise_is_not_drawn_again(stored, monkeypatch):
+    place, seen = stored / "files/private", totals_seen(monkeypatch)
+    assert_predicts(place / "run", stored / "table/rows.csv", place / "run.csv")
+    released = sum(load_file(place / f"{site}.safetensors")["image/sums"][:-1] for site in SITES)
+    command(*words_for(stored, "files/private/run"))
+    torch.testing.assert_close(seen[0]["image/sums"], private_sums.FEATURES * released)
+    assert "No row is new" in command(*words_for(stored, "files/private/Alta.safetensors"))
+    command(*words_for(stored, "files/private/run"))
+    torch.testing.assert_close(seen[1], seen[0])
 
 
 @pytest.fixture
@@ -166,10 +178,14 @@ def test_contributions_to_a_plan_that_took_the_tables_encoders_still_combine(sto
     (place / "plan.yaml").write_text(yaml.safe_dump(settings))
     if plan == "private":  # its noise must not be drawn again
         noised = (place / "Alta.safetensors").read_bytes()
-        command(*words_for(stored, "files/private/Alta.safetensors"))
+        again = words_for(stored, "files/private/Alta.safetensors")
+        assert "another plan or encoder" in command(*again, status=1)
+        assert "past epsilon" in command(*again, "--out", place / "other", status=1)
         assert (place / "Alta.safetensors").read_bytes() == noised
     command(*words_for(stored, f"files/{plan}/run"))
-    assert_predicts(place / "run", stored / "table/rows.csv", place / "run.csv")
+    assert fedmm.load(place / "run").results["versions"]["fedmm"] == fedmm.__version__
+    if plan == "plain":
+        assert_predicts(place / "run", stored / "table/rows.csv", place / "run.csv")
 
 
 def test_a_suite_folder_is_reported_alike_and_pools_a_new_seed(stored, no_figures):

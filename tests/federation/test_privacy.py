@@ -1,3 +1,4 @@
+import re
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -6,20 +7,27 @@ from math import exp, sqrt
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.optimize import brentq
 from scipy.stats import kstest, norm
-from surveys import noisy_survey, save, words_for
+from sklearn.metrics import f1_score, precision_recall_curve
+from surveys import noisy_survey, save, survey, words_for
+from torch.nn.functional import normalize
 
 from fedmm import registry
 from fedmm.assembly.dataset import load_data
 from fedmm.assembly.imputation import complete_data
 from fedmm.assembly.simulating import simulate
 from fedmm.assembly.tasks import method_to_train, task_for
-from fedmm.baselines.multimodal import gaussian_private
+from fedmm.baselines.multimodal import gaussian_private, private_fit
+from fedmm.baselines.multimodal.private_sums import Block, PrivateSums, Rows
+from fedmm.federation.messages import Update
 from fedmm.federation.privacy import stages
 from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.federation.privacy.noise import Noise
 from fedmm.federation.privacy.settings import Privacy
+from fedmm.method import RoundContext
 from fedmm.utils import storage
 from fedmm.utils.errors import UserError
 
@@ -70,35 +78,89 @@ def all_that_is_sent(update):
     return torch.cat([value.double().flatten() for value in tensors.values()]), rest
 
 
-def sensitivity(client, broadcast, context, neighbours):
-    """Nothing else in a message may differ."""
+def sensitivities(client, broadcast, context, neighbours, monkeypatch):
+    """Of the preview, and of the message given one answer to the preview. Nothing else in it may differ."""
+    previewed, answers, plain = [], [], stages.RowPrivacy.preview
+
+    def preview(stage, sums, context):
+        previewed.append(torch.cat([value.flatten() for value in sums.values()]))
+        answers.append(answers[0] if answers else plain(stage, sums, context))
+        return answers[0]
+
     moves = []
-    for one, other in neighbours:
-        (first, rest), (second, same) = (
-            all_that_is_sent(replace(client, rows=rows).fit(broadcast, context)) for rows in (one, other)
-        )
-        assert rest == same
-        moves.append((first - second).norm().item())
-    return max(moves)
+    with monkeypatch.context() as patch:
+        patch.setattr(stages.RowPrivacy, "preview", preview)
+        for one, other in neighbours:
+            (first, rest), (second, same) = (
+                all_that_is_sent(replace(client, rows=rows).fit(broadcast, context)) for rows in (one, other)
+            )
+            assert rest == same
+            moves.append([(previewed[-2] - previewed[-1]).norm(), (first - second).norm()])
+    return torch.tensor(moves).amax(0).tolist()
 
 
+@pytest.mark.parametrize("unit", ["row", "group"])
 @pytest.mark.parametrize("separator", ["null", "|"])
-def test_one_row_moves_all_that_is_sent_by_at_most_one_but_only_if_it_is_clipped(lab, monkeypatch, separator):
-    records = noisy_survey(lab.folder, 36)
+def test_one_row_or_group_moves_each_step_by_at_most_one_but_only_if_it_is_weighed(
+    lab, monkeypatch, colour_clip, separator, unit
+):
+    records = [
+        each | {"patient": f"p{n // 12} {n % 3}"} for n, each in enumerate(noisy_survey(lab.folder, 36))
+    ]
     records[0]["label"] = "red|green|blue" if separator == "|" else "red"
     records[1]["text"], records[2]["image"] = "", ""
     words = [
         *words_for(save(lab.folder / "rows.csv", records)),
+        f"encoders={{image: [{lab.tiny['vit']}, {colour_clip}], text: [{lab.tiny['bert']}, {colour_clip}]}}",
         "federation.clients=1",
+        "partition=iid",
         f"data.label_separator={separator}",
+        *["data.columns.group=patient"] * (unit == "group"),
     ]
     server, simulation, context = parts_of(lab, *words, *BY_ROW, "privacy.noise=server")
     rows = (client := simulation.clients[0]).rows
-    neighbours = [(rows, [each for each in rows if each is not row]) for row in rows]
-    neighbours += [([row], [row, other]) for row in rows if row.gaps() for other in rows[:3]]
-    assert sensitivity(client, server.broadcast, context, neighbours) == pytest.approx(1, abs=1e-6)
-    monkeypatch.setattr(gaussian_private, "row_weights", lambda labels, shown: shown)
-    assert sensitivity(client, server.broadcast, context, neighbours) > 1.4
+    assert lab.config(*words, *BY_ROW).privacy.unit == unit
+    if unit == "group":
+        groups = {row.group for row in rows}
+        neighbours = [(rows, [row for row in rows if row.group != group]) for group in groups]
+        assert len(groups) < len(rows) / 3
+    else:
+        neighbours = [(rows, [each for each in rows if each is not row]) for row in rows]
+        neighbours += [([row], [row, other]) for row in rows if row.gaps() for other in rows[3:6]]
+    found = sensitivities(client, server.broadcast, context, neighbours, monkeypatch)
+    assert all(0.5 < each <= 1 + 1e-6 for each in found)
+    monkeypatch.setattr(PrivateSums, "_weights", lambda _, rows: rows.present)
+    assert min(sensitivities(client, server.broadcast, context, neighbours, monkeypatch)) > 1.1
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.1, 30]), st.integers(1, 5))
+def test_any_group_moves_each_step_by_at_most_one_whatever_the_preview_answered(seed, noise, size):
+    draw = torch.Generator().manual_seed(seed)
+
+    def units(count, width):
+        return normalize(torch.randn(count, width, generator=draw, dtype=torch.float64))
+
+    blocks = [Block(slice(0, 2), 0.8), Block(slice(2, 5), 0.6, units(3, 3))]
+    sums = PrivateSums(4, {"image": blocks, "text": blocks}, {"image": 1, "text": 0.5})
+    has = torch.randint(1, 4, (size,), generator=draw)
+    members = (torch.rand(size, 4, generator=draw) < 0.3).double()
+    members[:, seed % 4] = 1
+    group = Rows(
+        {each: torch.cat([units(size, 2), units(size, 3)], 1) for each in sums.blocks},
+        {"image": (has % 2).double(), "text": (has // 2).double()},
+        members,
+        torch.full((size,), size).double(),
+    )
+
+    def length(tensors):
+        return torch.cat([value.flatten() for name, value in tensors.items() if "preview" not in name]).norm()
+
+    def preview(exact):
+        assert length(exact) <= 1 + 1e-9
+        noised = {name: own + noise * torch.randn(own.shape, generator=draw) for name, own in exact.items()}
+        return noised | {"noise_variance": torch.tensor(noise**2)}
+
+    assert length(sums.of(lambda: [group], preview)) <= 1 + 1e-9
 
 
 def test_one_clients_rows_move_its_update_by_at_most_the_clip_but_only_if_it_is_clipped(lab, monkeypatch):
@@ -146,24 +208,63 @@ def test_the_noise_on_the_model_is_as_stated_and_the_count_is_of_the_rounds_that
 
 
 @pytest.mark.parametrize(("noise", "copies"), [("server", 1), ("clients", 3)])
-def test_the_noise_on_the_sums_is_as_stated(lab, monkeypatch, noise, copies):
+def test_the_noise_on_both_steps_is_as_stated_and_together_they_spend_epsilon(
+    lab, monkeypatch, noise, copies
+):
     seen, plain = [], gaussian_private.PrivateGaussian.server_update
     monkeypatch.setattr(
         gaussian_private.PrivateGaussian,
         "server_update",
         lambda *given: seen.append(given[2]) or plain(*given),
     )
-    runs = [
-        lab.train(*BY_ROW, "data={classes: 6, val_fraction: 0.2}", f"privacy.noise={noise}", output=name)
-        for name in "ab"
-    ]
-    variance = copies * runs[0].results["privacy"]["noise_multiplier"] ** 2
-    assert (
-        seen[0]["noise_variance"].item() == pytest.approx(variance) and runs[0].results["calibration"] is None
+    # Otherwise the second step's sums would differ with the first's noise.
+    monkeypatch.setattr(
+        PrivateSums, "_weights", lambda _, rows: dict.fromkeys(rows.present, 0 * rows.group_sizes)
     )
-    apart = torch.cat([(seen[0][name] - seen[1][name]).flatten() for name in seen[0] if "/" in name])
-    assert apart.count_nonzero() == len(apart)  # the seed is the same
-    assert apart.std().item() == pytest.approx(sqrt(2 * variance), rel=5 / sqrt(2 * len(apart)))
+    for name in "ab":
+        run = lab.train(
+            *BY_ROW, "data={classes: 6, val_fraction: 0.2}", f"privacy.noise={noise}", output=name
+        )
+    variances = seen[0]["preview/noise_variance"].item(), seen[0]["noise_variance"].item()
+    cost = 3 / variances[0] + copies / variances[1]
+    assert exact_epsilon(cost**-0.5, 1, 1e-5) == pytest.approx(run.results["privacy"]["epsilon"], rel=0.005)
+    assert run.results["calibration"] is None
+
+    previewed = [name for name in seen[0] if re.fullmatch(r"preview/\w+/(size|total|counts)", name)]
+    summed = [name for name in seen[0] if name.startswith(("image/", "text/"))]
+    for names, variance in zip((previewed, summed), variances, strict=True):
+        apart = torch.cat([(seen[0][name] - seen[1][name]).flatten() for name in names])
+        assert apart.count_nonzero() == len(apart)  # the seed is the same
+        assert apart.std().item() == pytest.approx(sqrt(2 * variance), rel=5 / sqrt(2 * len(apart)))
+
+
+@pytest.mark.parametrize("sites", [3, 7])
+def test_shared_noise_is_enough_without_any_one_sites_part(sites):
+    alone = Guarantee(Privacy(epsilon=8), 1)
+    zeros, context = Update(0, 1, {}, sums={"x": torch.zeros(20_000).double()}), RoundContext(1, 1, 0, 0)
+    stage = stages.RowPrivacy(replace(alone, masked_sites=sites), Noise(b"fixed"))
+    total = sum(stage.on_client(zeros, {}, replace(context, client=n)).sums["x"] for n in range(1, sites))
+    assert total.std().item() == pytest.approx(alone.multiplier, rel=0.02)
+
+
+def test_when_the_noise_drowns_the_sums_the_class_names_still_answer(lab, colour_clip):
+    table = save(lab.folder / "rows.csv", [each | {"text": ""} for each in survey(lab.folder, 45)])
+    words = [*words_for(table), "data.columns.text=null", "method=gaussian", "privacy.epsilon=0.1"]
+    run = lab.train(*words, f"encoders.image=[{lab.tiny['vit']}, {colour_clip}]")
+    assert run.results["metrics"]["accuracy"] == 1
+
+
+def test_a_threshold_has_the_best_f1_on_drawn_rows():
+    shares, separation = torch.tensor([0.03, 0.2, 0.5]).double(), torch.tensor([2.0, 6, 1]).double()
+    cuts, rng = private_fit.best_thresholds(shares.logit(), shares, separation), np.random.default_rng(0)
+    for share, apart, cut in zip(shares.tolist(), separation.tolist(), cuts.tolist(), strict=True):
+        has = rng.random(200_000) < share
+        values = rng.normal(has * sqrt(apart))
+        chances = share * norm.pdf(values, sqrt(apart))
+        chances /= chances + (1 - share) * norm.pdf(values)
+        precision, recall, _ = precision_recall_curve(has, chances)
+        best = (2 * precision * recall / (precision + recall + 1e-12)).max()
+        assert f1_score(has, chances > cut) == pytest.approx(best, abs=0.005)
 
 
 def test_with_little_noise_the_model_learns(lab):
@@ -220,6 +321,7 @@ def test_a_run_that_starts_again_with_other_settings_draws_other_noise(lab):
         ([*BY_CLIENT, "aggregator=centralised"], "pools the rows"),
         ([*BY_CLIENT, "optim.class_weights=balanced"], "label counts"),
         ([*BY_CLIENT, "method=promptfl", "federation.directions=true"], "logs each client"),
+        ([*BY_ROW, "privacy.unit=group"], "needs data.columns.group"),
         (["privacy.unit=client"], "without an epsilon"),
     ],
 )

@@ -1,29 +1,18 @@
 import json
+import re
 import shutil
 
 import pytest
 import torch
-from consortium import MARKER, SITES, Consortium, command
-from surveys import reopen, save
+from consortium import MARKER, SITES, Consortium, combine, command, contributed
+from surveys import save
 
 import fedmm
-from fedmm.federation.messages import Update
+from fedmm.federation.privacy.noise import Noise
 from fedmm.sites.contributions import Contribution
 from fedmm.utils.storage import read_tensors
 
 pytestmark = pytest.mark.usefixtures("no_pages")
-
-
-def contributed(sites, *words, names=SITES):
-    for site in names:
-        if words:  # another plan's file is never replaced
-            (sites.folder / f"{site}.fedmm").unlink(missing_ok=True)
-        command("contribute", sites.plan, sites.table(site), "--out", sites.folder / f"{site}.fedmm", *words)
-    return [sites.folder / f"{site}.fedmm" for site in names]
-
-
-def combine(sites, *words, status=0):
-    return command("combine", sites.plan, *words, "--out", sites.folder / "combined", status=status)
 
 
 @pytest.mark.parametrize("separator", [None, "|"])
@@ -52,10 +41,10 @@ def test_files_give_the_simulations_model_and_each_site_its_scores(lab, separato
     )
 
 
-def test_what_cannot_be_combined_is_refused(lab):
+def test_what_cannot_be_combined_is_refused(lab, monkeypatch):
     sites = Consortium(lab, method="gaussian")
     (first,), other = contributed(sites, names=["Alta"]), lab.folder / "Bergen.fedmm"
-    content = first.read_bytes()
+    content = contributed(sites, names=["Bergen"])[0].read_bytes()
 
     def refusal(*words):
         return combine(sites, first, other, *words, status=1)
@@ -63,18 +52,19 @@ def test_what_cannot_be_combined_is_refused(lab):
     for damaged in (
         content[:-9],
         content[:-1] + bytes([content[-1] ^ 1]),
+        content + bytes(8),
         b"",
-        content.replace(b"gaussian", b"gaussiaN"),
+        content.replace(b"format", b"formaT"),
     ):
         other.write_bytes(damaged)
         assert "is damaged" in refusal()
     assert "is no contribution" in command(
         "contribute", sites.plan, sites.table("Alta"), "--out", other, status=1
     )
-    other.write_bytes(content)
-    assert "repeats" in refusal()
-    contributed(sites, "data.class_names=[red,green,blue]", names=["Bergen"])
-    assert "another plan or encoder: data.class_names" in refusal()
+    other.write_bytes(first.read_bytes())
+    assert "from the same site" in refusal()
+    contributed(sites, "data.class_names=[red,green,blue,pink]", names=["Bergen"])
+    assert "another plan or encoder: its classes are" in refusal()
     contributed(sites, "data.columns.group=label", names=["Bergen"])
     assert "grouping rows (data.columns.group) is True there" in refusal()
     changed = shutil.copytree(lab.tiny["vit"], lab.folder / "vit")
@@ -84,15 +74,18 @@ def test_what_cannot_be_combined_is_refused(lab):
     contributed(sites, f"encoders.image={changed}", names=["Bergen"])
     assert "the revision of encoders.image" in refusal()
 
-    sums, about = read_tensors(first)
-    for name, value, flaw in (
-        ("rows", torch.ones(9), "name or shape"),
-        ("rows", sums["rows"] / 0, "not finite"),
+    sound = Contribution.read(contributed(sites, "seed=0", names=["Bergen"])[0])
+    for value, flaw in (
+        (torch.ones(9), "name or shape"),
+        (sound.sums["rows"] / 0, "not finite"),
+        (torch.ones(300_000), "too large"),
     ):
-        Contribution(about["terms"], Update(0, about["rows"], {}, sums=sums | {name: value})).write(
-            other, 0o600
-        )
+        Contribution(sound.about, sound.sums | {"rows": value}).write(other, 0o600)
         assert flaw in refusal()
+    assert "between 2 and 50,000" in refusal("data.class_names=[red]")
+    with monkeypatch.context() as patch:
+        patch.setattr("fedmm.utils.limits.CLASSES", 2)
+        assert "has 3 class(es)" in refusal()
     assert "one file a site" in refusal("method=linear")
     assert "for a simulation" in refusal("missing.ratio=0.5")
     assert "declares its classes" in refusal("data.class_names=null")
@@ -109,45 +102,70 @@ def test_a_site_is_warned_of_a_small_class_or_stopped(lab):
     words = ["contribute", sites.plan, table, "--out", out]
     assert "Nothing was sent" in command(*words, "privacy.min_rows=2", status=1) and not out.exists()
     said = command(*words)
-    assert (
-        "may give one away: blue (1 text(s))." in said
-        and "text/products" in said
-        and "All rows were used" in said
-    )
+    assert "may give one away: blue (1 text(s))." in said and "NO noise" in said and "read its label" in said
     out.unlink()
-    assert "may give" not in command(*words, "privacy.epsilon=3")
+    assert "may give" not in command(*words, "privacy.exact=false")
 
 
-def test_with_noise_a_site_spends_once_and_the_server_does_not_spend_twice(lab):
-    sites = Consortium(lab, method="gaussian", privacy={"epsilon": 8})
-    first = [file.read_bytes() for file in contributed(sites)]
-    assert [file.read_bytes() for file in contributed(sites)] == first
-    save(sites.table("Alta"), reopen(sites.table("Alta"))[::-1])
-    assert contributed(sites, names=["Alta"])[0].read_bytes() == first[0]
-    assert "epsilon twice" in command(
-        "contribute", sites.plan, sites.table("Alta"), "seed=1", "--out", lab.folder / "other"
+def test_a_plan_that_says_nothing_of_privacy_has_noise_and_nothing_else_leaves_without_exact(lab):
+    sites = Consortium(lab, method="gaussian", privacy={})
+    words = ["contribute", sites.plan, sites.table("Alta"), "--out", lab.folder / "Alta.fedmm"]
+    for more in (["privacy={epsilon: 8, noise: server}"], ["method=linear"], ["method=toys:NearestMean"]):
+        assert "privacy.exact=true" in command(*words, *more, "--trust-code", status=1)
+    said = command(*words)
+    assert (
+        "(8, 1e-05)-differential privacy" in said
+        and len(said[said.index("is the file to send") :].splitlines()) < 8
     )
     combine(sites, *contributed(sites))
     results = sites.outcome("combined")[1]
-    assert (results["privacy"]["noise"], results["rows"]["train"]) == ("clients", None)
-
-    shutil.rmtree(lab.folder / "combined")
-    files = contributed(sites, "privacy.noise=server")
-    combine(sites, *files, "privacy.noise=server")
-    assert "spend epsilon again" in combine(sites, *files[1:], "privacy.noise=server", status=1)
+    assert (results["privacy"]["noise"], results["privacy"]["unit"]) == ("clients", "row")
+    assert results["privacy"]["epsilon"] == pytest.approx(8, abs=0.01) and results["rows"]["train"] is None
+    assert sites.simulated().results["privacy"] is None
 
 
-def test_a_row_that_shares_its_picture_moves_a_file_by_at_most_one(lab):
-    """A row's name counts those before it with that picture, and names pick captions."""
-    sites, sums = Consortium(lab, method="gaussian", privacy={"epsilon": 8, "noise": "server"}), []
+def test_the_server_does_not_spend_twice(lab):
+    sites = Consortium(lab, method="gaussian", privacy={"epsilon": 8, "noise": "server", "exact": True})
+    files = contributed(sites)
+    combine(sites, *files)
+    assert "spend epsilon again" in combine(sites, *files[1:], status=1)
+
+
+@pytest.mark.parametrize("group", [None, "patient"])
+def test_the_rows_of_one_picture_or_patient_together_move_a_file_by_at_most_one(lab, monkeypatch, group):
+    monkeypatch.setattr(Noise, "added_to", lambda _, value, *rest: value)
+    data = {"name": "table", "class_names": ["blue", "green", "red"], "columns": {"group": group}}
+    sites, sums = Consortium(lab, method="gaussian", privacy={}, data=data), []
     rows = [
-        {"image": "drawn/0.png", "text": ["red " * n, "blue is"], "label": ("red", "blue")[n % 2]}
-        for n in range(1, 60)
+        {
+            "image": f"drawn/{n * bool(group)}.png",
+            "text": ["red " * n, "blue is"],
+            "label": "red",
+            "patient": "a",
+        }
+        for n in range(3, 30, 3)
     ]
-    for own in (rows, rows[1:]):
-        command("contribute", sites.plan, save(lab.folder / "rows.jsonl", own), "--out", lab.folder / "out")
-        sums.append(torch.cat([value.flatten() for value in read_tensors(lab.folder / "out")[0].values()]))
-    assert (sums[0] - sums[1]).norm().item() == pytest.approx(1, abs=1e-4)
+    other = {"image": "drawn/1.png", "text": ["green"], "label": "green", "patient": "b"}
+    for number, own in enumerate(([other, *rows], [other])):
+        monkeypatch.setenv("FEDMM_HOME", str(lab.folder / f"home {number}"))
+        table = save(lab.folder / "rows.jsonl", [each | {"split": "train"} for each in own])
+        said = command("contribute", sites.plan, table, "--out", lab.folder / "out")
+        sent = read_tensors(lab.folder / "out")[0]
+        names = [name for name in sent if re.fullmatch(r"preview/\w+/(size|total|counts)", name)]
+        sums.append(torch.cat([sent[name].flatten() for name in names]))
+    assert 0.8 < (sums[0] - sums[1]).norm() < 1 + 1e-6 and ("one group of rows" in said) == bool(group)
+
+
+def test_a_fifth_is_held_out_and_no_contributed_row_is_scored(lab):
+    sites, out = Consortium(lab, method="gaussian"), lab.folder / "scores"
+    rows = [{key: row[key] for key in ("image", "text", "label")} for row in sites.records if row["image"]]
+    save(sites.table("Alta"), rows)
+    combine(sites, *contributed(sites, names=["Alta"]))
+    held_out = len(rows) - sites.outcome("combined")[1]["rows"]["train"]
+    assert 0.1 < held_out / len(rows) < 0.3
+    for own in (rows, [row | {"split": "test"} for row in rows[::-1]]):
+        command("evaluate", lab.folder / "combined", save(sites.table("Alta"), own), "--out", out)
+        assert fedmm.utils.storage.read_json(out / "results.json")["metrics"]["rows"] == held_out
 
 
 def test_rows_that_the_plan_holds_out_are_those_that_are_scored(lab):

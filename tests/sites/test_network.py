@@ -1,13 +1,11 @@
-"""The coordinator and its sites in one process, with a stand-in for NVFlare between their mailboxes."""
-
 import json
 import shutil
-from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 import torch
-from consortium import MARKER, METHODS, SITES, Consortium, command, holds_marker
+from consortium import MARKER, METHODS, SITES, command, holds_marker
+from wires import Wires
 
 import fedmm
 from fedmm.evaluation.statistics import Counts, Request, Statistics
@@ -15,48 +13,13 @@ from fedmm.federation.messages import Broadcast, Update, from_bytes, to_bytes
 from fedmm.method import RoundContext
 from fedmm.runs.folder import RunFolder
 from fedmm.runtimes.network.envelopes import Envelope, Heading
-from fedmm.runtimes.network.mailbox import Mailbox
-from fedmm.sites import coordinator, join
+from fedmm.sites import coordinator
 from fedmm.testing.lab import Killed
 from fedmm.utils import storage
 from fedmm.utils.errors import UserError
 from fedmm.version import build
 
 pytestmark = pytest.mark.usefixtures("no_pages")
-CPU = torch.device("cpu")
-
-
-class Wires:
-    """`tamper` sees every reply, and may change it or hold it back."""
-
-    def __init__(self, lab, monkeypatch, **settings):
-        self.sites, self.members, self.carried = Consortium(lab, **settings), {}, []
-        self.tamper, self.connected = lambda site, envelope, reply: reply, {0, 1, 2}
-        monkeypatch.setattr(join, "dialling", lambda *_: nullcontext())
-        monkeypatch.setattr(join, "_serve", lambda own, _: self.members.update({own.invitation.site: own}))
-        monkeypatch.setattr(coordinator, "listening", lambda *_: nullcontext(self))
-        self.sites.invite()
-        self.join(*SITES)
-
-    def join(self, *names):
-        for name in names:
-            command(*self.sites.joining(name))
-
-    def coordinate(self, *words, **options):
-        shutil.rmtree(mail := self.sites.folder / "coordinator/mail", ignore_errors=True)
-        self.mailboxes = [Mailbox(mail / site) for site in SITES]
-        return command(*self.sites.coordinating(*words), **options)
-
-    def keep_up(self, awaited):
-        for site in self.connected & awaited:
-            tag, request = self.mailboxes[site].get("request")
-            envelope = Envelope.from_bytes(request, CPU)
-            if reply := self.tamper(site, envelope, self.members[site].answer(envelope)):
-                self.carried.append((site, envelope, reply))
-                self.mailboxes[site].put("reply", tag, reply)
-
-    def updates(self):
-        return [from_bytes(Update, reply) for _, asked, reply in self.carried if asked.heading.work == "fit"]
 
 
 MORE = {
@@ -75,7 +38,9 @@ def test_sites_give_the_simulations_weights_and_scores_and_keep_their_rows(lab, 
     assert {path.name for site in SITES for path in holds_marker(lab.folder / site)} == {"examples.html"}
     sent = [json.loads(line)["bytes"] for line in (lab.folder / "Alta/sent.jsonl").read_text().splitlines()]
     assert sent == [
-        len(reply) for site, asked, reply in wires.carried if not site and asked.heading.work != "finish"
+        len(reply)
+        for site, asked, reply in wires.carried
+        if not site and asked.heading.work in ("fit", "evaluate")
     ]
     assert fedmm.load(lab.folder / "Oslo").predict(lab.folder / "drawn/0.png").label
     if name == "fedotp":
@@ -87,7 +52,7 @@ def test_a_site_and_the_coordinator_resume_and_no_round_is_trained_twice(lab, mo
     wires, save_round = Wires(lab, monkeypatch, **METHODS["fedotp"]), RunFolder.save_round
 
     def lost_in_a_kill(site, envelope, reply):
-        if (site, envelope.broadcast.context.round) == (1, 2):
+        if (site, envelope.broadcast.context.round, envelope.heading.work) == (1, 2, "fit"):
             raise Killed
         return reply
 
@@ -105,7 +70,7 @@ def test_a_site_and_the_coordinator_resume_and_no_round_is_trained_twice(lab, mo
         wires.tamper = plain
         wires.coordinate()
     command(*wires.sites.joining("Oslo", f"output={lab.folder / 'elsewhere'}"))
-    shutil.rmtree(lab.folder / "coordinator/run/.replies/3-details")
+    shutil.rmtree(lab.folder / "coordinator/run/.replies/3-counts-details")
     assert "knows nothing of" in wires.coordinate(status=1)
     wires.join("Oslo")
     assert "Resuming after round 2" in wires.coordinate()
@@ -114,15 +79,18 @@ def test_a_site_and_the_coordinator_resume_and_no_round_is_trained_twice(lab, mo
 
 
 def test_a_slow_site_times_out_and_gets_the_model_later(lab, monkeypatch):
-    wires = Wires(lab, monkeypatch, method="linear")
+    wires = Wires(lab, monkeypatch, masks=False, method="linear")
     wires.connected = {0, 1}
-    said = wires.coordinate("--timeout", "1")
-    assert said.count("No reply within 1 s from Oslo (not connected)") == 1 and "has not reached Oslo" in said
+    said = wires.coordinate("--timeout", "60")
+    assert (
+        said.count("No reply within 60 s from Oslo (not connected)") == 1 and "has not reached Oslo" in said
+    )
     weights, results = wires.sites.outcome()
     torch.testing.assert_close(weights, wires.sites.simulated(sites=SITES[:2]).weights, rtol=1e-3, atol=1e-4)
     assert results["federation"]["absent"] == {"Oslo": 2}
     wires.connected = {2}
     assert "Every site has the model" in wires.coordinate()
+    assert "its rows are not in the model" in str(wires.sites.outcome("Oslo")[1]["data_notes"])
     torch.testing.assert_close(wires.sites.outcome("Oslo")[0], weights)
 
 
@@ -141,7 +109,9 @@ def test_an_unsound_reply_is_left_out(lab, monkeypatch):
         (lambda update: Statistics(), "is damaged"),
     ]
     wrong = [Counts({7: {0: 1}}, 1), Counts({0: {0: -1}}, 1), Counts({0: {0: 0}}, 1)]
-    wires = Wires(lab, monkeypatch, method="linear", calibrate=False, federation={"rounds": len(flaws)})
+    wires = Wires(
+        lab, monkeypatch, masks=False, method="linear", calibrate=False, federation={"rounds": len(flaws)}
+    )
 
     def tamper(site, envelope, reply):
         number, work = envelope.broadcast.context.round - 1, envelope.heading.work
@@ -175,6 +145,8 @@ def test_under_privacy_a_site_sends_only_noised_updates_and_keeps_to_its_budget(
     assert not (lab.folder / "coordinator/run/.noise-key").exists()
 
     shutil.rmtree(lab.folder / "Alta")
+    assert "it was for another run" in command(*wires.sites.joining("Alta"), status=1)
+    monkeypatch.setenv("FEDMM_HOME", str(lab.folder / "as if nothing had been sent"))
     wires.join("Alta")
     tensors = wires.carried[0][1].broadcast.tensors
 
@@ -208,7 +180,9 @@ def test_no_exact_update_stays_beside_a_private_model(lab, monkeypatch):
     def killed(_):
         raise Killed
 
-    wires = Wires(lab, monkeypatch, method="gaussian", privacy={"epsilon": 8, "noise": "server"})
+    wires = Wires(
+        lab, monkeypatch, method="gaussian", privacy={"epsilon": 8, "noise": "server", "exact": True}
+    )
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(coordinator.Network, "end_round", killed)
         wires.coordinate()
@@ -223,7 +197,7 @@ def test_a_site_asks_first_and_takes_no_code_and_no_path_from_an_invitation(lab,
     wires.members.clear()
     unasked = [word for word in sites.joining("Alta") if word != "--yes"]
     said = command(*unasked, input="n\n", status=1)
-    assert "What would leave this machine" in said and "nothing was sent" in said and not wires.members
+    assert "What leaves this site" in said and "nothing was sent" in said and not wires.members
     assert "the plan's to set" in command(*sites.joining("Alta", "method=linear"), status=1)
     assert path.stat().st_mode & 0o077 == 0
 
@@ -252,6 +226,7 @@ def test_a_site_asks_first_and_takes_no_code_and_no_path_from_an_invitation(lab,
         (["a", "--address", "localhost"], "HOST:PORT"),
     ):
         assert message in command("invite", sites.plan, *words, "--out", "other", status=1)
+    command("invite", sites.plan, "दिल्ली", "Tromsø", "--address", "localhost:1", "--out", "in two scripts")
     assert "lock their federation out" in command(
         "invite", sites.plan, "a", "--address", "localhost:1", "--out", "keys", status=1
     )

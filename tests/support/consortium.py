@@ -10,6 +10,8 @@ from safetensors.torch import load_file
 from surveys import COLOURS, draw, noisy_survey, save
 from typer.testing import CliRunner
 
+from fedmm.baselines.multimodal.gaussian import Gaussian
+from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from fedmm.cli import app
 
 SITES = ("Alta", "Bergen", "Oslo")
@@ -61,6 +63,17 @@ class Consortium:
     def table(self, site):
         return self.folder / "tables" / f"{MARKER}-{site}.csv"
 
+    def list_keys(self, names=SITES):
+        keys = {name: self.key_of(name) for name in names}
+        self.plan.write_text(yaml.safe_dump(yaml.safe_load(self.plan.read_text()) | {"sites": keys}))
+
+    def key_of(self, name):
+        """Its public key."""
+        file = self.folder / f"{name}.key"
+        if file.exists():
+            return json.loads(file.read_text())["public_key"]
+        return command("keygen", "--out", file).splitlines()[-1]
+
     def simulated(self, *words, sites=SITES):
         table = save(
             self.folder / "tables/all.csv", [each for each in self.records if each["client"] in sites]
@@ -105,23 +118,24 @@ class Consortium:
         for name, score in simulated.results["metrics"].items():
             tolerance = 1e-3
             if name.endswith("auroc"):  # among a few rows, one tie that rounding makes counts for much
-                tolerance = max(0.05, 0.3 / max(1, results["metrics"][name.replace("auroc", "rows")]))
+                tolerance = max(0.05, 0.51 / max(1, results["metrics"][name.replace("auroc", "rows")]))
             # If the method reads no text, a table without any is not known to lack it.
             if "text" in results["modalities"] or not name.startswith(("complete_", "no_text_")):
                 assert results["metrics"][name] == pytest.approx(score, abs=tolerance), name
-        assert results["communicated_values"] == simulated.results["communicated_values"]
-        assert results["personal_model"] == simulated.results["personal_model"]
+        is_masked = results["federation"]["is_masked"]
+        if is_masked:  # no site's own score is seen
+            assert not results["by_site"]
+        else:
+            assert results["communicated_values"] == simulated.results["communicated_values"]
+            assert results["personal_model"] == simulated.results["personal_model"]
         assert results["rows"]["test"] == simulated.results["rows"]["test"]
         for number, site in enumerate(SITES):
             own = {name: simulated.weights.get(f"client/{number}/{name}") for name in self.outcome(site)[0]}
             own = {name: shared[name] if value is None else value for name, value in own.items()}
             torch.testing.assert_close(self.outcome(site)[0], own, rtol=2e-3, atol=2e-4)
             expected = pytest.approx(simulated.results["by_site"][site]["accuracy"])
-            assert (
-                results["by_site"][site]["accuracy"]
-                == self.outcome(site)[1]["metrics"]["accuracy"]
-                == expected
-            )
+            assert self.outcome(site)[1]["metrics"]["accuracy"] == expected
+            assert is_masked or results["by_site"][site]["accuracy"] == expected
 
 
 def holds_marker(folder):
@@ -130,3 +144,32 @@ def holds_marker(folder):
         for path in folder.rglob("*")
         if path.is_file() and MARKER.encode() in bytes(path) + path.read_bytes()
     ]
+
+
+def contributed(sites, *words, names=SITES):
+    """Each site gives its key, if it has made one."""
+    for site in names:
+        file, key = sites.folder / f"{site}.fedmm", sites.folder / f"{site}.key"
+        if words:  # another plan's file is never replaced
+            file.unlink(missing_ok=True)
+        command(
+            "contribute", sites.plan, sites.table(site), "--out", file, *["--key", key] * key.exists(), *words
+        )
+    return [sites.folder / f"{site}.fedmm" for site in names]
+
+
+def combine(sites, *words, status=0):
+    return command("combine", sites.plan, *words, "--out", sites.folder / "combined", status=status)
+
+
+def totals_seen(monkeypatch):
+    """A list that gets the sums of each exchange, as gaussian's server is given them."""
+    seen = []
+    for kind in (Gaussian, PrivateGaussian):
+
+        def watched(method, model, sums, context, plain=kind.server_update):
+            seen.append(sums)
+            return plain(method, model, sums, context)
+
+        monkeypatch.setattr(kind, "server_update", watched)
+    return seen

@@ -24,6 +24,10 @@ LARGEST_TOTAL = 2**31
 PUBLIC_KEY = r"[0-9a-f]{64}"
 
 
+class MasksDoNotCancel(UserError):
+    pass
+
+
 def public_key_of(key: X25519PrivateKey) -> str:
     return key.public_key().public_bytes_raw().hex()
 
@@ -92,7 +96,7 @@ def uncover(total: Tensor) -> Tensor:
     """The sum of the sites' values, in float64, from the total of all their messages."""
     whole = total.cpu().numpy().view(np.uint64)
     if _check_of(whole[:-1]) != whole[-1]:
-        raise UserError(
+        raise MasksDoNotCancel(
             "The masks do not cancel: a message is missing or changed, or was masked for other keys or "
             "another plan. Have the sites compare their fingerprints."
         )

@@ -51,6 +51,7 @@ class Network(Runtime):
     absent: set[str] = field(default_factory=set)  # from any part of this round
     trained: set[int] = field(default_factory=set)
     _late: set[int] = field(default_factory=set)
+    _step: str = ""  # the last that was asked for
 
     def collect_keys(self) -> list[str]:
         """Each site's public key, which the site has made itself."""
@@ -58,7 +59,7 @@ class Network(Runtime):
         def check(site: int, content: bytes) -> str | None:
             return None if re.fullmatch(PUBLIC_KEY.encode(), content) else "is no key"
 
-        envelope = Envelope(self.heading("keys"), Broadcast({}, self.server.last_context))
+        envelope = Envelope(self.heading("keys"), Broadcast({}, RoundContext(0, 0, 0, 0)))
         paths = self.ask(
             range(len(self.sites)), envelope, "keys", vetting.RECORD_BYTES, check, needs_all=True
         )
@@ -149,6 +150,10 @@ class Network(Runtime):
         shutil.rmtree(self.replies, ignore_errors=True)
         self.rows, self.absent = {}, set()
 
+    def drop_last_replies(self) -> None:
+        """No check can tell which masked reply is wrong, so a resumed round asks for them all again."""
+        shutil.rmtree(self.replies / self._step, ignore_errors=True)
+
     def ask(
         self,
         sites: Sequence[int],
@@ -159,10 +164,8 @@ class Network(Runtime):
         needs_all: bool = False,
     ) -> list[Path]:
         """The files of the replies that came in time and are sound. Masks cancel only if it has all."""
-        paths, closed = (
-            {site: self.replies / step / str(site) for site in sites},
-            self.replies / step / "closed.json",
-        )
+        self._step, folder = step, self.replies / step
+        paths, closed = {site: folder / str(site) for site in sites}, folder / "closed.json"
         if not closed.exists():
             for site, reply in self.replies_to(
                 [site for site in sites if not paths[site].exists()], envelope, most
