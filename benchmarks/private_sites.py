@@ -108,7 +108,7 @@ def cell(draws: list[dict[str, float]], metric: str) -> str:
 
 def measure(task: Task, table: Path) -> Iterator[tuple[str, list[dict[str, float]]]]:
     words = [str(table), *sample_tables.READING.get(task.dataset, ())]
-    yield "exact, by files", [Experiment(*words, "method.calibration=sums").scores()]
+    yield "exact, by files", [Experiment(*words, "method.calibration=own_rows").scores()]
     private = Experiment(*words, "privacy.epsilon=8")
     yield "zero-shot", [private.zero_shot()]
     for epsilon in EPSILONS:

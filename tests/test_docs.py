@@ -23,7 +23,7 @@ from fedmm.config import files as config_files
 from fedmm.config.schema import overlay
 from fedmm.data.sources.base import Source
 from fedmm.data.sources.demo import Demo
-from fedmm.sites import coordinator, member
+from fedmm.sites import coordinator, join
 from fedmm.suites import runner
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -79,7 +79,7 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
     for table in ("birds.csv", "new.csv"):
         (folder / table).write_text("\n".join(lines))
     named = [line.replace(",a,", ",cardinal,").replace(",b,", ",wren,") for line in lines]
-    for site, own in (("bergen", named[1:21]), ("oslo", named[21:])):
+    for site, own in (("alta", named[1::3]), ("bergen", named[2::3]), ("oslo", named[3::3])):
         (folder / f"{site}.csv").write_text("\n".join([lines[0], *own]).replace(str(folder), "."))
     (folder / "plan.yaml").write_text(blocks(REPOSITORY / "docs/sites.md", "yaml")[0])
     (folder / "birds.yaml").write_text(lab.file.read_text() + "output: runs/from-python")
@@ -129,7 +129,7 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
     monkeypatch.setattr(runner, "load_suite", few_runs)
     # These wait for each other, so here they only read what they are given. test_nvflare.py runs them.
     monkeypatch.setattr(coordinator, "listening", stopped)
-    monkeypatch.setattr(member, "dialling", stopped)
+    monkeypatch.setattr(join, "dialling", stopped)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.chdir(folder)
 
@@ -158,7 +158,7 @@ def test_the_suite_in_the_recipe_for_tuning_runs(workplace):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
-def test_a_pages_commands_run_in_order(page, workplace):
+def test_a_pages_commands_run_in_order(page, workplace, own_ledger):
     for words in commands(page):
         if words[0] == "make":
             assert f"\n{words[1]}:" in (REPOSITORY / "Makefile").read_text()
@@ -171,5 +171,10 @@ def test_a_pages_commands_run_in_order(page, workplace):
             local = [word.replace("/shared/", "shared/") for word in typed]
             result = CliRunner().invoke(app, local, input="y\n", catch_exceptions=False)
             assert result.exit_code == 0, (words, result.output)
+            if local[0] == "keygen":  # its owner pastes the last line into the plan
+                blank, plan = f"PUBLIC_KEY_OF_{Path(local[-1]).stem.upper()}", Path("plan.yaml")
+                plan.write_text(plan.read_text().replace(blank, result.output.splitlines()[-1]))
+            if local[0] == "invite":  # a network is another way, and not a further release
+                shutil.rmtree(own_ledger)
     for code in blocks(page, "python"):
         exec(code, {})

@@ -24,14 +24,16 @@ from fedmm.data.rows import Modality
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
 from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, SentSums, Shapes, Tensors
-from fedmm.method.tensors import prefixed, under
+from fedmm.method.tensors import prefixed, read_from, under, write_to
 from fedmm.task import Task
+
+OWN_LOSSES = "losses/"  # begins the names of those that go with the first reply
 
 
 class Gaussian(ClosedFormMethod):
     class Options(ClosedFormMethod.Options):
-        calibration: Literal["rows", "sums", "none"] = Field(
-            "rows", description="`rows` takes a second, small reply from each client."
+        calibration: Literal["rows", "own_rows", "sums", "none"] = Field(
+            "rows", description="`rows` takes a second, small reply; `own_rows` sends it with the first."
         )
         shrinkage: float | None = Field(None, gt=0, le=1, description="Of the covariance; chosen if unset.")
         priors: Literal["counts", "equal"] = Field("counts", description="Of the classes.")
@@ -44,7 +46,7 @@ class Gaussian(ClosedFormMethod):
         by_class=True,
     )
     sums_by_class = ("rows", "/counts", "/sums")
-    in_one_exchange: ClassVar[dict[str, Any]] = {"calibration": "sums"}
+    in_one_exchange: ClassVar[dict[str, Any]] = {"calibration": "own_rows"}
 
     @classmethod
     def for_task(cls, task: Task) -> type[ClosedFormMethod]:
@@ -92,21 +94,35 @@ class Gaussian(ClosedFormMethod):
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:
-        sent: dict[str, Any] = defaultdict(int)
         if work.context.exchange:
-            mixed = {
-                each: own for each, own in self.features.items() if isinstance(self.heads[each], MixedHead)
-            }
-            for batch, fellows in batches_with_fellows(work, mixed):
-                for name, losses in self._left_out_losses(batch, fellows).items():
-                    sent[name] += losses.cpu().double().sum(-1)
-            return dict(sent)
+            return self._summed_losses(work)
+        sent: dict[str, Any] = defaultdict(int)
         classes = len(self.prior)
         for modality, features in self.features.items():
             for values, owners, labels in features.variants(work):
                 for name, value in vars(Moments.of(values, owners, labels, classes, features.blocks)).items():
                     sent[f"{modality}/{name}"] += value
-        return {**sent, "rows": torch.bincount(torch.tensor(work.labels), minlength=classes)}
+        sums = {**sent, "rows": torch.bincount(torch.tensor(work.labels), minlength=classes)}
+        if self.options.calibration == "own_rows":
+            sums |= prefixed(OWN_LOSSES, self._own_models_losses(work, sums))
+        return sums
+
+    def _own_models_losses(self, work: LocalWork, sums: Tensors) -> Tensors:
+        """The client's own model is too sure by about as much as the shared one will be."""
+        given = read_from(self, self.trained())
+        zeros = {name: torch.zeros(shape).double() for name, shape in self._moment_shapes().items()}
+        write_to(self, given | self._fitted(zeros | {name: own.cpu().double() for name, own in sums.items()}))
+        losses = self._summed_losses(work)
+        write_to(self, given)
+        return losses
+
+    def _summed_losses(self, work: LocalWork) -> Tensors:
+        sent: dict[str, Any] = defaultdict(int)
+        mixed = {each: own for each, own in self.features.items() if isinstance(self.heads[each], MixedHead)}
+        for batch, fellows in batches_with_fellows(work, mixed):
+            for name, losses in self._left_out_losses(batch, fellows).items():
+                sent[name] += losses.cpu().double().sum(-1)
+        return dict(sent)
 
     def _left_out_losses(self, batch: Batch, fellows: dict[Modality, Fellows]) -> Tensors:
         """For each pattern of gaps, the loss of each row that can show it, at each multiple of the logits."""
@@ -133,10 +149,15 @@ class Gaussian(ClosedFormMethod):
         return found
 
     def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
-        if context.exchange:
-            axes: dict[str, int] = dict.fromkeys(self.heads, 1) | ({"both": 2} if len(self.heads) > 1 else {})
-            return {name: (len(OCTAVES),) * count for name, count in axes.items()}
-        return self._moment_shapes()
+        return self._loss_shapes() if context.exchange else self._first_shapes()
+
+    def _first_shapes(self) -> Shapes:
+        has_losses = self.options.calibration == "own_rows"
+        return self._moment_shapes() | prefixed(OWN_LOSSES, self._loss_shapes() if has_losses else {})
+
+    def _loss_shapes(self) -> Shapes:
+        axes: dict[str, int] = dict.fromkeys(self.heads, 1) | ({"both": 2} if len(self.heads) > 1 else {})
+        return {name: (len(OCTAVES),) * count for name, count in axes.items()}
 
     def _moment_shapes(self) -> Shapes:
         classes, shapes = len(self.prior), Shapes()
@@ -145,13 +166,23 @@ class Gaussian(ClosedFormMethod):
         return {"rows": (classes,)} | shapes
 
     def values_returned(self, received: int) -> int:
-        losses = (1 + len(OCTAVES)) ** len(self.heads) - 1
-        return sum(map(prod, self._moment_shapes().values())) + (self.exchanges - 1) * losses
+        second = self._loss_shapes() if self.exchanges > 1 else {}
+        return sum(map(prod, [*self._first_shapes().values(), *second.values()]))
 
     def server_update(self, model: Tensors, sums: Tensors, context: RoundContext) -> Tensors:
         sums = {name: value.cpu() for name, value in sums.items()}
         if context.exchange:
             return self._calibrated(model, sums) | self._finished(model)
+        fitted = self._fitted(sums)
+        if self.exchanges > 1:
+            return fitted
+        whole = {name: fitted.get(name, value).to(value) for name, value in model.items()}
+        losses = under(OWN_LOSSES, sums)
+        if any(own.any() for own in losses.values()):
+            fitted |= self._calibrated(whole, losses)
+        return fitted | self._finished(whole)
+
+    def _fitted(self, sums: Tensors) -> Tensors:
         rows = sums["rows"] + 1 if self.uses_counts else torch.ones_like(sums["rows"])
         fitted = {"prior": (rows / rows.sum()).log()}
         class_sums = {modality: sums[f"{modality}/sums"] for modality in self.heads}
@@ -161,11 +192,7 @@ class Gaussian(ClosedFormMethod):
                 self.stand_ins.weights(modality, class_sums),
             )
             fitted |= prefixed(f"{modality}.", head.fit(moments, stand_ins, fitted["prior"]))
-        if self.exchanges > 1:
-            return fitted
-        return fitted | self._finished(
-            {name: fitted.get(name, value).to(value) for name, value in model.items()}
-        )
+        return fitted
 
     def _finished(self, model: Tensors) -> Tensors:
         changed: Tensors = {}

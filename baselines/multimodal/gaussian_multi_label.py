@@ -41,11 +41,15 @@ class MultiLabelGaussian(ClosedFormMethod):
             nn.init.zeros_(parameter)
 
     def forward(self, batch: Batch) -> Tensor:
+        return self.prior + self.evidence(batch)
+
+    def evidence(self, batch: Batch) -> Tensor:
         with torch.autocast(self.prior.device.type, enabled=False):
-            return self.prior + sum(
+            parts = [
                 self.heads[modality](features.of(batch)) * batch.present[modality][:, None]
                 for modality, features in self.features.items()
-            )
+            ]
+        return torch.stack(parts).sum(0)
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:

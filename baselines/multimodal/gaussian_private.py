@@ -1,4 +1,4 @@
-"""`gaussian` under row privacy. Second moments would drown in the noise, so it fits only class means."""
+"""`gaussian` under row privacy. A covariance would drown in the noise, so it fits only class means."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,10 +11,13 @@ from torch import Tensor, nn
 
 from fedmm.baselines.multimodal import private_fit, private_sums
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
+from fedmm.baselines.multimodal.private_fit import Evidence
+from fedmm.baselines.multimodal.private_scales import Scales
 from fedmm.baselines.multimodal.private_sums import Block, PrivateSums, Rows
 from fedmm.data.objectives import THRESHOLD
 from fedmm.data.rows import Modality
 from fedmm.encoders.clip.paired import Paired
+from fedmm.encoders.inputs import Batch
 from fedmm.method import NOISE_VARIANCE, PREVIEW, LocalWork, RoundContext, Shapes, Tensors
 from fedmm.task import Task
 from fedmm.utils.errors import UserError
@@ -41,8 +44,13 @@ class PrivateGaussian(MultiLabelGaussian):
         super().__init__(options, task)
         self.is_multi_label, classes = task.objective.is_multi_label, len(self.prior)
         self.beliefs = private_fit.SEVERAL_LABELS if self.is_multi_label else private_fit.ONE_LABEL
+        self.beside = nn.Parameter(torch.ones(()))  # what a modality's evidence is worth beside the other's
         if self.is_multi_label:
             self.cuts = nn.Parameter(torch.full((classes,), THRESHOLD))
+
+    def forward(self, batch: Batch) -> Tensor:
+        is_paired = (batch.has_image & batch.has_text)[:, None]
+        return self.prior + torch.where(is_paired, self.beside, 1) * self.evidence(batch)
 
     def thresholds(self) -> Tensor | None:
         return self.cuts if self.is_multi_label else None
@@ -99,17 +107,24 @@ class PrivateGaussian(MultiLabelGaussian):
         sums, classes = {name: value.cpu() for name, value in sums.items()}, len(self.prior)
         shares = private_fit.class_shares(sums, list(self.features), classes, self.is_multi_label)
         prior = (shares.logit() if self.is_multi_label else shares.log()) * self.uses_counts
-        having, worth = shares * self.is_multi_label, len(self.inputs) ** -self.beliefs.overlap
-        fitted, separation = {"prior": prior}, torch.zeros_like(prior)
-        for modality, blocks in self.sums.blocks.items():
-            means = private_fit.means_in(sums, modality, blocks, classes)
-            parts = [private_fit.evidence_of(own, modality, self.beliefs, having) for own in means]
-            fitted[f"heads.{modality}.weight"] = worth * torch.cat([part.weight for part in parts], 1)
-            fitted[f"heads.{modality}.bias"] = worth * torch.stack([part.bias for part in parts]).sum(0)
-            separation += worth * torch.stack([part.separation for part in parts]).sum(0)
+        fitted, scored = {"prior": prior}, {}
+        scales = Scales(sums, self.widths, shares, self.is_multi_label)
+        for modality in self.features:
+            head = self._head_of(sums, modality, shares)
+            head = head.times(scales.multiple_for({modality: head.scored}))
+            fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"], scored[modality] = head
+        beside = scales.multiple_for(scored) if len(scored) > 1 else 1
+        fitted["beside"] = torch.tensor(beside)
         if self.is_multi_label:
+            separation = beside * torch.stack([own.separation for own in scored.values()]).sum(0)
             fitted["cuts"] = private_fit.best_thresholds(prior, shares, separation)
         return fitted
+
+    def _head_of(self, sums: Tensors, modality: Modality, shares: Tensor) -> Evidence:
+        means = private_fit.means_in(sums, modality, self.sums.blocks[modality], len(shares))
+        having = shares * self.is_multi_label
+        parts = [private_fit.evidence_of(own, modality, self.beliefs, having) for own in means]
+        return Evidence.of_all(parts).times(len(self.inputs) ** -self.beliefs.overlap)
 
     def migrated_sums(self, sums: Tensors) -> Tensors:
         """Format 1 had no preview: its sums were about the origin, and its counts a tenth of the weights.

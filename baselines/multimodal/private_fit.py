@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from fedmm.baselines.multimodal import private_sums as sent
+from fedmm.baselines.multimodal.private_scales import Scored
 from fedmm.baselines.multimodal.private_sums import Block, steadied
 from fedmm.data.rows import Modality
 from fedmm.encoders.clip.paired import SCALE
@@ -84,6 +85,8 @@ class Means:
         offsets: `[classes, width]`, from the centre to each class's mean.
         noise: `[classes]`, the variance of each value of an offset.
         counts: `[classes]`, of the rows behind them.
+        from_sites: `[classes, width]`, from the centre of each class's sites to that of all.
+        unit: The length of features that a clipped row's length of 1 stands for.
         centre: The mean row, shrunk by as much as it is noise.
         raw_centre: The same, as it was sent.
         centre_noise: The variance of each of its values.
@@ -95,6 +98,8 @@ class Means:
     offsets: Tensor
     noise: Tensor
     counts: Tensor
+    from_sites: Tensor
+    unit: Tensor
     centre: Tensor
     raw_centre: Tensor
     centre_noise: float
@@ -104,11 +109,27 @@ class Means:
 
 
 class Evidence(NamedTuple):
-    """A linear layer, and for each class how much higher it scores the class's rows than the others."""
+    """One encoder's linear layer."""
 
     weight: Tensor
     bias: Tensor
-    separation: Tensor
+    scored: Scored
+
+    @classmethod
+    def of_all(cls, parts: Sequence["Evidence"]) -> "Evidence":
+        """The sum of several encoders', as one layer on their joined features."""
+        scored = Scored(
+            torch.cat([part.scored.weight for part in parts], 1),
+            torch.cat([part.scored.means for part in parts], 1),
+            torch.stack([part.scored.separation for part in parts]).sum(0),
+        )
+        bias = torch.stack([part.bias for part in parts]).sum(0)
+        return cls(torch.cat([part.weight for part in parts], 1), bias, scored)
+
+    def times(self, multiple: float) -> "Evidence":
+        weight, means, separation = self.scored
+        scored = Scored(multiple * weight, means, multiple * separation)
+        return Evidence(multiple * self.weight, multiple * self.bias, scored)
 
 
 def means_in(sums: Tensors, modality: Modality, blocks: Sequence[Block], classes: int) -> Iterator[Means]:
@@ -136,6 +157,8 @@ def means_in(sums: Tensors, modality: Modality, blocks: Sequence[Block], classes
             (means - shares @ means)[:classes],
             noise[:classes],
             counts[:classes],
+            (shares @ means - centres[:, block.columns])[:classes],
+            unit * sent.FEATURES,
             centre[block.columns],
             told["total"][block.columns] / scale,
             preview_variance / scale**2,
@@ -192,7 +215,11 @@ def evidence_of(means: Means, modality: Modality, beliefs: Beliefs, having: Tens
     own = stretch * rest * (apart / (apart * spread / beliefs.directions + spread * noise))[:, None]
     likely = named + rest * (apart / (apart + width * noise))[:, None]
     bias = bias - (own * (means.centre + middle * likely)).sum(1)
-    return Evidence(weight + own, bias, ((weight + own) * stretch * likely).sum(1))
+    weight = weight + own
+    separation = (weight * stretch * likely).sum(1)
+    return Evidence(
+        weight, bias, Scored(weight * means.unit, (likely + means.from_sites) / means.unit, separation)
+    )
 
 
 def _by_names(means: Means, names: Tensor, expected: Names) -> tuple[Tensor, Tensor, float]:

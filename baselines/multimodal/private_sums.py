@@ -1,7 +1,8 @@
 """A client's sums under row privacy, in two steps. One row or group moves either step by at most 1.
 
 1. A preview: the sum of its features and the classes' counts. They come back with noise.
-2. Each class's sum of features, centred on the previewed mean and clipped; and how well the names fit.
+2. Each class's sum of features, centred on the previewed mean and clipped; their summed products; and how
+   well the names fit.
 
 An encoder's features share a large common part. Without the centring, most of the length that a row is
 allowed would be spent on that.
@@ -20,8 +21,10 @@ from fedmm.data.rows import Modality
 from fedmm.method import NOISE_VARIANCE, PREVIEW, Shapes, Tensors
 
 # How a row's length of 1 is shared out. In each step, the squares add up to 1.
-PREVIEW_ROW, PREVIEW_COUNT, COUNT, NAMED = 0.2, 0.35, 0.2, 0.15
-PREVIEW_FEATURES, FEATURES = sqrt(1 - PREVIEW_ROW**2 - PREVIEW_COUNT**2), sqrt(1 - COUNT**2 - NAMED**2)
+PREVIEW_ROW, PREVIEW_COUNT = 0.2, 0.35
+PREVIEW_FEATURES = sqrt(1 - PREVIEW_ROW**2 - PREVIEW_COUNT**2)
+COUNT, NAMED, PRODUCTS, TOGETHER = 0.2, 0.15, 0.2, 0.08
+FEATURES = sqrt(1 - COUNT**2 - NAMED**2 - PRODUCTS**2 - TOGETHER**2)
 FARTHEST_ALONG = 0.35  # a row that lies farther along its class's name is clipped
 RADIUS = 0.9  # of the usual distance from the centre: a row that lies farther is clipped
 
@@ -57,8 +60,16 @@ class PrivateSums:
     blocks: Mapping[Modality, Sequence[Block]]
     importance: Mapping[Modality, float]
 
+    @property
+    def _width(self) -> int:
+        return sum(blocks[-1].columns.stop for blocks in self.blocks.values())
+
     def shapes(self) -> Shapes:
-        shapes: Shapes = {f"{PREVIEW}{NOISE_VARIANCE}": ()}
+        shapes: Shapes = {
+            f"{PREVIEW}{NOISE_VARIANCE}": (),
+            "products": (self._width * (self._width + 1) // 2,),
+            "together": (len(self.blocks), len(self.blocks)),  # the weight of each block of the products
+        }
         for modality, blocks in self.blocks.items():
             width, previewed = blocks[-1].columns.stop, f"{PREVIEW}{modality}"
             shapes |= {
@@ -120,19 +131,25 @@ class PrivateSums:
 
     def class_sums(self, batches: Iterable[Rows], told: Tensors) -> Tensors:
         """`told` is all made from the preview, so these sums may depend on it in any way."""
-        sums = self._zeros(
-            (f"{each}/{name}" for each in self.blocks for name in ("counts", "sums", "named")), ""
-        )
+        names = [f"{each}/{name}" for each in self.blocks for name in ("counts", "sums", "named")]
+        sums, products = self._zeros([*names, "together"], ""), torch.zeros(self._width, self._width).double()
         # A row with several labels gives most of its length to the rarest, which the noise would drown.
         rarity = torch.stack([told[f"{each}/centres/counts"] for each in self.blocks]).sum(0).rsqrt()
         for rows in batches:
-            members = normalize(rows.members * rarity)
-            for modality, weights in self._weights(rows).items():
-                weighted = members * weights[:, None]
+            members, weights = normalize(rows.members * rarity), self._weights(rows)
+            clipped = {each: self._clipped(rows, each, told) for each in self.blocks}
+            for modality, own in weights.items():
+                weighted = members * own[:, None]
                 sums[f"{modality}/counts"] += COUNT * weighted.sum(0)
-                sums[f"{modality}/sums"] += FEATURES * weighted.T @ self._clipped(rows, modality, told)
-                sums[f"{modality}/named"] += NAMED * weights @ self._along_names(rows, modality, told)
-        return sums
+                sums[f"{modality}/sums"] += FEATURES * weighted.T @ clipped[modality]
+                sums[f"{modality}/named"] += NAMED * own @ self._along_names(rows, modality, told)
+            # A product would otherwise be divided by its group's size twice.
+            roots = {each: (own * rows.group_sizes.sqrt())[:, None] for each, own in weights.items()}
+            joined = torch.cat([roots[each] * clipped[each] for each in self.blocks], 1)
+            having = torch.cat([roots[each] for each in self.blocks], 1)
+            products.addmm_(joined.T, joined)
+            sums["together"] += TOGETHER * having.T @ having
+        return sums | {"products": PRODUCTS * triangle(products)}
 
     def _clipped(self, rows: Rows, modality: Modality, told: Tensors) -> Tensor:
         """Centred, and in units of the radius, so that each block is at most as long as its share."""
@@ -153,6 +170,12 @@ class PrivateSums:
             (members @ _directions(block, counts) * offsets[:, block.columns]).sum(1) for block in blocks
         ]
         return (torch.stack(along, 1) / FARTHEST_ALONG).clamp(-1, 1) / sqrt(paired_among(blocks))
+
+
+def triangle(symmetric: Tensor) -> Tensor:
+    """Its upper half as a vector, scaled so that lengths and inner products are the whole matrix's."""
+    rows, columns = torch.triu_indices(*symmetric.shape)
+    return symmetric[rows, columns] * (2 - (rows == columns).double()).sqrt()
 
 
 def _centre_in(told: Tensors, modality: Modality) -> Tensor:

@@ -17,6 +17,7 @@ from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.method import BaseMethod, Tensors
 from fedmm.runs.ledger import Entry, Ledger, Release, marks_of
 from fedmm.sites.class_lines import can_carry_over, carried_over
+from fedmm.sites.contributions import one_exchange_keys
 from fedmm.sites.plan import Plan, differences, is_under
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import digest
@@ -31,7 +32,7 @@ def series_terms(terms: Mapping[str, Any], method: BaseMethod, masked_among: str
 
     Shared noise is enough only in the total of those who share it, so `masked_among` names them.
     """
-    idle = ["privacy.edition", *(f"method.{key}" for key in method.in_one_exchange)]
+    idle = ["privacy.edition", *one_exchange_keys(method)]
     facts = {key: value for key, value in terms.items() if " " in key}
     settings = {key: value for key, value in terms.items() if is_under(key, SECTIONS) and key not in idle}
     return settings | facts | {MASKED_AMONG: masked_among}

@@ -13,7 +13,7 @@ from fedmm.encoders.catalog import Encoders
 from fedmm.experiment import fit
 from fedmm.federation.round_sum import RoundSum
 from fedmm.federation.stages import UpdateStage
-from fedmm.method import RoundContext, Tensors
+from fedmm.method import BaseMethod, RoundContext, Tensors
 from fedmm.method.tensors import under
 from fedmm.reporting import terminal
 from fedmm.runs.folder import RunFolder
@@ -22,7 +22,13 @@ from fedmm.runs.outputs import Output
 from fedmm.runs.results import Federation
 from fedmm.runtimes.files import Files
 from fedmm.sites.arrivals import Arrivals
-from fedmm.sites.contributions import CLASSES, Contribution, in_one_exchange, method_for_files
+from fedmm.sites.contributions import (
+    CLASSES,
+    Contribution,
+    in_one_exchange,
+    method_for_files,
+    one_exchange_keys,
+)
 from fedmm.sites.plan import SEVERAL_LABELS, UNSHARED, Plan, is_under
 from fedmm.sites.server import server_of
 from fedmm.task import Task
@@ -62,7 +68,7 @@ def combine(
     participants = RealSites(federation, {}, task.encoders, unread.notes)
 
     written = RunFolder(config, processes).output.contents
-    output = Output(config.output, "--out", lambda: _objection(config, task), written)
+    output = Output(config.output, "--out", lambda: _objection(config, task, method), written)
     # It is made aside, so that an earlier combination stays whole until this one is.
     with output.claimed(), TemporaryDirectory(dir=config.output, prefix=".") as aside:
         folder = RunFolder(config, processes, Path(aside))
@@ -87,7 +93,7 @@ class _Unread(UpdateStage):
         return total
 
 
-def _objection(config: Config, task: Task) -> str | None:
+def _objection(config: Config, task: Task, method: BaseMethod) -> str | None:
     """To add or withdraw a site, or to add a class, is the same job. Another plan is not."""
     try:
         earlier = read_results(config.output)
@@ -95,7 +101,7 @@ def _objection(config: Config, task: Task) -> str | None:
         earlier = None
     if not earlier or not earlier.federation or earlier.federation.by != "files":
         return "holds something that fedmm combine did not make"
-    unshared = (*UNSHARED, *CLASSES, "privacy.edition", "completion.stand_ins")
+    unshared = (*UNSHARED, *CLASSES, "privacy.edition", "completion.stand_ins", *one_exchange_keys(method))
     other = [
         each for each in config.differences_from(earlier.config) if not is_under(each.split()[0], unshared)
     ]

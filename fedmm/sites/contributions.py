@@ -51,9 +51,8 @@ class About(BaseModel):
     def other_plan(self, terms: Mapping[str, Any], method: BaseMethod) -> str:
         """How these terms differ from the file's. They may list further classes, or another order."""
         then, now = self.terms.get("classes"), terms["classes"]
-        rest = {
-            key: value for key, value in terms.items() if not is_under(key, (*CLASSES, "privacy.edition"))
-        }
+        idle = (*CLASSES, "privacy.edition", *(one_exchange_keys(method) if self.is_migrated else ()))
+        rest = {key: value for key, value in terms.items() if not is_under(key, idle)}
         if not isinstance(then, list) or not all(isinstance(name, str) for name in then):
             return "it lists no classes"
         if not can_carry_over(method, then, now):
@@ -92,6 +91,11 @@ def _digest(sums: Tensors, *about: object) -> str:
 
 def files_session(plan: Plan, terms: Mapping[str, Any]) -> bytes:
     return session_of(digest("by files", terms), list(plan.public_keys.values()))
+
+
+def one_exchange_keys(method: BaseMethod) -> list[str]:
+    """The settings that `in_one_exchange` may change."""
+    return [f"method.{key}" for key in registry.find("method", method.options.name).in_one_exchange]
 
 
 def in_one_exchange(plan: Plan) -> Plan:

@@ -22,7 +22,7 @@ def test_files_give_the_simulations_model_and_each_site_its_scores(lab, separato
     files = contributed(sites)
     assert not any(MARKER.encode() in file.read_bytes() for file in files)
     assert "No rows were scored here" in combine(sites, *files)
-    simulated = sites.simulated("method.calibration=sums", "calibrate=false")
+    simulated = sites.simulated("method.calibration=own_rows", "calibrate=false")
     torch.testing.assert_close(sites.outcome("combined")[0], simulated.weights, rtol=1e-3, atol=1e-4)
     for site in SITES:
         command("evaluate", lab.folder / "combined", sites.table(site), "--out", lab.folder / "scores")
@@ -32,7 +32,7 @@ def test_files_give_the_simulations_model_and_each_site_its_scores(lab, separato
 
     combine(sites, *files[1:])  # Alta withdraws
     shutil.rmtree(simulated.folder)
-    without = sites.simulated("method.calibration=sums", sites=SITES[1:])
+    without = sites.simulated("method.calibration=own_rows", sites=SITES[1:])
     weights, results = sites.outcome("combined")
     torch.testing.assert_close(weights, without.weights, rtol=1e-3, atol=1e-4)
     assert (results["sites"], results["rows"]["train"]) == (

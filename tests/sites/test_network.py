@@ -239,7 +239,7 @@ def test_a_site_answers_only_the_same_build(lab, monkeypatch):
 
 
 def test_a_simulation_a_coordinator_a_site_and_combine_write_the_same_results(lab, monkeypatch):
-    wires = Wires(lab, monkeypatch, method={"name": "gaussian", "calibration": "sums"})
+    wires = Wires(lab, monkeypatch, method={"name": "gaussian", "calibration": "own_rows"})
     sites, files = wires.sites, [lab.folder / f"{site}.fedmm" for site in SITES]
     wires.coordinate()
     for site, file in zip(SITES, files, strict=True):

@@ -1,0 +1,86 @@
+"""Calibrating the private heads by how widely their scores vary within a class.
+
+A calibrated score varies, among one class's rows, by as much as it sets them apart from the others. The rows'
+summed products tell that variance. They are far too noisy to fit a covariance, but one number takes the noise
+of only one value. Where even that drowns, the scores are left as they are.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import sqrt
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fedmm.baselines.multimodal import private_sums as sent
+from fedmm.data.rows import Modality
+from fedmm.method import NOISE_VARIANCE, Tensors
+
+DOUBT = 1.0  # the deviation of the logarithm of the multiple, before it is measured
+ROUGHNESS = 0.15  # the share by which a measured variance is off even without noise
+CAUTION = 1.0
+
+
+class Scored(NamedTuple):
+    """One modality's head, in the units of the clipped rows that were summed."""
+
+    weight: Tensor  # [classes, width]
+    means: Tensor  # [classes, width]: of each class's rows
+    separation: Tensor  # [classes]: how much higher a class's rows score than the others
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Measures heads against the sums.
+
+    Attributes:
+        sums: Of all clients.
+        widths: Each modality's, in the order of the products.
+        shares: Of the rows, the share that has each class.
+        is_multi_label: If not, only the differences between the classes' scores count.
+    """
+
+    sums: Tensors
+    widths: Mapping[Modality, int]
+    shares: Tensor
+    is_multi_label: bool
+
+    def multiple_for(self, heads: Mapping[Modality, Scored]) -> float:
+        """That calibrates the sum of these heads."""
+        expected = self.shares @ torch.stack([head.separation for head in heads.values()]).sum(0)
+        if not expected > 0:
+            return 1
+        weights = {each: self._differences(head.weight) for each, head in heads.items()}
+        total, noise = self._variance_of(weights)
+        within = total - self._between_classes(heads, weights)
+        logs = torch.linspace(-4, 4, 161).double()  # of the multiples that are tried
+        variances = CAUTION * expected / logs.exp()
+        doubt = noise + (ROUGHNESS * total) ** 2 + 1e-12
+        belief = (-((within - variances) ** 2) / 2 / doubt - (logs / DOUBT) ** 2 / 2).softmax(0)
+        return (belief @ logs).exp().item()
+
+    def _differences(self, weight: Tensor) -> Tensor:
+        return weight if self.is_multi_label else weight - self.shares @ weight
+
+    def _variance_of(self, weights: Mapping[Modality, Tensor]) -> tuple[Tensor, Tensor]:
+        """The scores' mean square over the rows and classes, and the variance of the noise on that."""
+        classes, variance = len(self.shares), self.sums[NOISE_VARIANCE].item()
+        joined = torch.cat([weights.get(each, torch.zeros(classes, w)) for each, w in self.widths.items()], 1)
+        together = self.sums["together"] / sent.TOGETHER
+        # Modalities that few rows have together are taken to be independent.
+        rows = together.where(together > 2 * sqrt(variance) / sent.TOGETHER, torch.inf)
+        sizes = torch.tensor([*self.widths.values()])
+        rows = rows.repeat_interleave(sizes, 0).repeat_interleave(sizes, 1)
+        asked = sent.triangle(joined.T @ (self.shares[:, None] * joined) / rows) / sent.PRODUCTS
+        is_known = all(rows.diagonal()[joined.any(0)].isfinite())
+        noise = variance * asked.square().sum() if is_known else torch.tensor(torch.inf)
+        return asked @ self.sums["products"], noise
+
+    def _between_classes(
+        self, heads: Mapping[Modality, Scored], weights: Mapping[Modality, Tensor]
+    ) -> Tensor:
+        scores = torch.stack([head.means @ weights[each].T for each, head in heads.items()]).sum(0)
+        if self.is_multi_label:  # the rows that lack a label lie the other way from the centre
+            return self.shares @ (scores.diagonal().square() * self.shares / (1 - self.shares))
+        return self.shares @ scores.square() @ self.shares
