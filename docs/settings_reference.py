@@ -29,8 +29,7 @@ PLACES = {
 }
 HEADING = ["Key", "Default; range", "Meaning"]
 WORDS = {
-    dict[str, str]: "mapping",
-    dict[str, dict[str, Any]]: "mapping",
+    dict: "mapping",
     int: "integer",
     float: "number",
     str: "text",
@@ -61,7 +60,7 @@ def takes(kind: Any, default: Any, rules: Iterable[Any] = ()) -> str:
         return f"list of {takes(parts[0], None)}"
     if kind is NoneType:
         return "" if default is None else "`null`"
-    return f"{WORDS[kind] if default is None else ''} {bounds(rules)}".strip()
+    return f"{WORDS[origin or kind] if default is None else ''} {bounds(rules)}".strip()
 
 
 def bounds(rules: Iterable[Any]) -> str:

@@ -1,6 +1,7 @@
 """Pretrained models from the hub. Run with `make test-real`."""
 
 import csv
+import json
 import sys
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import pytest
 import timm
 import torch
 import transformers as hf
+from consortium import SITES, command
 from lab import REPOSITORY, StoredRun, run
 from plain_clip import PlainClip
 from sample_tables import birds, write_table
+from surveys import save
 
 from fedmm import experiment
 from fedmm.assembly.dataset import load_data
@@ -166,6 +169,29 @@ def test_real_birds_that_have_no_image_are_told_by_stand_ins_or_by_search(sample
         for number, way in enumerate(ways)
     )
     assert masking.score == 0 and all(each.score >= 0.5 and each.others_score >= 0.75 for each in completions)
+
+
+def test_three_sites_of_real_birds_get_a_good_model_with_noise_and_masks(sample_data, tmp_path):
+    lines = list(birds(sample_data))
+    names = sorted({line["label"] for line in lines})[::9]
+    lines = [
+        line | {"split": line["split"].replace("validation", "train")}
+        for line in lines
+        if line["label"] in names
+    ]
+    keys = {site: command("keygen", "--out", tmp_path / f"{site}.key").splitlines()[-1] for site in SITES}
+    plan, files = tmp_path / "plan.yaml", [tmp_path / f"{site}.fedmm" for site in SITES]
+    settings = {"data": {"name": "table", "class_names": names}, "sites": keys, "cache_dir": str(tmp_path)}
+    plan.write_text(json.dumps(settings))
+    for number, file in enumerate(files):
+        table = save(
+            file.with_suffix(".csv"), [line for line in lines[number::3] if line["split"] == "train"]
+        )
+        command("contribute", plan, table, "--key", file.with_suffix(".key"), "--out", file)
+    assert "share the noise" in command("combine", plan, *files, "--out", tmp_path / "shared")
+    held_out = save(tmp_path / "test.csv", [line for line in lines if line["split"] == "test"][::2])
+    command("evaluate", tmp_path / "shared", held_out, "--out", tmp_path / "scores")
+    assert json.loads((tmp_path / "scores/results.json").read_text())["metrics"]["accuracy"] > 0.8
 
 
 def test_a_hub_model_can_be_pinned():

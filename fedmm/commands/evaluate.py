@@ -40,7 +40,17 @@ from fedmm.utils.storage import read_json, write_json, write_text
 
 GAPS = ("test_ratio", "test_image_share", "image_share")
 CHANGEABLE = (*(f"missing.{key}" for key in GAPS), "data.root", "data.metric", "data.label_separator")
-INHERITED = {"method", "method_options", "classes", "objective", "sites", "rounds", "calibration", "privacy"}
+INHERITED = {
+    "method",
+    "method_options",
+    "classes",
+    "objective",
+    "sites",
+    "rounds",
+    "calibration",
+    "privacy",
+    "federation",
+}
 
 
 def evaluate(
@@ -195,7 +205,7 @@ class _OnTable:
         source = DeclaredTable(self.config.data, needed)
         splits = source.rows_by_split(names, run.task.objective.is_multi_label, "text" in run.task.modalities)
         self.own_pictures = pictures_of(row for own in splits.values() for row in own)
-        rows, self.remaining, notes = rows_to_score(splits, run)
+        rows, self.remaining, notes = rows_to_score(splits, source.has_splits(), run)
         self.notes = [Note(text) for text in notes]
         if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):
             raise UserError(f"No row of {table} has a modality to spare. Leave missing.test_ratio out.")

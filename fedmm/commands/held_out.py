@@ -10,18 +10,18 @@ from fedmm.utils.errors import UserError
 BySplit = dict[str, list[Row]]
 
 
-def rows_to_score(splits: BySplit, run: SavedRun) -> tuple[list[Row], BySplit, list[str]]:
+def rows_to_score(splits: BySplit, has_splits: bool, run: SavedRun) -> tuple[list[Row], BySplit, list[str]]:
     """The rows that are scored, those that remain, and notes on how they were chosen."""
     federation, every = run.results.federation, [row for own in splits.values() for row in own]
     releases = _releases_in(federation) if federation else []
-    contributed = {row.id for row in every if any(each.covers(row) for each in releases)}
+    contributed = set().union(*(each.marks.covered(every) for each in releases))
     rows, notes = every, []
     if "test" in splits:
         rows = splits["test"]
         if len(splits) > 1:
             notes.append("Only the rows marked test are scored. Set data.columns.split=null to score all.")
     elif federation and not releases:
-        rows, notes = _held_out_by_plan(splits.get("train", every), federation, run)
+        rows, notes = _held_out_by_plan(splits, has_splits, federation, run)
     if left_out := sum(row.id in contributed for row in rows):
         rows = [row for row in rows if row.id not in contributed]
         notes.append(
@@ -45,14 +45,21 @@ def _releases_in(federation: Federation) -> list[Release]:
     ]
 
 
-def _held_out_by_plan(rows: list[Row], federation: Federation, run: SavedRun) -> tuple[list[Row], list[str]]:
+def _held_out_by_plan(
+    splits: BySplit, has_splits: bool, federation: Federation, run: SavedRun
+) -> tuple[list[Row], list[str]]:
     """The ledger here knows nothing of the model, so another machine may have contributed these rows."""
     is_split_ignored = run.settings.changes.get("data", {}).get("columns", {}).get("split", "") is None
-    share = federation.test_fraction or run.settings.whole["data"]["test_fraction"]
-    if not share or is_split_ignored:
-        return rows, [
+    share, train = run.settings.whole["data"]["test_fraction"], splits.get("train", [])
+    if not has_splits:
+        share = federation.test_fraction or share
+    if is_split_ignored or not (share or has_splits):
+        every = [row for own in splits.values() for row in own]
+        return every, [
             "Warning: no row is marked test. If these rows were contributed, the scores are optimistic."
         ]
-    return drawn_singly(rows, share, run.config.seed, "test")[1], [
+    if not share:
+        return splits.get("validation", []), ["No row is marked test, so those for validation are scored."]
+    return drawn_singly(train, share, run.config.seed, "test")[1], [
         "Only the rows that the plan holds out are scored. To score a new table whole, mark it all test."
     ]

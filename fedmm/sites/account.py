@@ -6,16 +6,21 @@ once and then sent again as it is. Any other release of a row takes from what ep
 
 import time
 import uuid
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 from typing import Any
+
+import torch
 
 from fedmm.data.rows import Row
 from fedmm.federation.privacy.accounting import Guarantee
-from fedmm.method import BaseMethod, Tensors
-from fedmm.runs.ledger import Entry, Ledger, Release, marks_of
+from fedmm.federation.privacy.noise import Noise
+from fedmm.method import NOISE_VARIANCE, PREVIEW, BaseMethod, Tensors
+from fedmm.runs.ledger import Entry, Ledger, Release
+from fedmm.runs.marks import Marks, content_mark
 from fedmm.sites.class_lines import can_carry_over, carried_over
 from fedmm.sites.contributions import one_exchange_keys
 from fedmm.sites.plan import Plan, differences, is_under
@@ -36,6 +41,14 @@ def series_terms(terms: Mapping[str, Any], method: BaseMethod, masked_among: str
     facts = {key: value for key, value in terms.items() if " " in key}
     settings = {key: value for key, value in terms.items() if is_under(key, SECTIONS) and key not in idle}
     return settings | facts | {MASKED_AMONG: masked_among}
+
+
+def masks_used(edition: int) -> UserError:
+    return UserError(
+        f"Nothing was sent. This site has masked other rows for edition {edition} of the plan, and two such "
+        f"messages would give their difference away. Set privacy.edition to {edition + 1} in the plan, and "
+        "have every site send again."
+    )
 
 
 @dataclass(frozen=True)
@@ -77,18 +90,32 @@ class Account:
         return account
 
     @cached_property
+    def _same_rows(self) -> dict[str, set[str]]:
+        """For each release, the ids of the rows here that were in it."""
+        return {each.entry.id: each.marks.same_rows(self.rows) for each in self.ledger.releases}
+
+    def _covered_by(self, releases: Iterable[Release]) -> set[str]:
+        """The ids of the rows that were in any of these, or whose group was."""
+        parts = (self._same_rows[each.entry.id] | each.marks.same_groups(self.rows) for each in releases)
+        return set().union(*parts)
+
+    @cached_property
+    def _continued(self) -> list[str]:
+        """The identities of the earlier tables that this one shares most rows with, or takes in."""
+        shared, released = defaultdict[str, set[str]](set), Counter[tuple[str, str]]()
+        for entry in (each.entry for each in self.ledger.releases):
+            shared[entry.site] |= self._same_rows[entry.id]
+            released[entry.site, digest(entry.terms)] += entry.rows
+        sizes = {site: max(n for (own, _), n in released.items() if own == site) for site in shared}
+        return [
+            site for site, ids in shared.items() if ids and 2 * len(ids) >= min(len(self.rows), sizes[site])
+        ]
+
+    @cached_property
     def site(self) -> str:
-        """That of the earlier table which this one continues. Otherwise it is new."""
-        shared, released = Counter[str](), Counter[str]()
-        for release in self.ledger.releases:
-            shared[release.entry.site] += release.count_own(self.rows)
-            released[release.entry.site] += release.entry.rows
-        if self.public_key and self.public_key in shared:
-            return self.public_key
-        for site, count in shared.most_common(1):
-            if count and 2 * count >= min(len(self.rows), released[site]):
-                return site
-        return self.public_key or uuid.uuid4().hex
+        """That of an earlier table which this one continues. Otherwise it is new."""
+        earlier = [each.entry.site for each in self.series] or self._continued
+        return min(earlier) if earlier else uuid.uuid4().hex
 
     @property
     def is_masked(self) -> bool:
@@ -96,8 +123,13 @@ class Account:
 
     @cached_property
     def series(self) -> list[Release]:
-        """What this site has released under these terms, oldest first."""
-        own = [each for each in self.ledger.releases if each.entry.site == self.site]
+        """What this table, or this key, has released under these terms, oldest first."""
+        own = [
+            each
+            for each in self.ledger.releases
+            if each.entry.site in self._continued
+            or (self.public_key and each.entry.public_key == self.public_key)
+        ]
         alike = [each for each in own if not self._other_terms(each.entry)]
         return sorted(alike, key=lambda each: (each.entry.edition, each.entry.date, each.entry.id))
 
@@ -105,7 +137,7 @@ class Account:
         if not can_carry_over(self.method, entry.classes, self.plan.class_names):
             return f"its classes were {first_few(entry.classes)}"
         if entry.terms[MASKED_AMONG] != self.terms[MASKED_AMONG]:
-            return "other sites shared its noise, or none did"
+            return "it was masked among other sites" if entry.terms[MASKED_AMONG] else "it was not masked"
         if entry.terms.get(RUN) != self.terms.get(RUN):
             return "it was for another run"
         return differences(self.terms, entry.terms)
@@ -122,36 +154,37 @@ class Account:
         if not self.whole:
             return None
         dearest: dict[str, float] = {}
-        for entry in (each.entry for each in self._others if each.entry.site == self.site):
+        for entry in (each.entry for each in self._others if each.entry.site in self._continued):
             key = digest(entry.terms)
             dearest[key] = max(dearest.get(key, 0), entry.cost or 0)
         return replace(self.whole, spent=sum(dearest.values()))
 
     @cached_property
     def _unreleased(self) -> list[Row]:
-        return _without_those(self.rows, [_is_in(row, self.series) for row in self.rows])
+        return _without(self.rows, self._covered_by(self.series))
 
     @cached_property
     def new_rows(self) -> list[Row]:
         """Those to release now. Without noise, a message is always of the whole table."""
         if not self.guarantee:
             return list(self.rows)
+        costs = defaultdict[str, float](float)
+        for release in self._others:
+            for row_id in self._covered_by([release]):
+                costs[row_id] += release.entry.cost or 0
         allowed = self.guarantee.spent * (1 + 1e-9)
-        costs = [
-            sum(each.entry.cost or 0 for each in self._others if each.covers(row)) for row in self._unreleased
-        ]
-        return _without_those(self._unreleased, [cost > allowed for cost in costs])
+        return _without(self._unreleased, {row_id for row_id, cost in costs.items() if cost > allowed})
 
     @property
     def rows_allowed(self) -> list[Row]:
         """Those that this series has paid for, or is about to."""
-        new = {row.id for row in self.new_rows}
-        return [row for row in self.rows if row.id in new or _is_in(row, self.series)]
+        paid = {row.id for row in self.new_rows} | self._covered_by(self.series)
+        return [row for row in self.rows if row.id in paid]
 
     @cached_property
     def _content(self) -> str:
         names = self.plan.class_names
-        return digest(sorted(digest(sorted(marks_of([row])), _labels(row, names)) for row in self.rows))
+        return digest(sorted(digest(content_mark(row), row.texts, _labels(row, names)) for row in self.rows))
 
     @property
     def is_due(self) -> bool:
@@ -171,22 +204,19 @@ class Account:
             last, edition = self.series[-1].entry, self.plan.config.privacy.edition
             has_changed = bool(self.new_rows) if self.guarantee else last.content != self._content
             if has_changed or edition < last.edition:
-                raise UserError(
-                    f"Nothing was sent. This site has masked other rows for edition {last.edition} of the "
-                    "plan, and two such messages would give their difference away. Set privacy.edition to "
-                    f"{last.edition + 1} in the plan, and have every site send again."
-                )
+                raise masks_used(last.edition)
         if not self.guarantee or not self.is_due:
             return
         is_spent = self.guarantee.spent > (1 - LEAST_LEFT) * self.guarantee.budget
         if is_spent or not (self.new_rows or self.series):
-            earlier = max(self._others, key=lambda each: sum(map(each.covers, self.rows))).entry
+            earlier = max(self._others, key=lambda each: len(self._covered_by([each]))).entry
+            both = self.guarantee.epsilon_for(2 * max(self.guarantee.spent, earlier.cost or 0))
             raise UserError(
                 f"Nothing was sent. Rows of this table were released on {earlier.date}, and another release "
                 f"would take them past epsilon {self.guarantee.settings.epsilon:g}. That one cannot be used "
                 f"again: {self._other_terms(earlier) or 'it was of another table'}. Go back to its plan, or "
-                "raise privacy.epsilon, which then covers both. If it never left this machine, delete "
-                f"{self.ledger.path_of(earlier)}."
+                f"raise privacy.epsilon, which then covers both: {ceil(both)} leaves as much as was spent. "
+                f"If that release never left this machine, delete {self.ledger.path_of(earlier)}."
             )
 
     def notes(self) -> list[str]:
@@ -195,23 +225,22 @@ class Account:
             return []
         lines, earlier = [], sum(each.entry.rows for each in self.series)
         if self.series:
+            count = len(self.new_rows)
             new = (
-                f"Only {len(self.new_rows):,} new row(s) get"
-                if self.is_due
-                else "No row is new, so none gets"
+                f"Only {count:,} new row(s) are added, with noise of their own" if count else "No row is new"
             )
             lines.append(
                 f"{earlier:,} row(s) were released before, and go as they went then, even if they have since "
-                f"been changed or removed. {new} new noise."
+                f"been changed or removed. {new}."
             )
-        sent = sum(any(each.count_own([row]) for each in self.series) for row in self.rows)
-        if spent := len(self.rows) - sent - len(self.new_rows):
+        sent = set().union(*(self._same_rows[each.entry.id] for each in self.series))
+        if spent := len(self.rows) - len(sent) - len(self.new_rows):
             lines.append(f"{spent:,} row(s) are left out, since their epsilon, or their group's, is spent.")
         if self.guarantee.spent and self.is_due:
             share = self.guarantee.spent / self.guarantee.budget
             lines.append(f"Earlier releases took {share:.0%} of the budget, so this one has more noise.")
         exact = [each for each in self.ledger.releases if each.entry.cost is None]
-        if told := sum(_is_in(row, exact) for row in self.rows):
+        if told := len(self._covered_by(exact)):
             lines.append(
                 f"Warning: {told:,} of these rows were once released without noise. Whoever has that message "
                 "knows more of them than any epsilon says."
@@ -233,6 +262,11 @@ class Account:
         with self.ledger.lock():
             self._require_unchanged()
             known = {each.entry.id for each in self.series}
+            if self.guarantee and self.is_masked:
+                known -= {
+                    each.entry.id for each in releases if len(each.entry.classes) < len(self.plan.class_names)
+                }
+                releases = [self._with_new_classes(each) for each in releases]
             for release in releases:
                 sent_to = release.entry.federations
                 if federation and federation not in sent_to:
@@ -242,6 +276,18 @@ class Account:
                 is_needed_again = self.guarantee or self.is_masked
                 self.ledger.add(release if is_needed_again else replace(release, sums={}))
         return releases
+
+    def _with_new_classes(self, release: Release) -> Release:
+        """Another site's rows of a new class rely on this site's share of the noise, though it has none."""
+        entry, names = release.entry, self.plan.class_names
+        if len(entry.classes) == len(names):
+            return release
+        sums, deviation = dict(self.total_of([release])), release.sums[NOISE_VARIANCE].sqrt().item()
+        ones = {name: torch.ones_like(value) for name, value in release.sums.items()}
+        for name, is_old in carried_over(ones, self.method, entry.classes, names).items():
+            if not name.startswith(PREVIEW):  # whose noise is not shared
+                sums[name] = sums[name].where(is_old > 0, Noise().added_to(sums[name], deviation))
+        return replace(release, entry=entry.model_copy(update={"classes": names}), sums=sums)
 
     def _release_of(self, sums: Tensors) -> Release:
         cost = self.guarantee.budget - self.guarantee.spent if self.guarantee else None
@@ -258,14 +304,15 @@ class Account:
             cost=cost,
             edition=self.plan.config.privacy.edition,
             content=self._content,
+            public_key=self.public_key,
         )
-        return Release(entry, marks_of(self.new_rows), sums)
+        return Release(entry, Marks.of(self.new_rows, self.rows), sums)
 
     def _require_unchanged(self) -> None:
         seen = {each.entry.id for each in self.ledger.releases}
         for release in Ledger().releases if len(self.ledger.paths()) > len(seen) else ():
             is_new = release.entry.id not in seen and (self.guarantee or self.is_masked)
-            if is_new and (release.entry.site == self.site or any(map(release.covers, self.new_rows))):
+            if is_new and (release.entry.site == self.site or release.marks.covered(self.new_rows)):
                 raise UserError("Another command has released these rows meanwhile. Run this one again.")
 
     def total_of(self, releases: Sequence[Release]) -> Tensors:
@@ -276,14 +323,10 @@ class Account:
         return total
 
 
-def _is_in(row: Row, releases: Sequence[Release]) -> bool:
-    return any(each.covers(row) for each in releases)
-
-
-def _without_those(rows: Sequence[Row], is_out: Sequence[bool]) -> list[Row]:
+def _without(rows: Sequence[Row], ids: set[str]) -> list[Row]:
     """A group goes or stays as a whole."""
-    groups = {row.group for row, out in zip(rows, is_out, strict=True) if out and row.group}
-    return [row for row, out in zip(rows, is_out, strict=True) if not out and row.group not in groups]
+    groups = {row.group for row in rows if row.id in ids and row.group}
+    return [row for row in rows if row.id not in ids and row.group not in groups]
 
 
 def _labels(row: Row, class_names: Sequence[str]) -> list[str]:

@@ -59,7 +59,7 @@ def what_could_be_learned(plan: Plan, masked_sites: int, is_scored: bool) -> lis
 def _what_leaves(plan: Plan, is_scored: bool) -> str:
     config, privacy = plan.config, plan.config.privacy
     if privacy.is_by_row:
-        return "each class's count and sum of features"
+        return "each class's count and sum of features, and the features' summed products"
     weights = f"trained weights, in at most {config.federation.rounds:,} rounds"
     if privacy.is_on:
         return weights

@@ -16,9 +16,10 @@ from fedmm.federation.privacy.masks import Masks, fingerprint_of, public_key_of
 from fedmm.federation.server import round_context
 from fedmm.method import BaseMethod
 from fedmm.method.tensors import read_from
+from fedmm.runs.opening import digest_tensors
 from fedmm.runs.outputs import Output
 from fedmm.sites import consent
-from fedmm.sites.account import Account, series_terms
+from fedmm.sites.account import Account, masks_used, series_terms
 from fedmm.sites.contributions import About, Contribution, files_session, in_one_exchange, method_for_files
 from fedmm.sites.keys import read_key
 from fedmm.sites.plan import Plan
@@ -61,6 +62,7 @@ def contribute(
     broadcast, context = read_from(method, method.trained()), round_context(1, 1, config.optim, config.seed)
 
     with output.claimed():
+        _require_same_table(out, account)
         sums = None
         if account.is_due:
             site = Site.of(plan, task, data, 0, method, account.guarantee or guarantee, is_scored=False)
@@ -72,6 +74,8 @@ def contribute(
             session = files_session(plan, terms)
             masking = replace(masking_for(config, method), masks=Masks(key, session), public_keys=public_keys)
             update = masking.on_client(update, broadcast, context)
+            if not account.ledger.claim_masks(digest(public_key, session.hex()), digest_tensors(update.sums)):
+                raise masks_used(config.privacy.edition)
         about = About(
             terms=terms,
             rows=update.rows,
@@ -93,6 +97,19 @@ def contribute(
             f"{len(data.test):,} row(s) are held out. fedmm evaluate scores the shared model on them."
         )
     say("\n".join(lines))
+
+
+def _require_same_table(out: Path, account: Account) -> None:
+    """With noise, a file stands for all that its table has released."""
+    if account.guarantee and out.exists():
+        others = {each.entry.id for each in account.ledger.releases} - {
+            each.entry.id for each in account.series
+        }
+        if others.intersection(Contribution.read(out).about.releases):
+            raise UserError(
+                f"{out} holds the sums of other rows. If they are this site's, give its whole table, with "
+                "the old rows and the new. Otherwise choose another --out."
+            )
 
 
 def _own_key(plan: Plan, key_file: Path | None) -> X25519PrivateKey | None:

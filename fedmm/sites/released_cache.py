@@ -1,13 +1,15 @@
 """Version 0.1 kept a site's noised files in its cache. They are entered in the ledger, as they were spent."""
 
 import time
+import uuid
 from dataclasses import replace
 
 from fedmm.assembly.privacy import guarantee_for
 from fedmm.data.federated import FederatedData
 from fedmm.federation.privacy.settings import Privacy
 from fedmm.method import BaseMethod
-from fedmm.runs.ledger import Entry, Ledger, Release, marks_of
+from fedmm.runs.ledger import Entry, Ledger, Release
+from fedmm.runs.marks import Marks
 from fedmm.runs.opening import digest_tensors
 from fedmm.sites.account import series_terms
 from fedmm.sites.contributions import Contribution
@@ -32,7 +34,7 @@ def enter_cached_files(plan: Plan, method: BaseMethod, data: FederatedData) -> N
             then = Privacy(epsilon=terms["privacy.epsilon"], delta=terms["privacy.delta"])
             entry = Entry(
                 id=digest_tensors(file.sums),
-                site=folder.name,
+                site=uuid.uuid4().hex,
                 date=time.strftime("%Y-%m-%d", time.localtime(path.stat().st_mtime)),
                 terms=series_terms(terms, method, None),
                 classes=terms["classes"],
@@ -41,4 +43,4 @@ def enter_cached_files(plan: Plan, method: BaseMethod, data: FederatedData) -> N
             )
             with ledger.lock():
                 if not ledger.path_of(entry).exists():
-                    ledger.add(Release(entry, marks_of(rows), method.migrated_sums(file.sums)))
+                    ledger.add(Release(entry, Marks.of(rows, rows), method.migrated_sums(file.sums)))

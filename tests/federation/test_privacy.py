@@ -238,13 +238,16 @@ def test_the_noise_on_both_steps_is_as_stated_and_together_they_spend_epsilon(
         assert apart.std().item() == pytest.approx(sqrt(2 * variance), rel=5 / sqrt(2 * len(apart)))
 
 
+@pytest.mark.parametrize("spent", [0, 1.5])
 @pytest.mark.parametrize("sites", [3, 7])
-def test_shared_noise_is_enough_without_any_one_sites_part(sites):
-    alone = Guarantee(Privacy(epsilon=8), 1)
+def test_shared_noise_is_enough_without_one_sites_part_even_for_a_site_that_has_spent_more(sites, spent):
+    fresh = Guarantee(Privacy(epsilon=8), 1, masked_sites=sites)
     zeros, context = Update(0, 1, {}, sums={"x": torch.zeros(20_000).double()}), RoundContext(1, 1, 0, 0)
-    stage = stages.RowPrivacy(replace(alone, masked_sites=sites), Noise(b"fixed"))
-    total = sum(stage.on_client(zeros, {}, replace(context, client=n)).sums["x"] for n in range(1, sites))
-    assert total.std().item() == pytest.approx(alone.multiplier, rel=0.02)
+    total = 0
+    for client, own in enumerate([replace(fresh, spent=spent), *[fresh] * (sites - 2)]):
+        stage = stages.RowPrivacy(own, Noise(b"fixed"))
+        total += stage.on_client(zeros, {}, replace(context, client=client)).sums["x"]
+    assert exact_epsilon((spent + 1 / total.var().item()) ** -0.5, 1, 1e-5) == pytest.approx(8, rel=0.02)
 
 
 def test_when_the_noise_drowns_the_sums_the_class_names_still_answer(lab, colour_clip):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 from consortium import MARKER, SITES, Consortium, combine, command, contributed
-from surveys import save
+from surveys import reopen, save
 
 import fedmm
 from fedmm.federation.privacy.noise import Noise
@@ -129,6 +129,17 @@ def test_the_server_does_not_spend_twice(lab):
     files = contributed(sites)
     combine(sites, *files)
     assert "spend epsilon again" in combine(sites, *files[1:], status=1)
+
+
+def test_without_the_ledger_no_row_that_is_marked_for_training_is_scored(lab, monkeypatch):
+    sites = Consortium(lab, method="gaussian")
+    rows = [row for row in reopen(sites.table("Bergen")) if row["split"] != "test"]
+    save(sites.table("Bergen"), rows)
+    combine(sites, *contributed(sites, names=["Bergen"]))
+    monkeypatch.setenv("FEDMM_HOME", str(lab.folder / "another machine"))
+    command("evaluate", lab.folder / "combined", sites.table("Bergen"), "--out", lab.folder / "scores")
+    scored = fedmm.utils.storage.read_json(lab.folder / "scores/results.json")["metrics"]["rows"]
+    assert scored == sum(row["split"] == "validation" for row in rows)
 
 
 @pytest.mark.parametrize("group", [None, "patient"])

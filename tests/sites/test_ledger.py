@@ -5,6 +5,7 @@ import shutil
 import pytest
 import torch
 from consortium import MARKER, Consortium, combine, command, contributed, holds_marker
+from PIL import Image
 from surveys import reopen, save
 
 import fedmm
@@ -100,7 +101,9 @@ def test_one_site_never_counts_twice(sites, rows, words):
     assert "from the same site" in combine(sites, *files, *words, status=1)
 
 
-@pytest.mark.parametrize("words", [[], ["privacy.exact=true"], ["data.label_separator=|"]], ids=str)
+@pytest.mark.parametrize(
+    "words", [[], ["privacy.exact=true", "method.calibration=sums"], ["data.label_separator=|"]], ids=str
+)
 def test_a_class_that_is_added_voids_no_file(sites, words):
     old, wider = (
         contributed(sites, *words, names=["Alta", "Bergen"]),
@@ -128,3 +131,54 @@ def test_a_damaged_ledger_stops_the_site(sites, rows, own_ledger):
     (entry,) = own_ledger.glob("*.safetensors")
     entry.write_bytes(entry.read_bytes()[:-1])
     assert "cannot tell what it has released" in send(sites, rows, status=1)[0]
+
+
+def test_rows_are_known_again_after_their_pictures_were_saved_anew_or_lost(sites, rows):
+    for row in rows:
+        with Image.open(path := sites.folder / "tables" / row["image"]) as image:
+            image.resize((96, 96), Image.BILINEAR).save(path)
+    rows = [row | {"text": f"note {n}"} for n, row in enumerate(rows)]
+    _, first = send(sites, [row | {"text": ""} for row in rows[:5]] + rows[5:])
+    for row in rows:
+        with Image.open(path := sites.folder / "tables" / row["image"]) as image:
+            image.copy().save(path, "JPEG", quality=95)
+    said, again = send(
+        sites, [row | {"text": "new"} for row in rows[:5]] + [row | {"image": ""} for row in rows[5:]]
+    )
+    torch.testing.assert_close(again, first, rtol=0, atol=0)
+    assert "No row is new" in said
+
+
+def test_a_stock_phrase_stands_for_no_row(sites, rows):
+    january = [*rows[:4], rows[4] | {"image": "", "text": "no finding"}]
+    send(sites, january)
+    said, _ = send(sites, january + [row | {"text": "no finding"} for row in rows[5:]])
+    assert f"Only {len(rows) - 5} new row(s)" in said and "left out" not in said
+
+
+def test_months_that_were_sent_apart_are_both_in_the_whole_tables_file(sites, rows):
+    (_, january), (_, february) = (
+        send(sites, rows[:6], name="january"),
+        send(sites, rows[6:], name="february"),
+    )
+    words = [
+        "contribute",
+        sites.plan,
+        sites.folder / "tables/february.csv",
+        "--out",
+        sites.folder / "january.fedmm",
+    ]
+    assert "give its whole table" in command(*words, status=1)
+    torch.testing.assert_close(
+        send(sites, rows)[1], {name: january[name] + february[name] for name in january}
+    )
+    files = sites.folder / "file.fedmm", sites.folder / "february.fedmm"
+    assert "from the same site" in combine(sites, *files, status=1)
+
+
+def test_one_key_serves_two_projects(sites, rows):
+    sites.key_of("own")
+    key = "--key", sites.folder / "own.key"
+    _, first = send(sites, rows[:6], *key)
+    _, second = send(sites, rows[6:], *key, f"encoders.image={sites.lab.tiny['clip']}")
+    assert cost(first) == cost(second)

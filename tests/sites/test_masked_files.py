@@ -133,3 +133,19 @@ def test_a_further_site_joins_with_all_its_own_noise_and_a_class_is_added_at_no_
     wider = "data.class_names=[blue,green,red,pink]"
     combine(masked, *contributed(masked, wider), wider)
     torch.testing.assert_close(seen[2]["image/sums"][:3], seen[0]["image/sums"], rtol=0, atol=1e-6)
+    unused = seen[2]["image/sums"][3]  # any site's rows of it would have all the sites' noise
+    assert unused.std().item() == pytest.approx(seen[2]["noise_variance"].sqrt().item(), rel=0.6)
+    combine(masked, *contributed(masked, wider), wider)
+    assert seen[3]["image/sums"].equal(seen[2]["image/sums"])
+
+
+def test_a_key_masks_one_message_of_an_edition_whatever_the_table(masked, own_ledger):
+    rows = reopen(masked.table("Alta"))
+    for own, status in ((rows[:6], 0), (rows[6:], 1)):
+        save(masked.table("Alta"), own)
+        said = command(*contributing(masked, "Alta"), status=status)
+    assert "privacy.edition to 2" in said
+    for entry in own_ledger.glob("*.safetensors"):  # as a user may, who is sure that it never left
+        entry.unlink()
+    (masked.folder / "Alta.fedmm").unlink()
+    assert "privacy.edition to 2" in command(*contributing(masked, "Alta"), status=1)

@@ -76,7 +76,9 @@ def test_a_round_waits_for_every_site_then_stops_and_goes_on_later(lab, monkeypa
     wires.coordinate()
     assert [site for site, _, reply in wires.carried if reply == sent] == [2]
     assert [own.state.updates for own in wires.members.values()] == [2, 2, 2]
-    wires.sites.assert_as_simulated()
+    torch.testing.assert_close(
+        wires.sites.outcome()[0], wires.sites.simulated().weights, rtol=2e-3, atol=2e-4
+    )
 
 
 def test_a_changed_message_is_noticed_and_the_round_can_be_done_again(lab, monkeypatch):
@@ -93,7 +95,9 @@ def test_a_changed_message_is_noticed_and_the_round_can_be_done_again(lab, monke
         assert "do not cancel" in wires.coordinate(status=1)
     work = None
     wires.coordinate()
-    wires.sites.assert_as_simulated()
+    torch.testing.assert_close(
+        wires.sites.outcome()[0], wires.sites.simulated().weights, rtol=2e-3, atol=2e-4
+    )
 
 
 def test_a_site_keeps_to_the_keys_and_to_what_it_has_masked(lab, monkeypatch):

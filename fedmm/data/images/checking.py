@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedmm.data.images.decoding import BadPicture, decode
 from fedmm.data.images.digests import noted_in
+from fedmm.data.images.likeness import likeness_of_image
 from fedmm.data.rows import Picture
 from fedmm.utils.batching import chunks
 from fedmm.utils.cache import CacheFolder
@@ -18,14 +19,27 @@ from fedmm.utils.storage import read_json
 LISTED = 100
 WORTH_STORING = 200  # pictures
 _LOOKS: dict[str, str] = {}  # for each file that opens, by its digest: a digest of its pixels
+_LIKENESSES: dict[str, str] = {}  # and its likeness, in hexadecimal
 
 
 def look_of(picture: Picture) -> str:
     """The same for a copy of the picture in another lossless format, or with other metadata."""
     if picture.digest not in _LOOKS:
-        image = decode(picture.read())
-        _LOOKS[picture.digest] = digest_bytes(f"{image.size}".encode() + image.tobytes())
+        _look_at(picture)
     return _LOOKS[picture.digest]
+
+
+def likeness_of(picture: Picture) -> bytes:
+    """Near to that of a copy at another size or quality."""
+    if picture.digest not in _LIKENESSES:
+        _look_at(picture)
+    return bytes.fromhex(_LIKENESSES[picture.digest])
+
+
+def _look_at(picture: Picture) -> None:
+    image = decode(picture.read())
+    _LIKENESSES[picture.digest] = likeness_of_image(image).hex()
+    _LOOKS[picture.digest] = digest_bytes(f"{image.size}".encode() + image.tobytes())
 
 
 def flaws_of(pictures: Sequence[Picture], with_looks: bool = True) -> list[str | None]:
@@ -46,7 +60,7 @@ def flaws_of(pictures: Sequence[Picture], with_looks: bool = True) -> list[str |
 def _flaw_of(picture: Picture, with_look: bool) -> str | None:
     try:
         if with_look:
-            look_of(picture)
+            likeness_of(picture)
         else:
             decode(picture.read(), only_to_check=True)
     except BadPicture as flaw:
@@ -67,6 +81,7 @@ def require_readable(pictures: Sequence[Picture]) -> None:
 
 def forget_looks() -> None:
     _LOOKS.clear()
+    _LIKENESSES.clear()
 
 
 @contextmanager
@@ -76,11 +91,14 @@ def remembered_in(cache_dir: Path, dataset_key: str) -> Iterator[None]:
     file = cache.path / f"{dataset_key}.json"
     with suppress(OSError, UserError):
         stored = read_json(file, "looks")
-    looks, digests = stored.get("looks", {}), stored.get("digests", {})
+    looks, likenesses, digests = (stored.get(key, {}) for key in ("looks", "likenesses", "digests"))
     _LOOKS.update(looks)
-    known, hashed = len(_LOOKS), len(digests)
+    _LIKENESSES.update(likenesses)
+    known, hashed = len(_LIKENESSES), len(digests)
     with noted_in(digests):
         yield
-    if max(len(_LOOKS) - known, len(digests) - hashed) >= WORTH_STORING:
+    new = dict([*_LIKENESSES.items()][known:])
+    if max(len(new), len(digests) - hashed) >= WORTH_STORING:
+        looks |= {key: _LOOKS[key] for key in new}
         with suppress(OSError):  # the cache may be read-only
-            cache.write_json(file, {"looks": looks | dict([*_LOOKS.items()][known:]), "digests": digests})
+            cache.write_json(file, {"looks": looks, "likenesses": likenesses | new, "digests": digests})

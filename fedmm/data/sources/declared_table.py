@@ -60,7 +60,8 @@ class DeclaredTable(Table):
         if others := [f"'{names[label]}'" for label, name in known.items() if name not in class_names]:
             raise UserError(
                 f"{self.options.root} has labels that the model does not know: {first_few(others, 10)}. Its "
-                f"classes are {first_few(class_names, 10)}. Take those rows out, or rename their labels."
+                f"classes are {first_few(class_names, 10)}. Take those rows out, rename their labels, "
+                "or, at a site, have the classes added to the plan."
             )
         numbers = {name: label for label, name in reversed(list(enumerate(class_names)))}
         return {label: numbers[str(name)] for label, name in known.items()}

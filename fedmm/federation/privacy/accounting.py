@@ -48,8 +48,18 @@ class Guarantee:
 
     @property
     def own_part(self) -> float:
-        """Of that deviation, what one client adds. The others' parts suffice if any one site colludes."""
-        return 1 / sqrt(max(self.masked_sites - 1, 1))
+        """Of that deviation, what one client adds. With the others' parts it suffices if one site colludes.
+
+        The others may have spent nothing, and so add less than a site that has.
+        """
+        if not self.masked_sites:
+            return 1
+        honest_others = (self.masked_sites - 2) / (self.masked_sites - 1)
+        return sqrt(1 - honest_others * (1 - self.spent / self.budget))
+
+    def epsilon_for(self, cost: float) -> float:
+        """One whose budget covers that cost, by the bound of zCDP."""
+        return cost / 2 + sqrt(2 * cost * log(1 / self.settings.delta))
 
     def describe(self) -> dict[str, Any]:
         settings = self.settings
