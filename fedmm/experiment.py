@@ -19,6 +19,7 @@ from fedmm.assembly.parties import scoring_for
 from fedmm.assembly.simulating import held_out_rows, simulate
 from fedmm.assembly.summary import summarise
 from fedmm.assembly.tasks import method_to_train, task_for
+from fedmm.assembly.trained_rows import remember_trained
 from fedmm.config.schema import Config
 from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import BackboneCache, Encoders
@@ -97,6 +98,8 @@ def train(
         notes += warnings_about_unfilled(completed.completion, method)
         clients = SimulatedClients(dataset, completed, encoders, notes)
         terminal.show_completion(clients.completed)
+        if config.data.name == "table" and processes.is_main:
+            remember_trained(config.cache_dir, clients.row_fingerprints["split"], dataset.splits)
         others = []
         for variant in variants:
             own_folder, own_data = RunFolder(variant, processes), scored_as(variant, dataset)

@@ -108,7 +108,7 @@ class PrivateGaussian(MultiLabelGaussian):
         shares = private_fit.class_shares(sums, list(self.features), classes, self.is_multi_label)
         prior = (shares.logit() if self.is_multi_label else shares.log()) * self.uses_counts
         fitted, scored = {"prior": prior}, {}
-        scales = Scales(sums, self.widths, shares, self.is_multi_label)
+        scales = Scales(sums, self.widths, shares, self.is_multi_label, self.beliefs.caution)
         for modality in self.features:
             head = self._head_of(sums, modality, shares)
             head = head.times(scales.multiple_for({modality: head.scored}))

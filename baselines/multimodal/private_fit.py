@@ -43,6 +43,7 @@ class Beliefs:
         text: Its multiple for texts.
         directions: Along the line to a class's mean, the rows vary by their spread over this.
         overlap: The power of the number of encoders that their summed evidence is divided by.
+        caution: See `Scales`.
         names: By modality.
     """
 
@@ -52,6 +53,7 @@ class Beliefs:
     text: float
     directions: float
     overlap: float
+    caution: float
     names: dict[Modality, Names]
 
 
@@ -62,6 +64,7 @@ ONE_LABEL = Beliefs(
     text=0.2,
     directions=20,
     overlap=0.1,
+    caution=0.7,
     names={"image": Names(0.08, 0.08, 450, 0), "text": Names(0.013, 0.03, 100, 0.06)},
 )
 SEVERAL_LABELS = Beliefs(
@@ -71,6 +74,7 @@ SEVERAL_LABELS = Beliefs(
     text=1,
     directions=22,
     overlap=0.1,
+    caution=1,
     names={"image": Names(0.075, 0.02, 250, 0.04), "text": Names(0.02, 0.02, 450, 0.08)},
 )
 MOST_APART = 0.3  # that is expected, however many classes there are

@@ -19,7 +19,6 @@ from fedmm.method import NOISE_VARIANCE, Tensors
 
 DOUBT = 1.0  # the deviation of the logarithm of the multiple, before it is measured
 ROUGHNESS = 0.15  # the share by which a measured variance is off even without noise
-CAUTION = 1.0
 
 
 class Scored(NamedTuple):
@@ -39,15 +38,18 @@ class Scales:
         widths: Each modality's, in the order of the products.
         shares: Of the rows, the share that has each class.
         is_multi_label: If not, only the differences between the classes' scores count.
+        caution: The share of the separation that the variance may reach, as real rows stray more than
+            normal ones.
     """
 
     sums: Tensors
     widths: Mapping[Modality, int]
     shares: Tensor
     is_multi_label: bool
+    caution: float
 
     def multiple_for(self, heads: Mapping[Modality, Scored]) -> float:
-        """That calibrates the sum of these heads."""
+        """That calibrates the sum of these heads. It never makes them surer, as the separation is a guess."""
         expected = self.shares @ torch.stack([head.separation for head in heads.values()]).sum(0)
         if not expected > 0:
             return 1
@@ -55,10 +57,10 @@ class Scales:
         total, noise = self._variance_of(weights)
         within = total - self._between_classes(heads, weights)
         logs = torch.linspace(-4, 4, 161).double()  # of the multiples that are tried
-        variances = CAUTION * expected / logs.exp()
+        variances = self.caution * expected / logs.exp()
         doubt = noise + (ROUGHNESS * total) ** 2 + 1e-12
         belief = (-((within - variances) ** 2) / 2 / doubt - (logs / DOUBT) ** 2 / 2).softmax(0)
-        return (belief @ logs).exp().item()
+        return min((belief @ logs).exp().item(), 1)
 
     def _differences(self, weight: Tensor) -> Tensor:
         return weight if self.is_multi_label else weight - self.shares @ weight

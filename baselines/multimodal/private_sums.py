@@ -23,7 +23,7 @@ from fedmm.method import NOISE_VARIANCE, PREVIEW, Shapes, Tensors
 # How a row's length of 1 is shared out. In each step, the squares add up to 1.
 PREVIEW_ROW, PREVIEW_COUNT = 0.2, 0.35
 PREVIEW_FEATURES = sqrt(1 - PREVIEW_ROW**2 - PREVIEW_COUNT**2)
-COUNT, NAMED, PRODUCTS, TOGETHER = 0.2, 0.15, 0.2, 0.08
+COUNT, NAMED, PRODUCTS, TOGETHER = 0.2, 0.15, 0.15, 0.06
 FEATURES = sqrt(1 - COUNT**2 - NAMED**2 - PRODUCTS**2 - TOGETHER**2)
 FARTHEST_ALONG = 0.35  # a row that lies farther along its class's name is clipped
 RADIUS = 0.9  # of the usual distance from the centre: a row that lies farther is clipped

@@ -19,7 +19,7 @@ from fedmm.config.schema import Config
 from fedmm.config.trust import Trust, no_code
 from fedmm.data.federated import FederatedData, fingerprints
 from fedmm.data.gaps import count_fills, count_gaps, open_test_gaps
-from fedmm.data.leaks import Note, overlaps
+from fedmm.data.leaks import Note
 from fedmm.data.rows import Row, pictures_of
 from fedmm.data.sources.declared_table import DeclaredTable
 from fedmm.evaluation.evaluator import Evaluator
@@ -34,7 +34,7 @@ from fedmm.reporting.page import render_scores
 from fedmm.runs.folder import EXAMPLES, PARTS, write_examples
 from fedmm.runs.outputs import Output
 from fedmm.runs.results import Evaluated, Evaluation, RowCounts, scores_in
-from fedmm.utils.console import say, silenced
+from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.storage import read_json, write_json, write_text
 
@@ -205,8 +205,7 @@ class _OnTable:
         source = DeclaredTable(self.config.data, needed)
         splits = source.rows_by_split(names, run.task.objective.is_multi_label, "text" in run.task.modalities)
         self.own_pictures = pictures_of(row for own in splits.values() for row in own)
-        rows, self.remaining, notes = rows_to_score(splits, source.has_splits(), run)
-        self.notes = [Note(text) for text in notes]
+        rows, self.remaining, self.notes = rows_to_score(splits, source.has_splits(), run)
         if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):
             raise UserError(f"No row of {table} has a modality to spare. Leave missing.test_ratio out.")
         rows = open_test_gaps(rows, self.config.missing, self.config.seed)
@@ -216,7 +215,6 @@ class _OnTable:
             Global(self.config.scenario),
         )
         self.owners = self._owners(rows, client)
-        self.notes += self._overlaps(rows)
         if unread := [each for each in run.task.modalities if not any(row.is_observed(each) for row in rows)]:
             self.notes.append(Note(f"No row has its own {unread[0]} (data.columns.{unread[0]})."))
         held = {label for row in rows for label in row.all_labels}
@@ -238,20 +236,6 @@ class _OnTable:
                     f"{error} See {first_few(row.id for row in rows if row.site == site)}."
                 ) from None
         return [owners[row.site] for row in rows]
-
-    def _overlaps(self, rows: Sequence[Row]) -> list[Note]:
-        """The run's own rows are looked at only if they are on this machine."""
-        trained = self.run.results.config["data"]
-        if not Path(trained.get("root") or "").is_absolute() or not Path(trained["root"]).exists():
-            return []
-        try:
-            with silenced():
-                own = load_data(self.run.settings.as_trained()).splits
-        except UserError:
-            return [
-                Note("The run's training rows could not be read, so the table was not checked against them.")
-            ]
-        return [*overlaps(own.train, {"test": rows}), *overlaps(own.validation, {"test": rows}, "validation")]
 
     def scorer(self, completion: Completion, context: RoundContext) -> Ask:
         run, by_owner = self.run, defaultdict(list)

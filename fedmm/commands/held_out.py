@@ -1,39 +1,84 @@
-"""Which rows of a table `fedmm evaluate` scores. None that a site is known to have contributed is."""
+"""Which rows of a table `fedmm evaluate` scores. None that the model is known to have been given is."""
 
+from pathlib import Path
+
+from fedmm.assembly.dataset import load_data
 from fedmm.assembly.saved_run import SavedRun
+from fedmm.assembly.trained_rows import marks_of_trained, remembered_trained
+from fedmm.data.leaks import Note, overlaps
 from fedmm.data.rows import Row
 from fedmm.data.sources.declared_table import drawn_singly
 from fedmm.runs.ledger import Ledger, Release
 from fedmm.runs.results import Federation
+from fedmm.utils.console import silenced
 from fedmm.utils.errors import UserError
 
 BySplit = dict[str, list[Row]]
+Chosen = tuple[list[Row], list[Note]]
 
 
-def rows_to_score(splits: BySplit, has_splits: bool, run: SavedRun) -> tuple[list[Row], BySplit, list[str]]:
+def rows_to_score(splits: BySplit, has_splits: bool, run: SavedRun) -> tuple[list[Row], BySplit, list[Note]]:
     """The rows that are scored, those that remain, and notes on how they were chosen."""
-    federation, every = run.results.federation, [row for own in splits.values() for row in own]
-    releases = _releases_in(federation) if federation else []
-    contributed = set().union(*(each.marks.covered(every) for each in releases))
-    rows, notes = every, []
-    if "test" in splits:
-        rows = splits["test"]
-        if len(splits) > 1:
-            notes.append("Only the rows marked test are scored. Set data.columns.split=null to score all.")
-    elif federation and not releases:
-        rows, notes = _held_out_by_plan(splits, has_splits, federation, run)
-    if left_out := sum(row.id in contributed for row in rows):
-        rows = [row for row in rows if row.id not in contributed]
-        notes.append(
-            f"{left_out:,} row(s) are not scored, as they or their group were contributed to the model."
+    federation = run.results.federation
+    rows, notes = _at_a_site(splits, has_splits, federation, run) if federation else _simulated(splits, run)
+    if "test" in splits and len(splits) > 1:
+        notes.insert(
+            0, Note("Only the rows marked test are scored. Set data.columns.split=null to score all.")
         )
     if not rows:
         raise UserError(
-            "Every row was contributed to the model, or none is held out, so none can be scored. "
+            "The model was trained on every row, or none is held out, so none can be scored. "
             "Give a table of other rows, marked test in a split column."
         )
     ids = {row.id for row in rows}
     return rows, {split: [row for row in own if row.id not in ids] for split, own in splits.items()}, notes
+
+
+def _simulated(splits: BySplit, run: SavedRun) -> Chosen:
+    """Rows that the user has marked test are scored even so, as they were in training."""
+    rows, notes, own = splits.get("test") or _every(splits), [], None
+    root = Path(run.results.config["data"].get("root") or "")
+    if root.is_absolute() and root.exists():
+        try:
+            with silenced():
+                own = load_data(run.settings.as_trained()).splits
+        except UserError:
+            notes.append(
+                Note("The run's training rows could not be read, so the table was not checked against them.")
+            )
+    marks = remembered_trained(run.config.cache_dir, run.results.fingerprints["split"])
+    if own and not marks:
+        marks = marks_of_trained(own)
+    if marks and (trained := marks.same_rows(rows)):
+        if "test" not in splits:
+            text = f"Warning: {len(trained):,} row(s) are not scored, as they are training rows of the run."
+            notes.append(Note(text, sorted(trained)))
+            rows = [row for row in rows if row.id not in trained]
+        elif not own:
+            notes.append(Note(f"Warning: {len(trained):,} test row(s) were trained on.", sorted(trained)))
+    if own:
+        notes += [
+            *overlaps(own.train, {"test": rows}),
+            *overlaps(own.validation, {"test": rows}, "validation"),
+        ]
+    return rows, notes
+
+
+def _at_a_site(splits: BySplit, has_splits: bool, federation: Federation, run: SavedRun) -> Chosen:
+    releases, every = _releases_in(federation), _every(splits)
+    rows, notes = splits.get("test", every), list[Note]()
+    if "test" not in splits and not releases:
+        rows, notes = _held_out_by_plan(splits, has_splits, federation, run)
+    contributed = set[str]().union(*(each.marks.covered(every) for each in releases))
+    if left_out := sum(row.id in contributed for row in rows):
+        notes.append(
+            Note(f"{left_out:,} row(s) are not scored, as they or their group were contributed to the model.")
+        )
+    return [row for row in rows if row.id not in contributed], notes
+
+
+def _every(splits: BySplit) -> list[Row]:
+    return [row for own in splits.values() for row in own]
 
 
 def _releases_in(federation: Federation) -> list[Release]:
@@ -45,21 +90,23 @@ def _releases_in(federation: Federation) -> list[Release]:
     ]
 
 
-def _held_out_by_plan(
-    splits: BySplit, has_splits: bool, federation: Federation, run: SavedRun
-) -> tuple[list[Row], list[str]]:
+def _held_out_by_plan(splits: BySplit, has_splits: bool, federation: Federation, run: SavedRun) -> Chosen:
     """The ledger here knows nothing of the model, so another machine may have contributed these rows."""
     is_split_ignored = run.settings.changes.get("data", {}).get("columns", {}).get("split", "") is None
-    share, train = run.settings.whole["data"]["test_fraction"], splits.get("train", [])
+    share = run.settings.whole["data"]["test_fraction"]
     if not has_splits:
         share = federation.test_fraction or share
     if is_split_ignored or not (share or has_splits):
-        every = [row for own in splits.values() for row in own]
-        return every, [
-            "Warning: no row is marked test. If these rows were contributed, the scores are optimistic."
-        ]
-    if not share:
-        return splits.get("validation", []), ["No row is marked test, so those for validation are scored."]
-    return drawn_singly(train, share, run.config.seed, "test")[1], [
-        "Only the rows that the plan holds out are scored. To score a new table whole, mark it all test."
-    ]
+        rows = _every(splits)
+        text = "Warning: no row is marked test. If these rows were contributed, the scores are optimistic."
+    elif share:
+        rows = drawn_singly(splits.get("train", []), share, run.config.seed, "test")[1]
+        text = (
+            "Only the rows that the plan holds out are scored. To score a new table whole, mark it all test."
+        )
+    else:
+        rows, text = (
+            splits.get("validation", []),
+            "No row is marked test, so those for validation are scored.",
+        )
+    return rows, [Note(text)]

@@ -5,11 +5,12 @@ import sys
 import numpy as np
 import pytest
 from lab import Lab
-from surveys import noisy_survey, save, words_for
+from surveys import noisy_survey, save, survey, words_for
 from typer.testing import CliRunner
 
 import fedmm
 from fedmm.cli import app
+from fedmm.commands.evaluate import evaluate
 from fedmm.testing.lab import without_pages
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -177,3 +178,14 @@ def test_a_run_needs_neither_its_datasets_nor_its_aggregators_plug_in(lab, monke
         == 1
     )
     assert "cannot import toys" in invoke(run.folder, "--out", lab.folder / "out").stderr
+
+
+def test_training_rows_are_not_scored_even_after_the_table_has_moved(lab):
+    table = save(lab.folder / "rows.csv", survey(lab.folder, 30))
+    run = lab.train(*words_for(table), "method=gaussian")
+    moved = table.rename(lab.folder / "moved.csv")
+    scores = evaluate(run.folder, moved, lab.folder / "scores")
+    assert (
+        scores.rows.test == run.results["rows"]["test"] == 6
+        and "24 row(s) are not scored" in scores.data_notes[0]
+    )

@@ -184,3 +184,13 @@ def test_every_client_can_fit_alone(lab):
 
 def test_every_client_takes_part_in_the_only_round(lab, no_pages):
     assert lab.train("method=gaussian", "federation.participation=0.3").rounds[0]["clients"] == [0, 1, 2]
+
+
+def test_in_one_message_a_single_client_is_calibrated_as_in_two(lab):
+    words = "method=gaussian", "federation.clients=1", "missing.ratio=0.3", "data.rows_per_class=12"
+    one, two, neither = (
+        lab.train(*words, f"method.calibration={way}", output=way).weights
+        for way in ("own_rows", "rows", "sums")
+    )
+    torch.testing.assert_close(one, two)
+    assert not one["image.trust"].allclose(neither["image.trust"], rtol=0.05)
