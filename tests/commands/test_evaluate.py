@@ -5,12 +5,11 @@ import sys
 import numpy as np
 import pytest
 from lab import Lab
-from surveys import noisy_survey, save, survey, words_for
+from surveys import noisy_survey, reopen, save, survey, words_for
 from typer.testing import CliRunner
 
 import fedmm
 from fedmm.cli import app
-from fedmm.commands.evaluate import evaluate
 from fedmm.testing.lab import without_pages
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -109,8 +108,14 @@ def test_a_table_gives_only_its_test_rows_and_training_rows_draw_a_warning(train
     table = run.parent / "rows.csv"
     assert evaluate(run, table, "missing.test_ratio=0.5")["metrics"] == fedmm.load(run).results["metrics"]
     whole = evaluate(run, table, "data.columns.split=null")
-    assert whole["metrics"]["rows"] == 90 and "30 test row(s) have the same picture" in whole["data_notes"][0]
-    assert any("as a validation row" in note for note in whole["data_notes"])
+    assert whole["metrics"]["rows"] == 30 and "60 row(s) are not scored" in whole["data_notes"][0]
+    marked = evaluate(
+        run, save(run.parent / "marked.csv", [row | {"split": "test"} for row in reopen(table)])
+    )
+    assert (
+        marked["metrics"]["rows"] == 90 and "30 test row(s) have the same picture" in marked["data_notes"][0]
+    )
+    assert any("as a validation row" in note for note in marked["data_notes"])
 
 
 def test_one_class_and_one_modality_are_enough(trained):
@@ -184,8 +189,6 @@ def test_training_rows_are_not_scored_even_after_the_table_has_moved(lab):
     table = save(lab.folder / "rows.csv", survey(lab.folder, 30))
     run = lab.train(*words_for(table), "method=gaussian")
     moved = table.rename(lab.folder / "moved.csv")
-    scores = evaluate(run.folder, moved, lab.folder / "scores")
-    assert (
-        scores.rows.test == run.results["rows"]["test"] == 6
-        and "24 row(s) are not scored" in scores.data_notes[0]
-    )
+    scores = evaluate(run.folder, moved)
+    assert scores["rows"]["test"] == run.results["rows"]["test"] == 6
+    assert "24 row(s) are not scored" in scores["data_notes"][0]

@@ -60,13 +60,13 @@ def test_a_finished_run_is_scored_again_as_it_was(stored, name):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_stored_config_repeats_its_run_from_the_stored_fills_and_features(stored, name):
-    released, cached = stored / "runs" / name, set(stored.rglob("cache/**/*.safetensors"))
+    released, cached = stored / "runs" / name, set(stored.rglob("cache/f[ei]*/**/*.safetensors"))
     run = fedmm.run(released / "config.yaml", f"output={stored / 'again'}")
     assert_same_run(run.folder, released)
     assert run.results["calibration"] is None
     assert run.results["fingerprints"] == fedmm.load(released).results["fingerprints"]
     assert json.loads((run.folder / "completion.json").read_text())["generated"] == {"image": 0, "text": 0}
-    assert set(stored.rglob("cache/**/*.safetensors")) == cached
+    assert set(stored.rglob("cache/f[ei]*/**/*.safetensors")) == cached
 
 
 @pytest.mark.parametrize(

@@ -82,10 +82,11 @@ def test_a_received_run_imports_nothing_unasked(sites, lab, key, no_figures):
     ],
 )
 def test_a_received_plan_imports_nothing_unasked(sites, change):
+    command("contribute", sites.plan, sites.table("Alta"), "--out", "b.fedmm")
     sites.plan.write_text(yaml.safe_dump(yaml.safe_load(sites.plan.read_text()) | change))
     contributing = ["contribute", sites.plan, sites.table("Alta"), "--out", "a.fedmm"]
     combining = ["combine", sites.plan, "a.fedmm", "--out", "run"]
-    for words in (contributing, combining):
+    for words in (contributing, ["combine", sites.plan, "b.fedmm", "--out", "run"]):
         assert "--trust-code" in command(*words, status=1)
     assert "no plug-in" in command(
         "invite", sites.plan, "A", "--address", "127.0.0.1:18002", "--out", "keys", status=1

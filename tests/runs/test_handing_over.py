@@ -126,7 +126,7 @@ def test_what_holds_rows_features_or_sums_is_the_owners_alone(sites, table, no_p
 
     private = [path for path in out.iterdir() if path.name != "run"] + [sites.folder / "cache"]
     private += [path for top in private for path in top.rglob("*")]
-    assert {"features", "fills", "contributions", "predictions"} <= {path.name for path in private}
+    assert {"features", "fills", "trained", "predictions"} <= {path.name for path in private}
     assert [path for path in private if mode_of(path) & 0o077] == []
     assert mode_of(out / "run/results.json") == 0o644
 

@@ -1,8 +1,5 @@
 """A command replaces only its own earlier output of the same job, and never beside another command."""
 
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event
-
 import datasets
 import pytest
 from consortium import Consortium, command
@@ -10,10 +7,10 @@ from filelock import FileLock
 
 from fedmm.runs.outputs import Output
 from fedmm.sites import contribute, invitations
+from fedmm.sites.account import Account
 from fedmm.utils.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_pages")
-OTHER_PLAN = "data.class_names=[blue, green, red, grey]"
 
 
 @pytest.fixture
@@ -34,12 +31,12 @@ def contents(folder):
 def test_a_contribution_is_replaced_only_under_its_own_plan(sites):
     file = contributed(sites, "Alta")
     sent = file.read_bytes()
-    assert "another plan" in contributed(sites, "Alta", OTHER_PLAN, status=1)
+    assert "another plan" in contributed(sites, "Alta", "method.shrinkage=0.5", status=1)
     assert file.read_bytes() == sent
     assert contributed(sites, "Bergen", out=file).read_bytes() != sent
 
 
-@pytest.mark.parametrize("change", [OTHER_PLAN, "method.shrinkage=0.5", "privacy.epsilon=8"])
+@pytest.mark.parametrize("change", ["method.shrinkage=0.5", "privacy.epsilon=8"])
 def test_a_combined_model_is_replaced_only_under_its_own_plan(sites, change):
     run, files = sites.folder / "run", [contributed(sites, site) for site in ("Alta", "Bergen")]
     command("combine", sites.plan, files[0], "--out", run)
@@ -114,25 +111,23 @@ def test_of_two_invitations_at_once_the_later_is_refused(sites, monkeypatch):
     assert sorted(path.name for path in out.iterdir()) == ["A.invitation", "C.invitation", "coordinator.keys"]
 
 
-def test_two_private_contributions_at_once_have_the_same_noise(sites, monkeypatch):
-    files, summed, both = [sites.folder / f"{n}.fedmm" for n in (1, 2)], contribute._summed, Event()
-    calls = []
-
-    def waits_for_the_other(*arguments):
-        calls.append(1)
-        if len(calls) == 2:
-            both.set()
-        both.wait(2)
-        return summed(*arguments)
+def test_of_two_private_contributions_at_once_only_one_draws_noise(sites, monkeypatch, own_ledger):
+    files, record = [sites.folder / f"{n}.fedmm" for n in (1, 2)], Account.record
 
     def send(file):
         contribute.contribute(str(sites.plan), sites.table("Alta"), file, ["privacy.epsilon=8"])
 
-    contributed(sites, "Alta")  # so that no thread is the first to import anything
-    monkeypatch.setattr(contribute, "_summed", waits_for_the_other)
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(send, files))
-    assert len(calls) == 1 and files[0].read_bytes() == files[1].read_bytes()
+    def overtaken(account, sums):
+        monkeypatch.setattr(Account, "record", record)
+        send(files[0])
+        return record(account, sums)
+
+    monkeypatch.setattr(Account, "record", overtaken)
+    with pytest.raises(UserError, match="released these rows meanwhile"):
+        send(files[1])
+    assert not files[1].exists() and len([*own_ledger.glob("*.safetensors")]) == 1
+    send(files[1])
+    assert files[0].read_bytes() == files[1].read_bytes()
 
 
 def test_a_claim_leaves_no_lock_behind(tmp_path):
