@@ -84,7 +84,12 @@ def test_blip_answers_equal_plain_generate_calls(sample_data, tmp_path, dataset)
 
 
 def test_siglip_agrees_more_with_true_pairs_than_with_swapped_ones(sample_data, tmp_path):
-    config = load_config([f"data={{name: cub200, root: {sample_data / 'cub200'}, classes: 6, shots: 1}}"])
+    config = load_config(
+        [
+            f"data={{name: cub200, root: {sample_data / 'cub200'}, classes: 6, shots: 1}}",
+            "federation.clients=1",
+        ]
+    )
     rows = load_data(config).splits.train
     swapped = [row.with_value("text", rows[number - 1].texts) for number, row in enumerate(rows)]
     judge = Judge(need("google/siglip-base-patch16-224"), None, tmp_path, Processes())
@@ -168,7 +173,10 @@ def test_real_birds_that_have_no_image_are_told_by_stand_ins_or_by_search(sample
         experiment.train(load_config([*words, *way, f"output={tmp_path / str(number)}"])).lacking["image"]
         for number, way in enumerate(ways)
     )
-    assert masking.score == 0 and all(each.score >= 0.5 and each.others_score >= 0.75 for each in completions)
+    assert (
+        masking.score <= 0.5
+    )  # it can tell that a bird is of neither known kind, but not which of the two it is
+    assert all(each.score >= 0.75 and each.others_score >= 0.75 for each in completions)
 
 
 def test_three_sites_of_real_birds_get_a_good_model_with_noise_and_masks(sample_data, tmp_path):

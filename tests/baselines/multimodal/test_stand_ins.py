@@ -160,11 +160,13 @@ def test_sites_by_files_get_the_simulations_model(lab, colour_clip):
         each | {"image": ""} if each["client"] == "shop" and each["split"] == "train" else each
         for each in records
     ]
-    words = [*words_with(lab, colour_clip, save(table, records)), "method.calibration=sums"]
+    words = [*words_with(lab, colour_clip, save(table, records)), "method.calibration=own_rows"]
     simulated, config = lab.train(*words), lab.config(*words).as_json()
     plan = {key: config[key] for key in ("encoders", "cache_dir", "trackers")}
     (lab.folder / "plan.yaml").write_text(
-        yaml.safe_dump(plan | {"data": {"name": "table", "class_names": sorted(HUES)}})
+        yaml.safe_dump(
+            plan | {"data": {"name": "table", "class_names": sorted(HUES)}, "privacy": {"exact": True}}
+        )
     )
     files = []
     for site in ("shop", "lab 0", "lab 1"):
