@@ -44,13 +44,14 @@ class PrivateGaussian(MultiLabelGaussian):
         super().__init__(options, task)
         self.is_multi_label, classes = task.objective.is_multi_label, len(self.prior)
         self.beliefs = private_fit.SEVERAL_LABELS if self.is_multi_label else private_fit.ONE_LABEL
-        self.beside = nn.Parameter(torch.ones(()))  # what a modality's evidence is worth beside the other's
+        self.alone = nn.Parameter(torch.ones(len(self.features)))  # of a modality's evidence, with no other
         if self.is_multi_label:
             self.cuts = nn.Parameter(torch.full((classes,), THRESHOLD))
 
     def forward(self, batch: Batch) -> Tensor:
-        is_paired = (batch.has_image & batch.has_text)[:, None]
-        return self.prior + torch.where(is_paired, self.beside, 1) * self.evidence(batch)
+        present = torch.stack([batch.present[modality] for modality in self.features], 1)
+        multiples = torch.where(present.sum(1) == 1, (present * self.alone).sum(1), 1)
+        return self.prior + multiples[:, None] * self.evidence(batch)
 
     def thresholds(self) -> Tensor | None:
         return self.cuts if self.is_multi_label else None
@@ -107,16 +108,16 @@ class PrivateGaussian(MultiLabelGaussian):
         sums, classes = {name: value.cpu() for name, value in sums.items()}, len(self.prior)
         shares = private_fit.class_shares(sums, list(self.features), classes, self.is_multi_label)
         prior = (shares.logit() if self.is_multi_label else shares.log()) * self.uses_counts
-        fitted, scored = {"prior": prior}, {}
         scales = Scales(sums, self.widths, shares, self.is_multi_label, self.beliefs.caution)
-        for modality in self.features:
-            head = self._head_of(sums, modality, shares)
-            head = head.times(scales.multiple_for({modality: head.scored}))
-            fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"], scored[modality] = head
-        beside = scales.multiple_for(scored) if len(scored) > 1 else 1
-        fitted["beside"] = torch.tensor(beside)
+        heads = {modality: self._head_of(sums, modality, shares) for modality in self.features}
+        scored = {modality: head.scored for modality, head in heads.items()}
+        together = scales.multiple_for(scored)
+        alone = torch.tensor([scales.multiple_for({modality: own}) for modality, own in scored.items()])
+        fitted = {"prior": prior, "alone": alone / together}
+        for modality, head in heads.items():
+            fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"], _ = head.times(together)
         if self.is_multi_label:
-            separation = beside * torch.stack([own.separation for own in scored.values()]).sum(0)
+            separation = together * torch.stack([own.separation for own in scored.values()]).sum(0)
             fitted["cuts"] = private_fit.best_thresholds(prior, shares, separation)
         return fitted
 

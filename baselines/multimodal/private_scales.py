@@ -2,7 +2,7 @@
 
 A calibrated score varies, among one class's rows, by as much as it sets them apart from the others. The rows'
 summed products tell that variance. They are far too noisy to fit a covariance, but one number takes the noise
-of only one value. Where even that drowns, the scores are left as they are.
+of only one value. Where even that is mostly noise, the scores are left as they are.
 """
 
 from collections.abc import Mapping
@@ -17,8 +17,7 @@ from fedmm.baselines.multimodal import private_sums as sent
 from fedmm.data.rows import Modality
 from fedmm.method import NOISE_VARIANCE, Tensors
 
-DOUBT = 1.0  # the deviation of the logarithm of the multiple, before it is measured
-ROUGHNESS = 0.15  # the share by which a measured variance is off even without noise
+DEVIATIONS = 3  # of its noise are taken off a measured variance, so that noise alone all but never counts
 
 
 class Scored(NamedTuple):
@@ -55,12 +54,8 @@ class Scales:
             return 1
         weights = {each: self._differences(head.weight) for each, head in heads.items()}
         total, noise = self._variance_of(weights)
-        within = total - self._between_classes(heads, weights)
-        logs = torch.linspace(-4, 4, 161).double()  # of the multiples that are tried
-        variances = self.caution * expected / logs.exp()
-        doubt = noise + (ROUGHNESS * total) ** 2 + 1e-12
-        belief = (-((within - variances) ** 2) / 2 / doubt - (logs / DOUBT) ** 2 / 2).softmax(0)
-        return min((belief @ logs).exp().item(), 1)
+        within = total - DEVIATIONS * noise.sqrt() - self._between_classes(heads, weights)
+        return (self.caution * expected / within.clamp(min=self.caution * expected)).item()
 
     def _differences(self, weight: Tensor) -> Tensor:
         return weight if self.is_multi_label else weight - self.shares @ weight

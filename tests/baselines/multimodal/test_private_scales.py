@@ -25,7 +25,7 @@ def multiple_for(sureness, noise, modalities=("image",)):
 
 
 def test_a_head_that_is_too_sure_is_brought_back_to_the_true_ratio():
-    assert multiple_for(4, noise=1) == pytest.approx(1 / 4, rel=0.15)
+    assert multiple_for(4, noise=1) == pytest.approx(1 / 4, rel=0.1)
     assert multiple_for(1, noise=1) == pytest.approx(1, rel=0.1)
     assert multiple_for(1 / 4, noise=1) == 1
 

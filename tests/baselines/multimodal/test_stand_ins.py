@@ -199,7 +199,7 @@ def test_under_privacy_nothing_is_fitted_on_exact_sums(lab, words, privacy):
     run = lab.train(*words, *privacy, LACKING)
     by_names = ["image", "text"] if run.results["privacy"]["unit"] == "row" else []
     assert run.results["stand_ins"] == by_names and run.results["lacking"] is None
-    assert all(name in ("prior", "beside") or name.startswith("heads.") for name in run.weights)
+    assert all(name in ("prior", "alone") or name.startswith("heads.") for name in run.weights)
 
 
 def test_a_finished_run_keeps_its_stand_ins_and_its_models(lab, words, colour_clip):
