@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fedmm.data.fields import Fields
 from fedmm.data.objectives import Objective
-from fedmm.data.rows import MODALITIES, Modality
+from fedmm.data.rows import MODALITIES, USUAL_INPUTS, Inputs, Modality, are_usual
 from fedmm.data.sources.base import Subject, template_sets
 from fedmm.encoders.catalog import Encoders
 
@@ -18,6 +19,8 @@ class Task:
         encoders: The pretrained models, from which a method takes its `inputs`.
         objective: One label a row or several, with any class weights.
         modalities: The inputs to read: those of the method's that the data has.
+        kinds: Of those inputs, and perhaps of others.
+        fields: The range or the categories of each input that is a field.
         metric: The score that the model is selected and reported by.
         templates: The dataset's hand-written prompts, by whose they are.
         subject: What the images show, if the dataset says.
@@ -36,3 +39,15 @@ class Task:
     personalised: bool = False
     row_privacy: bool = False
     stand_ins: bool = True
+    kinds: Inputs = field(default_factory=lambda: USUAL_INPUTS)
+    fields: Fields = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> Inputs:
+        """The kinds of its `modalities` alone."""
+        return {name: self.kinds[name] for name in self.modalities}
+
+    @property
+    def has_records(self) -> bool:
+        """Whether it has other inputs than one image and one text."""
+        return not are_usual(self.modalities)

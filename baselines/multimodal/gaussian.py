@@ -18,7 +18,7 @@ from fedmm.baselines.multimodal.gaussian_heads import OVERLAP, Head, MixedHead
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from fedmm.baselines.multimodal.groups import Fellows, batches_with_fellows
-from fedmm.baselines.multimodal.joined import JoinedFeatures
+from fedmm.baselines.multimodal.joined import JoinedFeatures, inputs_of
 from fedmm.baselines.multimodal.stand_ins import StandIns
 from fedmm.data.rows import Modality
 from fedmm.encoders.clip.text import from_template
@@ -41,6 +41,7 @@ class Gaussian(ClosedFormMethod):
 
     options: Options
     follows_objective = True
+    reads_records = True
     sent_sums = SentSums(
         "each class's count and sum of features, the features' summed products, and summed losses",
         by_class=True,
@@ -60,9 +61,9 @@ class Gaussian(ClosedFormMethod):
         self.features: dict[Modality, JoinedFeatures] = {}
         for modality in task.modalities:
             is_clip = options.zero_shot and modality == "image"
-            own = [encoders.clip_features()] if is_clip else encoders.all_summaries(modality)
-            self.features[modality] = JoinedFeatures(own)
-        self.inputs = [encoder for own in self.features.values() for encoder in own.encoders]
+            own = [encoders.clip_features()] if is_clip else []
+            self.features[modality] = JoinedFeatures.for_input(modality, task, own)
+        self.inputs = inputs_of(self.features)
         self.stand_ins = StandIns(task, self.features)
         self.stands_in_for = self.stand_ins.modalities
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedmm.baselines.multimodal.discriminant import Moments
-from fedmm.baselines.multimodal.joined import JoinedFeatures
+from fedmm.baselines.multimodal.joined import features_for, inputs_of
 from fedmm.baselines.multimodal.multi_label_mixing import LabelMoments, fit_mix
 from fedmm.baselines.multimodal.stand_ins import StandIns
 from fedmm.encoders.inputs import Batch
@@ -27,8 +27,8 @@ class MultiLabelGaussian(ClosedFormMethod):
         super().__init__(options, task)
         if options.zero_shot:
             raise UserError("method.zero_shot needs one label a row. Leave it out.")
-        self.features = {each: JoinedFeatures(task.encoders.all_summaries(each)) for each in task.modalities}
-        self.inputs = [encoder for own in self.features.values() for encoder in own.encoders]
+        self.features = features_for(task)
+        self.inputs = inputs_of(self.features)
         self.stand_ins = StandIns(task, self.features)
         self.stands_in_for = self.stand_ins.modalities
         self.widths = {modality: own.width for modality, own in self.features.items()}

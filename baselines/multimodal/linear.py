@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fedmm.baselines.multimodal.gaussian import Gaussian
-from fedmm.baselines.multimodal.joined import JoinedFeatures
+from fedmm.baselines.multimodal.joined import features_for, inputs_of
 from fedmm.baselines.multimodal.stand_ins import StandIns, reliance_on
 from fedmm.data.rows import Modality, Row
 from fedmm.encoders.inputs import Batch
@@ -30,6 +30,7 @@ SCALE = 4  # of the features, or the bias would learn far faster than the weight
 
 class Linear(Method):
     needs_all_modalities = False
+    reads_records = True
     vectorises = True
     trained_by: ClassVar[TrainedBy] = {"image": ["heads.image."], "text": ["heads.text."]}
     optim_defaults: ClassVar[dict[str, Any]] = {
@@ -47,12 +48,12 @@ class Linear(Method):
 
     @classmethod
     def for_task(cls, task: Task) -> type[Method]:
-        return LinearWithStandIns if cls is Linear and StandIns(task, _features(task)).modalities else cls
+        return LinearWithStandIns if cls is Linear and StandIns(task, features_for(task)).modalities else cls
 
     def __init__(self, options: Method.Options, task: Task) -> None:
         super().__init__(options, task)
-        self.features = _features(task)
-        self.inputs = [encoder for own in self.features.values() for encoder in own.encoders]
+        self.features = features_for(task)
+        self.inputs = inputs_of(self.features)
         self.heads = nn.ModuleDict(
             {modality: nn.Linear(own.width, len(task.class_names)) for modality, own in self.features.items()}
         )
@@ -124,7 +125,3 @@ class LinearWithStandIns(Linear):
 
     def lacking_classes(self, model: Tensors) -> dict[Modality, list[int]]:
         return self.start.lacking_classes(under("start.", model))
-
-
-def _features(task: Task) -> dict[Modality, JoinedFeatures]:
-    return {modality: JoinedFeatures(task.encoders.all_summaries(modality)) for modality in task.modalities}

@@ -49,7 +49,9 @@ class PmcmFL(Method):
         )
 
     def vectors(self, batch: Batch) -> dict[str, Tensor]:
-        own = {each.modality: self.embed[each.modality](batch[each].summary).float() for each in self.inputs}
+        own = {
+            each.input_name: self.embed[each.modality](batch[each].summary).float() for each in self.inputs
+        }
         shown = {modality: batch.present[modality][:, None] for modality in MODALITIES}
         filled = [
             own[each].where(shown[each], self.stand_in(each, own[OTHER[each]]) * shown[OTHER[each]])

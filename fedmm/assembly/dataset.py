@@ -8,6 +8,7 @@ from fedmm.data.federated import FederatedData, distribute
 from fedmm.data.gaps import Missing
 from fedmm.data.images.checking import remembered_in
 from fedmm.data.leaks import Note
+from fedmm.data.rows import are_usual
 from fedmm.data.sources.base import Source
 from fedmm.data.splits import Splits, load_splits
 from fedmm.encoders.catalog import Encoders
@@ -39,9 +40,14 @@ def load_data(config: Config) -> Dataset:
     place = digest(config.data.name, str(getattr(config.data, "root", "")))
     with remembered_in(config.cache_dir, place):
         splits = scenario.arrange(load_splits(source, seed, clients, partition.by_site), seed)
-    if not splits.has_text and config.missing != Missing(
-        **config.missing.model_dump(include={"image_share", "test_image_share", "dropout"})
-    ):
+    idle = config.missing.model_dump(include={"image_share", "test_image_share", "dropout"})
+    simulates_gaps = config.missing != Missing(**idle)
+    if simulates_gaps and not are_usual(splits.inputs):
+        raise UserError(
+            "Gaps are simulated only for one image and one text. Leave `missing` out: these records are "
+            "scored without each input in any case."
+        )
+    if simulates_gaps and not splits.has_text:
         raise UserError(
             f"The dataset {config.data.name} has no text, so its rows have no modality to spare. "
             "Set missing.ratio=0, and leave out the rest of `missing`."
@@ -72,7 +78,7 @@ def warnings_about_inputs(dataset: Dataset, encoders: Encoders) -> list[Note]:
 
 def _unreadable_texts(dataset: Dataset, encoders: Encoders) -> list[str]:
     """A warning, if the text model in use does not know the language or the script."""
-    texts = [text for row in dataset.data.train for text in row.texts]
+    texts = [text for row in dataset.data.train for text in row.all_texts]
     sample = texts[:: len(texts) // 2000 + 1]
     count = encoders.count_unreadable(sample)
     if count <= UNREADABLE_SHARE * len(sample):

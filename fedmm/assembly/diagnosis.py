@@ -6,8 +6,9 @@ from typing import Any
 
 from fedmm import registry
 from fedmm.config.schema import Config
-from fedmm.data.rows import MODALITIES, OTHER
+from fedmm.data.rows import MODALITIES, OTHER, are_usual
 
+ALL_BUT_CERTAIN, ENOUGH_ROWS = 0.98, 10
 MOST_UNPREDICTED = 1 / 3
 
 
@@ -43,6 +44,11 @@ def diagnose(
         warnings.append(f"The model never predicts {never}. {remedy}")
     if is_guessing(""):
         return [*warnings, f"The model is no better than a guess: it scores {scores('')}. {remedy}"]
+    inputs = [key.removesuffix("_only_rows") for key in metrics if key.endswith("_only_rows")]
+    if not are_usual(inputs):
+        telling = [name for name in inputs if _gives_the_label(metrics, f"{name}_only_")]
+        advice = "Check that it is known before the label is, or leave it out of data.columns."
+        return warnings + [f"The input '{name}' alone gives the label. {advice}" for name in telling]
     for modality in MODALITIES:
         prefix = f"{modality}_only_"
         if (
@@ -59,3 +65,8 @@ def diagnose(
                 f"With the {modality} alone, the model is at chance: it scores {scores(prefix)}. {advice}"
             )
     return warnings
+
+
+def _gives_the_label(metrics: Mapping[str, Any], prefix: str) -> bool:
+    score = metrics[f"{prefix}balanced_accuracy"] or 0
+    return score >= ALL_BUT_CERTAIN and metrics[f"{prefix}rows"] >= ENOUGH_ROWS

@@ -87,4 +87,6 @@ def _task_alone(run: SavedRun, config: Config, train: Sequence[Row], metric: str
         [each for each in run.task.modalities if any(row.is_available(each) for row in train)],
         metric=metric,
         templates=run.results.templates,
+        kinds=run.task.kinds,
+        fields=run.task.fields,
     )

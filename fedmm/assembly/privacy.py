@@ -4,6 +4,7 @@ from collections import Counter
 
 from fedmm import registry
 from fedmm.config.schema import Config
+from fedmm.data.rows import MODALITIES
 from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.federation.privacy.masking import Masking
 from fedmm.federation.privacy.masks import LEAST_SITES
@@ -44,7 +45,7 @@ def _obstacle(config: Config, method: BaseMethod) -> str | None:
         return "it needs data.columns.group, and partition=column so that a group stays at its client"
     if not method.bounds_rows:
         return f"{name} does not bound what one row adds. Choose method=gaussian, or privacy.unit=client"
-    for modality in method.modalities:
+    for modality in (each for each in MODALITIES if each in method.modalities):
         generator = getattr(config.completion, modality).name
         if registry.find("generator", generator).reads_peers:
             return f"{generator} may fill one row from others. Choose another completion.{modality}"

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from fedmm.assembly.imputation import Imputation
 from fedmm.assembly.parties import inference_for
-from fedmm.assembly.tasks import build_method, define_task
+from fedmm.assembly.tasks import build_method, define_task, require_pictures_are_read
 from fedmm.config.trust import Trust, no_code
 from fedmm.data.federated import FederatedData
-from fedmm.data.rows import Row
+from fedmm.data.fields import with_known_values
+from fedmm.data.rows import USUAL_INPUTS, Row
 from fedmm.data.tables.cells import key_of, text_of
 from fedmm.encoders.catalog import Encoders
 from fedmm.evaluation.calibration import scaled
@@ -91,6 +92,8 @@ class SavedRun:
             results.modalities or self.config.modalities,
             metric=metric,
             templates=results.templates,
+            kinds=results.inputs or USUAL_INPUTS,
+            fields=results.fields,
         )
 
     @cached_property
@@ -198,6 +201,8 @@ class SavedRun:
 
         A row with nothing that the method reads is in none.
         """
+        require_pictures_are_read(self.config, rows)
+        rows = with_known_values(rows, self.task.fields)
         given = [place for place, row in enumerate(rows) if not row.is_empty]
         data = FederatedData(self.results.classes, [], [], [rows[place] for place in given])
         filled = zip(given, self.imputation.complete(data, ()).completion.after.test, strict=True)

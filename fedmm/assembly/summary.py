@@ -47,6 +47,8 @@ def summarise(
         classes=list(task.class_names),
         objective=task.objective.name,
         modalities=list(method.modalities),
+        inputs=dict(task.kinds) if task.has_records else None,
+        fields=dict(task.fields) or None,
         headline=scoring.headline,
         templates=dict(task.templates),
         subject=task.subject,

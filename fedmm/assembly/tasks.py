@@ -1,6 +1,6 @@
 """Working out the task, and building its method. What the method cannot do is refused before long work."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from fedmm import registry
@@ -8,8 +8,9 @@ from fedmm.assembly.dataset import Dataset
 from fedmm.assembly.privacy import check_privacy
 from fedmm.completion.fill import CompletionSettings
 from fedmm.config.schema import Config
+from fedmm.data.fields import Fields, require_declared
 from fedmm.data.objectives import objective_for
-from fedmm.data.rows import Modality
+from fedmm.data.rows import MODALITIES, USUAL_INPUTS, Inputs, Modality, Row, are_usual
 from fedmm.data.sources.base import Subject, template_sets
 from fedmm.encoders.catalog import Encoders
 from fedmm.method import BaseMethod, Method
@@ -17,7 +18,7 @@ from fedmm.options import build
 from fedmm.runtimes.simulation.trainer import obstacle_to_vectorising
 from fedmm.task import Task
 from fedmm.utils.devices import is_out_of_memory
-from fedmm.utils.errors import UnsuitableModel, UserError
+from fedmm.utils.errors import UnsuitableModel, UserError, first_few
 from fedmm.utils.hashing import torch_seeded
 
 
@@ -31,6 +32,8 @@ def define_task(
     metric: str | None = None,
     templates: Mapping[str, str] | None = None,
     subject: Subject | None = None,
+    kinds: Inputs = USUAL_INPUTS,
+    fields: Fields | None = None,
 ) -> Task:
     """The one place where a Task is made, from what a dataset, a plan or a stored run says of its data.
 
@@ -41,18 +44,53 @@ def define_task(
     metric = metric or ("macro_f1" if is_multi_label else "accuracy")
     if metric == "auroc" and objective.name == "single_label":
         raise UserError("data.metric=auroc needs a binary or a multi-label task. Choose another metric.")
+    modalities = tuple(each for each in kind.modalities if kind.needs_all_modalities or each in available)
+    if not are_usual(kinds):
+        _require_records_are_read(config, kinds)
+        modalities = tuple(kinds)
     return Task(
         class_names,
         encoders,
         objective,
-        tuple(each for each in kind.modalities if kind.needs_all_modalities or each in available),
+        modalities,
         metric,
         templates or template_sets(),
         subject,
         personalised=registry.find("scenario", config.scenario.name).personalised,
         row_privacy=config.privacy.is_by_row,
         stand_ins=config.has_stand_ins,
+        kinds=kinds,
+        fields=fields or {},
     )
+
+
+def _require_records_are_read(config: Config, kinds: Inputs) -> None:
+    name, listed = config.method.name, first_few(kinds, 12)
+    if not registry.find("method", name).reads_records:
+        raise UserError(
+            f"{name} reads one image and one text, and these rows have the inputs {listed}. "
+            "Choose method=gaussian or method=linear, or name one column of each under data.columns."
+        )
+    if config.encoders.reading != "whole":
+        raise UserError(f"The inputs {listed} need encoders.reading=whole.")
+    for modality in MODALITIES:
+        if getattr(config.completion, modality).name != "placeholder":
+            raise UserError(
+                f"Generators fill one image or one text, and these rows have the inputs {listed}. "
+                f"Leave completion.{modality} out, and what is missing is masked."
+            )
+
+
+def require_pictures_are_read(config: Config, rows: Iterable[Row]) -> None:
+    """Several in a cell must not pass for the first of them."""
+    method = registry.find("method", config.method.name)
+    if "image" in method.modalities and not (method.reads_records and config.encoders.reading == "whole"):
+        several = [row.id for row in rows if row.image and len(row.image.each) > 1]
+        if several:
+            raise UserError(
+                f"{config.method.name} reads one image a row here, and {len(several):,} row(s) have several, "
+                f"such as {several[0]}. Choose gaussian or linear, with encoders.reading=whole."
+            )
 
 
 def task_for(config: Config, dataset: Dataset, encoders: Encoders) -> Task:
@@ -67,7 +105,12 @@ def task_for(config: Config, dataset: Dataset, encoders: Encoders) -> Task:
         metric=source.options.metric or source.headline,
         templates=source.templates,
         subject=source.subject,
+        kinds=splits.inputs,
+        fields=splits.fields,
     )
+    require_pictures_are_read(config, (row for *_, row in dataset.data.located_rows()))
+    if config.privacy.is_on:
+        require_declared(splits.fields, getattr(config.data, "field_values", None))
     if "text" in task.modalities and not splits.has_text:
         raise UserError(
             f"{config.method.name} reads texts, and the dataset {config.data.name} has none. Choose a method "

@@ -11,6 +11,7 @@ from fedmm.assembly.parties import aggregator_for, client_setup
 from fedmm.assembly.saved_run import SavedRun
 from fedmm.assembly.simulating import held_out_rows, simulation_of
 from fedmm.assembly.summary import versions
+from fedmm.assembly.tasks import require_pictures_are_read
 from fedmm.commands.gain import gain_by_joining
 from fedmm.commands.held_out import rows_to_score
 from fedmm.completion.outcomes import Completion
@@ -18,6 +19,7 @@ from fedmm.config.files import validate
 from fedmm.config.schema import Config
 from fedmm.config.trust import Trust, no_code
 from fedmm.data.federated import FederatedData, fingerprints
+from fedmm.data.fields import with_known_values
 from fedmm.data.gaps import count_fills, count_gaps, open_test_gaps
 from fedmm.data.leaks import Note
 from fedmm.data.rows import Row, pictures_of
@@ -190,7 +192,7 @@ class _OnTable:
         settings, names = run.settings, run.results.classes
         data = settings.whole["data"]
         renamed = data["class_names"] if isinstance(data.get("class_names"), dict) else {}
-        kept = {key: data[key] for key in ("metric", "exact_names", "legacy") if key in data}
+        kept = {key: data[key] for key in ("metric", "exact_names", "legacy", "rules") if key in data}
         options = kept | settings.reading.model_dump() | {"name": "table", "root": str(table)}
         options["class_names"] = {name: name for name in names} | renamed
         options["label_separator"] = settings.separator if run.task.objective.is_multi_label else None
@@ -202,11 +204,15 @@ class _OnTable:
         self.config = validate(config.as_json() | {"missing": missing, "scenario": "global"})
         is_grouped = bool(run.results.federation and settings.reading.columns.group)  # as it was split
         needed = [*settings.renamed_columns, "group"] if is_grouped else settings.renamed_columns
-        source = DeclaredTable(self.config.data, needed)
+        source = DeclaredTable(self.config.data, needed, run.task.kinds)
         splits = source.rows_by_split(names, run.task.objective.is_multi_label, "text" in run.task.modalities)
+        splits = {split: with_known_values(own, run.task.fields) for split, own in splits.items()}
+        require_pictures_are_read(self.config, (row for own in splits.values() for row in own))
         self.own_pictures = pictures_of(row for own in splits.values() for row in own)
         rows, self.remaining, self.notes = rows_to_score(splits, source.has_splits(), run)
-        if self.config.missing.test_ratio and not any(row.image and row.texts for row in rows):
+        if self.config.missing.test_ratio and not any(
+            row.image and row.texts and not row.is_record for row in rows
+        ):
             raise UserError(f"No row of {table} has a modality to spare. Leave missing.test_ratio out.")
         rows = open_test_gaps(rows, self.config.missing, self.config.seed)
         self.run, self.data, self.scenario = (
@@ -216,7 +222,7 @@ class _OnTable:
         )
         self.owners = self._owners(rows, client)
         if unread := [each for each in run.task.modalities if not any(row.is_observed(each) for row in rows)]:
-            self.notes.append(Note(f"No row has its own {unread[0]} (data.columns.{unread[0]})."))
+            self.notes.append(Note(f"No row has its own {unread[0]} (data.columns)."))
         held = {label for row in rows for label in row.all_labels}
         absent = [name for label, name in enumerate(names) if label not in held]
         if absent and run.task.objective.is_multi_label:

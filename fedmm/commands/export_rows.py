@@ -43,6 +43,11 @@ def _dataset_key(config: Config) -> str:
 
 
 def export(config: Config, completion: Completion, models: dict[str, Any], folder: Path) -> None:
+    rows = [row for *_, row in completion.after.located_rows()]
+    if any(row.is_record or len(row.pictures) > 1 for row in rows):
+        raise UserError(
+            "An export holds one image and one text a row, and these rows have more. Leave --export out."
+        )
     """Write for `datasets.load_from_disk`. An earlier export is replaced only once the new one is whole."""
     output = export_output(config, folder)
     output.require_free()

@@ -1,6 +1,8 @@
 """`fedmm inspect`: the data, and the work ahead, reckoned from the models' configs. No weights are read."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from fedmm.assembly.dataset import Dataset, load_data, warnings_about_inputs
 from fedmm.assembly.lacking import warnings_about_lacking
@@ -13,6 +15,7 @@ from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.pretrained import ShapeOnlyModel
+from fedmm.encoders.whole import Averaged, parts_of
 from fedmm.federation.aggregators.base import private_names, values_sent
 from fedmm.federation.sampling import sample_clients
 from fedmm.method import BaseMethod
@@ -77,16 +80,22 @@ def _encoding(
 ) -> Iterator[str]:
     feed = inference_for(config, task, method).feed
     views, items = feed.views, feed.items(*rows_read(config, completion.after, method))
-    for encoder in method.inputs:
+    wanted = defaultdict[Any, list[Any]](list)  # columns of one kind share their encoders
+    for source in method.inputs:
+        if isinstance(source, Averaged):
+            wanted[source.encoder] += parts_of(items[source.input_name])
+        elif source.modality != "field":
+            wanted[source] += items[source.input_name]
+    for encoder, own in wanted.items():
         modality = encoder.modality
         if not isinstance(encoder, FrozenEncoder):
             yield f"The {modality}s go through a model at every step."
             continue
-        missing, cached = encoder.missing(items[encoder.input_name])
+        missing, cached = encoder.missing(own)
         per_fill = 1 if modality == "text" else 0 if views == "live" else views
         count = len(missing) + per_fill * unmade[modality]
-        size = count * encoder.mean_bytes(missing or items[encoder.input_name])
-        is_one_of_several = sum(other.modality == modality for other in method.inputs) > 1
+        size = count * encoder.mean_bytes(missing or own)
+        is_one_of_several = sum(other.modality == modality for other in wanted) > 1
         work = f"To encode with {encoder.source.name}" if is_one_of_several else "To encode"
         yield f"{work}: about {count:,} {modality}s, {size / 1e6:,.1f} MB on disk; {cached:,} are cached."
         if modality == "image" and views == "live":

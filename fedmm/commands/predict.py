@@ -12,7 +12,8 @@ from typing import Any
 from fedmm.assembly.saved_run import SavedRun
 from fedmm.commands.prediction_file import ADDED, PredictionFile
 from fedmm.config.trust import Trust, no_code
-from fedmm.data.tables.columns import Cells
+from fedmm.data.fields import with_known_values
+from fedmm.data.tables.columns import INPUT, Cells
 from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.lines import Line
 from fedmm.data.tables.pairs import PairsTable
@@ -65,7 +66,7 @@ def predict_table(
 ) -> None:
     check_kind(out)
     run, stamp = SavedRun(folder, overrides, trust=trust), _stamp(source)
-    table = PairsTable(source, run.settings.reading, one_of=run.task.modalities, legacy=run.settings.legacy)
+    table = PairsTable(source, run.settings.reading, inputs=run.task.inputs, legacy=run.settings.legacy)
     top = min(top, len(classes or run.results.classes))
     added = [*ADDED, *(f"top_{rank}{end}" for rank in range(1, top + 1) for end in ("", "_probability"))]
     _check_columns(run, table, added)
@@ -125,12 +126,13 @@ def _check_columns(run: SavedRun, table: PairsTable, added: Sequence[str]) -> No
     source, sheet = table.path, table.sheet
     if taken := [name for name in added if sheet.place_of(name) is not None]:
         raise UserError(f"{source} already has a column '{taken[0]}'. Rename it, so that it is not lost.")
-    for role in run.settings.renamed_columns:
-        if (name := getattr(run.settings.reading.columns, role)) and table.place_of(role) is None:
+    for role, name in run.settings.reading.columns.named():
+        if role in run.settings.renamed_columns and sheet.place_of(name) is None:
             raise UserError(f"{source} has no column '{name}'. {suggestion(name, sheet.header)}")
     for modality in run.task.modalities:
-        if table.place_of(modality) is None:
-            say(f"{source.name} has no {modality} column (data.columns.{modality}): all rows have that gap.")
+        if table.place_of(INPUT + modality) is None:
+            role = run.task.kinds[modality].replace("field", "fields")
+            say(f"{source.name} has no {modality} column (data.columns.{role}): all rows have that gap.")
     if sheet.titles:
         say(f"{source.name}: the {sheet.titles} row(s) above the header are not copied.")
     if sheet.is_workbook:
@@ -146,7 +148,7 @@ def _check_rows(run: SavedRun, table: PairsTable, client: str | None) -> int:
         for lines in _chunks(table.sheet, table.findings):
             cells = table.cells(lines)
             table.check_pictures(cells, with_looks=False)
-            cells.texts()
+            with_known_values(table.unnamed_rows(cells), run.task.fields, tells=False)
             owners = zip(lines, _owners(run, cells, lines, client), strict=True)
             unowned += sum(owner is None and not line.is_blank for line, owner in owners)
             count += len(lines)

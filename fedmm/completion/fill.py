@@ -47,7 +47,7 @@ def gaps_of(data: FederatedData) -> list[Gap]:
         for row in rows:
             by_label[row.label].append(row.unlabelled())
         for row in rows:
-            if row.missing():
+            if row.missing() and not row.is_record:  # whose gaps are masked
                 names = [data.class_names[label] for label in row.all_labels]
                 gaps.append(Gap(row.unlabelled(), data.label_of(row), by_label[row.label], names))
     return gaps + unowned_gaps([*data.validation, *data.test])
@@ -55,7 +55,7 @@ def gaps_of(data: FederatedData) -> list[Gap]:
 
 def unowned_gaps(rows: Iterable[Row]) -> list[Gap]:
     """Gaps in rows that belong to no client."""
-    return [Gap(row.unlabelled()) for row in rows if row.missing()]
+    return [Gap(row.unlabelled()) for row in rows if row.missing() and not row.is_record]
 
 
 class Filler:

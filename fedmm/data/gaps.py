@@ -1,6 +1,6 @@
 """Simulated missing modalities."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from math import floor
 from typing import Any, Self
@@ -150,9 +150,12 @@ def count_fills(rows: Sequence[Row]) -> dict[str, int]:
     return {each: sum(each in row.imputed for row in rows) for each in MODALITIES}
 
 
-def count_gaps(rows: Iterable[Row]) -> dict[str, int]:
-    counts = {"complete": 0, "no_image": 0, "no_text": 0}
+def count_gaps(rows: Sequence[Row]) -> dict[str, int]:
+    """A record that lacks several inputs counts under each."""
+    counts = {"complete": 0} | {f"no_{name}": 0 for name in (rows[0].inputs if rows else MODALITIES)}
     for row in rows:
         gaps = row.gaps()
-        counts[f"no_{gaps[0]}" if gaps else "complete"] += 1
+        counts["complete"] += not gaps
+        for name in gaps if row.is_record else gaps[:1]:
+            counts[f"no_{name}"] += 1
     return counts

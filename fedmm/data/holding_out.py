@@ -15,7 +15,7 @@ def units_of(rows: Sequence[Row]) -> list[Unit]:
     first_with: dict[tuple[str, str], int] = {}
     starts, ends = [], []
     for number, row in enumerate(rows):
-        for kind, key in (("picture", row.image and look_of(row.image)), ("group", row.group)):
+        for kind, key in (*(("picture", look_of(each)) for each in row.pictures), ("group", row.group)):
             first = first_with.setdefault((kind, key), number) if key else number
             if first != number:
                 starts.append(number)

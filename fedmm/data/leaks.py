@@ -30,9 +30,9 @@ def overlaps(
     train: Sequence[Row], held_out: Mapping[str, Sequence[Row]], seen_in: str = "training"
 ) -> Iterator[Note]:
     shared: dict[str, Callable[[Row], Iterable[str]]] = {
-        "picture": lambda row: [look_of(row.image)] if row.image else [],
+        "picture": lambda row: map(look_of, row.pictures),
         "group": lambda row: [row.group] if row.group else [],
-        "text": lambda row: map(_words, row.texts),
+        "text": lambda row: map(_words, row.all_texts),
     }
     for what, keys in shared.items():
         trained = {key for row in train for key in keys(row)}
@@ -55,7 +55,7 @@ def warnings_about(splits: Splits) -> list[Note]:
         lines.append(f"{len(untrained):,} class(es) have test rows but no training row: {listed}.")
     names, rows = [*map(words, splits.class_names)], [*splits.train, *splits.validation, *splits.test]
     named = [
-        any(names[label] in words(text) for label in row.all_labels) for row in rows for text in row.texts
+        any(names[label] in words(text) for label in row.all_labels) for row in rows for text in row.all_texts
     ]
     if any(named):
         lines.append(f"{sum(named) / len(named):.1%} of the texts contain their own label.")

@@ -20,7 +20,7 @@ def noise() -> Picture:
 
 def fingerprint_as_read(row: Row) -> str:
     """Of a row after completion, with the stand-ins that a batch would give it."""
-    missing = row.missing()
+    missing = [] if row.is_record else row.missing()
     for name in missing:
         row = row.with_value(name, noise() if name == "image" else (DUMMY_SENTENCE,))
     return row.fingerprint_with(has_stand_in=bool(missing))

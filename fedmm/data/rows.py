@@ -1,7 +1,7 @@
 """A row as the engine sees it."""
 
 import io
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -13,8 +13,12 @@ from fedmm.data.images.digests import file_digest
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest, digest_bytes
 
-Modality = Literal["image", "text"]  # an input's kind
-MODALITIES: tuple[Modality, ...] = ("image", "text")  # the usual inputs are named after their kinds
+Modality = str  # an input's name
+InputKind = Literal["image", "text", "field"]
+Inputs = Mapping[Modality, InputKind]
+# The usual inputs are named after their kinds. A row with any others is called a record.
+USUAL_INPUTS: Inputs = {"image": "image", "text": "text"}
+MODALITIES: tuple[Modality, ...] = tuple(USUAL_INPUTS)
 OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
 NO_LABEL = -1
 
@@ -50,6 +54,11 @@ class Picture:
         return content
 
     @property
+    def each(self) -> tuple["Picture", ...]:
+        """The images that it stands for."""
+        return (self,)
+
+    @property
     def digest(self) -> str:
         """A key for its content."""
         if self._digest is None:
@@ -83,7 +92,36 @@ class DecodedPicture(Picture):
         return self.image
 
 
-Value = Picture | tuple[str, ...]  # of one input: an image, or the texts that describe the row
+class Pictures(Picture):
+    """Several in one cell. Where only one can be shown, it is the first."""
+
+    def __init__(self, pictures: Sequence[Picture]) -> None:
+        self.name, self._pictures = pictures[0].name, tuple(pictures)
+
+    @property
+    def each(self) -> tuple[Picture, ...]:
+        return self._pictures
+
+    def read(self) -> bytes:
+        return self._pictures[0].read()
+
+    def decode(self) -> Image.Image:
+        return self._pictures[0].decode()
+
+    def _find_digest(self) -> str:
+        return digest([picture.digest for picture in self._pictures])
+
+
+def together(pictures: Sequence[Picture]) -> Picture | None:
+    """As the value of one cell."""
+    return Pictures(pictures) if len(pictures) > 1 else next(iter(pictures), None)
+
+
+def are_usual(inputs: Iterable[Modality]) -> bool:
+    return all(name in USUAL_INPUTS for name in inputs)
+
+
+Value = Picture | tuple[str, ...] | str  # of one input: its images, its texts, or a field's cell
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +139,7 @@ class Row:
     site: str | None = None  # where a table says that the row belongs
     group: str | None = None  # whose rows our splits keep together
     labels: tuple[int, ...] | None = None  # in a multi-label task; `label` is then the rarest of them
+    inputs: Inputs = field(default_factory=lambda: USUAL_INPUTS)  # those of its dataset
 
     @classmethod
     def of(
@@ -137,6 +176,19 @@ class Row:
         return cast(tuple[str, ...], self.values.get("text", ()))
 
     @property
+    def pictures(self) -> list[Picture]:
+        """All its images, of any input."""
+        return [each for value in self.values.values() if isinstance(value, Picture) for each in value.each]
+
+    @property
+    def all_texts(self) -> tuple[str, ...]:
+        return tuple(text for value in self.values.values() if isinstance(value, tuple) for text in value)
+
+    @property
+    def is_record(self) -> bool:
+        return self.inputs is not USUAL_INPUTS and not are_usual(self.inputs)
+
+    @property
     def is_empty(self) -> bool:
         return not any(self.values.values())
 
@@ -152,17 +204,20 @@ class Row:
         """Whether the row came with this input."""
         return name in self.values and name not in self.imputed
 
-    def missing(self, inputs: Iterable[str] = MODALITIES) -> list[str]:
+    def missing(self, inputs: Iterable[str] | None = None) -> list[str]:
         """Those of `inputs` that have no value, and so are masked."""
-        return [name for name in inputs if name not in self.values]
+        return [name for name in (self.inputs if inputs is None else inputs) if name not in self.values]
 
-    def gaps(self, inputs: Iterable[str] = MODALITIES) -> list[str]:
+    def gaps(self, inputs: Iterable[str] | None = None) -> list[str]:
         """Those of `inputs` that the row came without, whether or not they have since been imputed."""
-        return [name for name in inputs if name not in self.values or name in self.imputed]
+        return [name for name in (self.inputs if inputs is None else inputs) if not self.is_observed(name)]
 
     def without(self, name: str) -> "Row":
         kept = {other: value for other, value in self.values.items() if other != name}
         return replace(self, values=kept, imputed=self.imputed - {name})
+
+    def with_only(self, name: str) -> "Row":
+        return replace(self, values={name: self.values[name]}, imputed=self.imputed & {name})
 
     def with_value(self, name: str, value: Value, imputed: bool = False) -> "Row":
         made = self.imputed | {name} if imputed else self.imputed - {name}
@@ -186,4 +241,4 @@ class Row:
 
 
 def pictures_of(rows: Iterable[Row]) -> list[Picture]:
-    return [row.image for row in rows if row.image]
+    return [picture for row in rows for picture in row.pictures]

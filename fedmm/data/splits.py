@@ -2,17 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import datasets
+from dataclasses import dataclass, field, replace
 
 from fedmm.data.classes import classes_of
-from fedmm.data.dataset_table import UNUSED, class_names_of, rows_of, texts_of
+from fedmm.data.dataset_table import UNUSED, class_names_of, texts_of
+from fedmm.data.fields import Fields, learned_from, with_known_values
 from fedmm.data.holding_out import hold_out, units_of
 from fedmm.data.images.checking import require_readable
 from fedmm.data.objectives import stratified
-from fedmm.data.rows import Picture, Row, pictures_of
-from fedmm.data.sources.base import Source
+from fedmm.data.rows import Inputs, Picture, Row, pictures_of
+from fedmm.data.sources.base import Contents, Source
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import derive_seed, digest
@@ -30,6 +29,11 @@ class Splits:
     dataset: str = ""  # a digest of the rows' names, labels and texts, before any seed has drawn from them
     has_text: bool = True
     is_multi_label: bool = False
+    fields: Fields = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.train[0].inputs
 
     @property
     def pictures(self) -> list[Picture]:
@@ -37,7 +41,8 @@ class Splits:
 
 
 def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = False) -> Splits:
-    options, (table, has_text, share) = source.options, source.contents(by_site)
+    options, contents = source.options, source.contents(by_site)
+    table, has_text, share = contents.table, contents.has_text, contents.test_fraction
     class_names, label_of = classes_of(class_names_of(table), options)
     ids, labels, sets, splits, domains = (
         table.data.column(name).to_pylist() for name in ("id", "label", "labels", "split", "domain")
@@ -66,7 +71,7 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
         raise UserError(
             f"{options.name} puts rows in the split '{unknown.pop()}'. Give train, validation, test or None."
         )
-    rows = _Rows(table, number_of, has_text, options.legacy)
+    rows = _Rows(contents, number_of, options.legacy)
     train, test = rows.divide(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
     train, validation, test = listed["train"] + train, listed["validation"], listed["test"] + test
     if options.val_fraction:
@@ -93,27 +98,38 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
         validation, _ = _draw_from_classes(_by_domain(validation), options.val_shots, class_names, seed)
     rows.read([*train, *validation, *test])  # together, so that all bad pictures are listed at once
     train, validation, test = map(rows.read, (train, validation, test))
+    names = [name for name, kind in train[0].inputs.items() if kind == "field"]
+    fields = learned_from(train, names, getattr(options, "field_values", None) or {})
+    train, validation, test = (
+        with_known_values(own, fields, tells=own is train) for own in (train, validation, test)
+    )
     grouping = ["grouped"] if rows.are_grouped else []
     dataset = digest(class_names, ids, labels, texts_of(table).to_pylist(), *grouping)
     return Splits(
-        class_names, train, validation, test, options.shots_per_client, dataset, has_text, is_multi_label
+        class_names,
+        train,
+        validation,
+        test,
+        options.shots_per_client,
+        dataset,
+        has_text,
+        is_multi_label,
+        fields,
     )
 
 
 class _Rows:
     """Gives bare rows their pictures and texts, and checks each picture once."""
 
-    def __init__(
-        self, table: datasets.Dataset, numbers: dict[str, int], has_text: bool, legacy: bool
-    ) -> None:
-        self.table, self.numbers, self.has_text, self.legacy = table, numbers, has_text, legacy
+    def __init__(self, contents: Contents, numbers: dict[str, int], legacy: bool) -> None:
+        self.contents, self.table, self.numbers, self.legacy = contents, contents.table, numbers, legacy
         self.are_grouped = False  # whether a split has kept some together
         self._full: dict[str, Row] = {}
 
     def read(self, bare: Sequence[Row]) -> list[Row]:
         if new := [row for row in bare if row.id not in self._full]:
-            full = rows_of(self.table, [self.numbers[row.id] for row in new], self.has_text)
-            require_readable([row.image for row in full if row.image])
+            full = self.contents.rows([self.numbers[row.id] for row in new])
+            require_readable(pictures_of(full))
             self._full |= {row.id: row for row in full}
         return [replace(self._full[row.id], label=row.label, labels=row.labels) for row in bare]
 

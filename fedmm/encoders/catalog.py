@@ -43,6 +43,10 @@ class EncoderSettings(Section):
         "own", description="How a model's states become its summary: see [Encoders](encoders.md)."
     )
     text_prefix: str | None = Field(None, description="Before each text of the first model; or its own.")
+    reading: Literal["drawn", "whole"] = Field(
+        "drawn",
+        description="How `gaussian` and `linear` [read a row](records.md); `whole` for a table.",
+    )
     views: Views = Field(
         1, description="Cached views of a training image; 1 is unaugmented, and `live` augments every epoch."
     )
@@ -171,6 +175,9 @@ class Encoders:
         """`summaries` by each of the models that are listed for this modality."""
         if modality not in self._all_summaries:
             self._all_summaries[modality] = [self._summaries(name) for name in self._listed(modality)]
+            for encoder in self._all_summaries[modality]:
+                if self.settings.reading == "whole" and modality == "text":
+                    encoder.in_windows, encoder.fuller = True, None
         return self._all_summaries[modality]
 
     def _summaries(self, name: str) -> FrozenEncoder[Any]:

@@ -14,6 +14,7 @@ from fedmm.data.placeholders import DUMMY_SENTENCE, noise
 from fedmm.data.rows import MODALITIES, Picture, Row
 from fedmm.encoders.catalog import Views
 from fedmm.encoders.inputs import Batch, Input, Variants
+from fedmm.encoders.whole import WholeInput
 from fedmm.utils.batching import chunks
 from fedmm.utils.devices import send
 from fedmm.utils.hashing import derive_seed
@@ -42,11 +43,14 @@ def shuffled(rows: Sequence[Row], batch_size: int, rng: np.random.Generator) -> 
 
 
 def with_dropout(rows: Sequence[Row], chance: float, rng: np.random.Generator) -> list[Row]:
-    """By that chance, a row that has both modalities has one masked: either, as often as the other."""
-    return [
-        row.without("text" if draw < chance / 2 else "image") if draw < chance and not row.missing() else row
-        for row, draw in zip(rows, rng.random(len(rows)).tolist(), strict=True)
-    ]
+    """By that chance, a row that has several inputs has one masked: any, as often as another."""
+    dropped = []
+    for row, draw in zip(rows, rng.random(len(rows)).tolist(), strict=True):
+        if draw < chance and len(row.values) > 1:
+            names = sorted(row.values, reverse=True)
+            row = row.without(names[int(draw / chance * len(names))])
+        dropped.append(row)
+    return dropped
 
 
 class Feed:
@@ -62,6 +66,7 @@ class Feed:
         self.inputs, self.views, self.seed, self.device = inputs, views, seed, device
         self.augmentation, self.objective = augmentation, objective or Objective()
         self._kinds = {source.input_name: source.modality for source in inputs}
+        self._whole = {source.input_name for source in inputs if isinstance(source, WholeInput)}
 
     def prepare(self, training: Sequence[Row] = (), fixed: Sequence[Row] = ()) -> None:
         items = self.items(training, fixed)
@@ -72,7 +77,10 @@ class Feed:
         """All that `batches` can draw from the training rows, and `fixed_batch` from the rest."""
         items: Items = {}
         for name, kind in self._kinds.items():
-            if kind == "image":
+            if name in self._whole:
+                items[name] = [own for row in training for own in self._cached_wholes(row, name)]
+                items[name] += [_whole(row, name) for row in fixed]
+            elif kind == "image":
                 items[name] = [view for row in training for view in self._cached_views(row, name)]
                 items[name] += [View(_picture(row, name)) for row in fixed]
             else:
@@ -104,7 +112,9 @@ class Feed:
         name = source.input_name
         for chunk in chunks([row for row in rows if row.is_available(name)], VARIANT_ROWS):
             own: list[Sequence[Any]]
-            if source.modality == "image":
+            if name in self._whole:
+                own = [self._cached_wholes(row, name) or [_whole(row, name)] for row in chunk]
+            elif source.modality == "image":
                 # Live views are never cached, so there the image without augmentation stands for them.
                 own = [self._cached_views(row, name) or [self._view(row, name, 0)] for row in chunk]
             else:
@@ -137,7 +147,22 @@ class Feed:
         has_choice = any(isinstance(value, tuple) and len(value) > 1 for value in row.values.values())
         return derive_seed(self.seed, "caption", row.id) if has_choice else 0
 
-    def _drawn(self, draw: Draw, name: str) -> View | str:
+    def _cached_wholes(self, row: Row, name: str) -> list[tuple[Any, ...]]:
+        if self._kinds[name] != "image":
+            return [_whole(row, name)]
+        return [] if self.views == "live" else [self._whole_view(row, name, n) for n in range(self.views)]
+
+    def _whole_view(self, row: Row, name: str, draw: int) -> tuple[View, ...]:
+        recurs, number = (False, draw) if self.views == "live" else (True, draw % self.views)
+        views = _whole(row, name)
+        return tuple(
+            replace(view, number=number, recurs=recurs, augmentation=self.augmentation) for view in views
+        )
+
+    def _drawn(self, draw: Draw, name: str) -> View | str | tuple[Any, ...]:
+        if name in self._whole:
+            is_image = self._kinds[name] == "image"
+            return self._whole_view(draw.row, name, draw.view) if is_image else _whole(draw.row, name)
         if self._kinds[name] == "image":
             return self._view(draw.row, name, draw.view)
         return _caption(_texts(draw.row, name), draw.caption)
@@ -165,6 +190,13 @@ class Feed:
     def _present(self, rows: Sequence[Row]) -> dict[str, torch.Tensor]:
         names = dict.fromkeys((*MODALITIES, *self._kinds))
         return {name: torch.tensor([name in row.values for row in rows]) for name in names}
+
+
+def _whole(row: Row, name: str) -> tuple[Any, ...]:
+    value = row.values.get(name, ())
+    if isinstance(value, Picture):
+        return tuple(View(picture, is_whole=True) for picture in value.each)
+    return (value,) if isinstance(value, str) else value
 
 
 def _picture(row: Row, name: str) -> Picture:

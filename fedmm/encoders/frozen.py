@@ -36,6 +36,7 @@ class FrozenEncoder(Input[Item, Features]):
     width: int
     batch_size: ClassVar[int]
     precision: Precision = "fp32"
+    in_windows = False  # whether it reads all of a long text, and gives the mean of its windows' summaries
     BATCHES_PER_SHARD = 4
     LIVE_BATCH_ON_GPU = 128
 
@@ -76,7 +77,9 @@ class FrozenEncoder(Input[Item, Features]):
     def cache(self) -> FeatureCache:
         assert self.cache_dir
         rounding = {} if self.precision == "fp32" else {"precision": self.precision}
-        return FeatureCache(self.cache_dir, {"revision": self.source.revision, **self.recipe(), **rounding})
+        windows = {"windows": True} if self.in_windows else {}
+        recipe = {"revision": self.source.revision, **self.recipe(), **rounding, **windows}
+        return FeatureCache(self.cache_dir, recipe)
 
     def prepare(self, items: Iterable[Item]) -> None:
         by_key = {_key(item): item for item in items if _recurs(item)}

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from fedmm.data.objectives import Objective, is_real
-from fedmm.data.rows import Modality
+from fedmm.data.rows import InputKind
 from fedmm.utils.devices import send
 from fedmm.utils.errors import UserError
 
@@ -21,7 +21,7 @@ Collated = TypeVar("Collated")  # a tensor, or a named tuple of them, with a row
 class Input(ABC, Generic[Item, Collated]):
     """One way to turn one of the rows' inputs into tensors."""
 
-    modality: ClassVar[Modality]  # the kind of input that it reads
+    modality: InputKind  # the kind of input that it reads
 
     @property
     def input_name(self) -> str:

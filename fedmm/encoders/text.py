@@ -11,6 +11,8 @@ from torch import Tensor
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Input
 from fedmm.encoders.text_models import MAX_TOKENS, TextModel, TokenIds
+from fedmm.encoders.windows import averaged, split_evenly
+from fedmm.utils.batching import chunks
 from fedmm.utils.devices import send
 from fedmm.utils.processes import Processes
 
@@ -52,6 +54,23 @@ class Tokens(Input[str, TokenIds]):
             send(tokens["input_ids"], self.device), send(tokens["attention_mask"].bool(), self.device)
         )
 
+    def windows_of(self, text: str) -> list[list[int]]:
+        """The ids of all of a text, in windows that each have the prefix and the special tokens."""
+        found = self.tokenizer(self.prefix + text, return_special_tokens_mask=True, verbose=False)
+        ids, is_special = found["input_ids"], found["special_tokens_mask"]
+        if len(ids) <= self.limit:
+            return [ids]
+        prefix = self.tokenizer(self.prefix.rstrip(), add_special_tokens=False)["input_ids"]
+        start, end = is_special.index(0) + len(prefix), len(ids) - is_special[::-1].index(0)
+        room = max(self.limit - start - len(ids[end:]), 1)
+        return [[*ids[:start], *window, *ids[end:]] for window in split_evenly(ids[start:end], room)]
+
+    def padded(self, windows: Sequence[list[int]]) -> TokenIds:
+        tokens = self.tokenizer.pad({"input_ids": [*windows]}, padding_side="right", return_tensors="pt")
+        return TokenIds(
+            send(tokens["input_ids"], self.device), send(tokens["attention_mask"].bool(), self.device)
+        )
+
     def _prefixed(self, texts: Sequence[str]) -> list[str]:
         return [self.prefix + text for text in texts]
 
@@ -83,7 +102,8 @@ class TextFeatures(FrozenEncoder[str]):
 
     def prepare(self, items: Iterable[str]) -> None:
         texts = list(items)
-        self.tokens.prepare(texts)
+        if not self.in_windows:
+            self.tokens.prepare(texts)
         super().prepare(texts)
 
     def mean_bytes(self, items: Sequence[str]) -> float:
@@ -91,6 +111,8 @@ class TextFeatures(FrozenEncoder[str]):
         return 4 * (1 + self.states * mask.sum().item() / len(mask)) * self.width
 
     def encode(self, items: Sequence[str]) -> list[Tensor]:
+        if self.in_windows:
+            return self._encode_windows(items)
         (model, head), tokens = self.model, self.tokens.collate(items)
         pooled, states = self.reader.read(model, tokens)
         summaries = head(pooled)[:, None]
@@ -102,6 +124,12 @@ class TextFeatures(FrozenEncoder[str]):
             torch.cat([own, text[kept]])
             for own, text, kept in zip(summaries, states, tokens.mask, strict=True)
         ]
+
+    def _encode_windows(self, texts: Sequence[str]) -> list[Tensor]:
+        (model, head), windows = self.model, [self.tokens.windows_of(text) for text in texts]
+        batches = chunks([window for own in windows for window in own], self.batch_size)
+        summaries = [head(self.reader.read(model, self.tokens.padded(batch))[0]) for batch in batches]
+        return averaged(summaries, [*map(len, windows)])
 
     def count_at_limit(self) -> int:
         """How many of the prepared texts fill the limit, past which a text is cut."""

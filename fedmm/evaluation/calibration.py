@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from fedmm.data.objectives import Objective
-from fedmm.data.rows import Modality, Row
+from fedmm.data.rows import Modality, Row, are_usual
 
 OCTAVES = np.linspace(-10, 8, 37)  # the multiples that are tried are 2 to these powers
 PRIOR_OCTAVES = 1.5  # the deviation of the belief that a model is right as it is; few rows move it little
-PATTERNS = ("complete", "masked_image", "masked_text", "filled_image", "filled_text")
+PATTERNS = ("complete", "masked_image", "masked_text", "filled_image", "filled_text", "masked_most")
 Scales = Mapping[str, float]  # by pattern
 
 
@@ -26,6 +26,8 @@ def pattern_of(row: Row, modalities: Sequence[Modality]) -> str:
     gaps = row.gaps(modalities)
     if not gaps:
         return "complete"
+    if not are_usual(modalities):  # too many patterns for each to have its own
+        return "masked_most" if 2 * len(gaps) > len(modalities) else "complete"
     return f"filled_{gaps[0]}" if gaps[0] in row.imputed else f"masked_{gaps[0]}"
 
 

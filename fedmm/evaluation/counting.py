@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedmm.data.rows import Picture
 from fedmm.evaluation.calibration import Losses, pattern_of
 from fedmm.evaluation.evaluation_set import EvaluationSet, RowGroup
 from fedmm.evaluation.inference import Inference
@@ -123,5 +124,13 @@ class Counting:
         shown = list(filter(row.is_available, self.inference.method.modalities))
         image = row.picture.name if "image" in shown else None
         text = self.inference.feed.caption(row)[:LONGEST_QUOTE] if "text" in shown else None
+        if row.is_record:
+            image = row.pictures[0].name if row.pictures else None
+            worded = {name: own for name, own in row.values.items() if not isinstance(own, Picture)}
+            parts = (
+                f"{name}: {own if isinstance(own, str) else ' '.join(own):.{LONGEST_QUOTE}}"
+                for name, own in worded.items()
+            )
+            text = "; ".join(parts)[: 4 * LONGEST_QUOTE] or None
         confidence = float(answers.confidence[place])
         return Mistake(row.id, image, text, row.all_labels, answers.labels(place), confidence)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedmm.data.rows import MODALITIES, Modality
 from fedmm.evaluation.calibration import OCTAVES, PATTERNS, Losses
 from fedmm.evaluation.levels import MOST_RANKED, CoarseLevels
 from fedmm.evaluation.metrics import outcomes_of, reliability_of, right_and_all
-from fedmm.evaluation.scenarios import CASES
+from fedmm.evaluation.scenarios import titles_of_cases
 from fedmm.evaluation.statistics import BINS, MOST_PAIRED, Counts, Details, Grouping, Request, Statistics
 from fedmm.evaluation.tally import Tally
 
@@ -28,6 +29,7 @@ class FlatStatistics:
     classes: int
     is_multi_label: bool
     request: Request
+    inputs: tuple[Modality, ...] = MODALITIES
 
     @property
     def size(self) -> int:
@@ -57,7 +59,7 @@ class FlatStatistics:
         blocks = self._blocks(vector.cpu().double().numpy())
         filled = {block: own for block, own in blocks.items() if any(each.any() for each in own.values())}
         for grouping in POOLED:
-            for name in CASES:
+            for name in titles_of_cases(self.inputs):
                 if own := filled.get((grouping, name)):
                     statistics.groups.setdefault(grouping, {})[name] = self._read_counts(own)
         for name in statistics.groups.get("case", {}):
@@ -73,11 +75,13 @@ class FlatStatistics:
         if self.request.wanted == "losses":
             losses: Shapes = {"sums": (len(OCTAVES),), "weight": (), "rows": ()}
             return {("losses", pattern): losses for pattern in PATTERNS}
-        layout = {("case", name): self._shapes_of_counts() for name in CASES}
+        layout = {("case", name): self._shapes_of_counts() for name in titles_of_cases(self.inputs)}
         if self.request.wanted == "scores":  # which has the validation rows only as a whole
             return layout | {("validation", ""): self._shapes_of_counts()}
-        layout |= {("validation", name): self._shapes_of_counts() for name in CASES}
-        return layout | {("details", name): self._shapes_of_details() for name in CASES}
+        layout |= {("validation", name): self._shapes_of_counts() for name in titles_of_cases(self.inputs)}
+        return layout | {
+            ("details", name): self._shapes_of_details() for name in titles_of_cases(self.inputs)
+        }
 
     def _shapes_of_counts(self) -> Shapes:
         shapes: Shapes = {"rows": (), "bins": (BINS, 3)}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from fedmm.data.federated import FederatedData
-from fedmm.data.rows import MODALITIES, OTHER, Modality, Row
+from fedmm.data.rows import MODALITIES, OTHER, Modality, Row, are_usual
 from fedmm.data.splits import Splits
 from fedmm.evaluation.intervals import Estimate
 from fedmm.options import Part
@@ -26,6 +26,17 @@ CASES = {  # the prefixes of the metrics, and the rows that each is about
     "image_only_": "Image only",
     "text_only_": "Text only",
 }
+
+
+def titles_of_cases(inputs: Sequence[Modality]) -> Mapping[str, str]:
+    """`CASES`, for a method that reads these inputs."""
+    if are_usual(inputs):
+        return CASES
+    without, alone = (
+        {f"no_{name}_": f"Without {name}" for name in inputs},
+        {f"{name}_only_": f"Only {name}" for name in inputs},
+    )
+    return {"": CASES[""], "complete_": "Complete records", **without, **alone}
 
 
 class Query(NamedTuple):
@@ -62,6 +73,8 @@ class EvaluationContext:
 def scored_rows(data: FederatedData, modalities: Sequence[Modality]) -> list[Row]:
     """All that a scenario may ask predictions for."""
     rows = [*data.test, *data.validation]
+    if not are_usual(modalities):  # an input that is masked needs no stand-in
+        return rows
     return rows + [
         _alone(row, each, modalities) for each in modalities for row in rows if row.is_observed(each)
     ]
@@ -70,6 +83,16 @@ def scored_rows(data: FederatedData, modalities: Sequence[Modality]) -> list[Row
 def _alone(row: Row, modality: Modality, modalities: Sequence[Modality]) -> Row:
     # Masking what the method does not read would only have the same row predicted twice.
     return row.without(OTHER[modality]) if OTHER[modality] in modalities else row
+
+
+def _cases_of_records(test: Sequence[Query], inputs: Sequence[Modality]) -> dict[str, list[Query]]:
+    """All rows with each input masked, which shows what it adds; and those that have it, with it alone."""
+    cases = {f"no_{name}_": [Query(row.without(name), weight) for row, weight in test] for name in inputs}
+    for name in inputs:
+        cases[f"{name}_only_"] = [
+            Query(row.with_only(name), weight) for row, weight in test if row.is_observed(name)
+        ]
+    return cases
 
 
 class Scenario(Part, ABC):
@@ -111,6 +134,8 @@ class Scenario(Part, ABC):
     ) -> dict[str, Sequence[Query]]:
         """What is scored under each prefix of the metrics."""
         cases = {"": test, "complete_": [each for each in test if not each.row.gaps()]}
+        if not are_usual(modalities):
+            return cases | _cases_of_records(test, modalities)
         for modality in MODALITIES:
             cases[f"no_{modality}_"] = [each for each in test if not each.row.is_observed(modality)]
             cases[f"{modality}_only_"] = [

@@ -6,6 +6,7 @@ from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
 from fedmm.data.dataset_table import distinct_names
 from fedmm.data.leaks import Note
+from fedmm.data.rows import are_usual
 from fedmm.data.splits import Splits
 from fedmm.evaluation.scenarios import CASES
 from fedmm.evaluation.statistics import Mistake
@@ -32,8 +33,12 @@ def render_examples(
     """
     if config.privacy.is_on:
         return None
+    inputs = [*completion.after.test[0].inputs] if completion.after.test else []
+    titles = (
+        CASES if are_usual(inputs) else {"": CASES[""]}
+    )  # a record's many cases would repeat its mistakes
     cases: dict[str, Sequence[Mistake]] = {}
-    for prefix, case in CASES.items():
+    for prefix, case in titles.items():
         if mistakes.get(prefix) and mistakes[prefix] not in cases.values():
             cases[case] = mistakes[prefix]
     shown = {mistake.id for own in cases.values() for mistake in own if mistake.image}
@@ -43,7 +48,7 @@ def render_examples(
         is_scored=bool(mistakes),
         cases=cases,
         classes=distinct_names(completion.after.class_names),
-        pictures={row.id: thumbnail(row.picture) for row in completion.after.test if row.id in shown},
+        pictures={row.id: thumbnail(row.pictures[0]) for row in completion.after.test if row.id in shown},
         notes=[note for note in notes if note.rows],
         gallery=sample_cards(splits, completion) if splits else {},
         wording=wording,

@@ -73,11 +73,17 @@ def labels_by_client(
 
 def gaps_by_client(data: FederatedData) -> Figure:
     figure, axes = _canvas("Client", "Rows")
-    counts = np.array([list(count_gaps(rows).values()) for rows in data.clients]).T
+    if data.train[0].is_record:  # which may lack several inputs
+        titles, complete = (
+            ["Complete", "Some input missing"],
+            [count_gaps(rows)["complete"] for rows in data.clients],
+        )
+        counts = np.array([complete, np.array([*map(len, data.clients)]) - complete])
+    else:
+        titles = ["Complete", "No image", "No text"]
+        counts = np.array([list(count_gaps(rows).values()) for rows in data.clients]).T
     edges = np.arange(len(data.clients) + 1) - 0.5
-    for name, count, top, colour in zip(
-        ("Complete", "No image", "No text"), counts, counts.cumsum(0), COLOURS, strict=False
-    ):
+    for name, count, top, colour in zip(titles, counts, counts.cumsum(0), COLOURS, strict=False):
         axes.stairs(top, edges, baseline=top - count, fill=True, color=colour, label=name)
     if len(data.clients) <= 100:
         axes.vlines(edges, 0, counts.sum(0).max(), color="white")

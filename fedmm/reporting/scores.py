@@ -3,9 +3,9 @@
 from pathlib import PurePath
 from typing import Any
 
-from fedmm.data.rows import MODALITIES, OTHER
+from fedmm.data.rows import MODALITIES, OTHER, are_usual
 from fedmm.evaluation.metrics import METRICS
-from fedmm.evaluation.scenarios import CASES
+from fedmm.evaluation.scenarios import CASES, titles_of_cases
 from fedmm.reporting.wording import MOST_NAMED, Table, describe_cuts, percent
 from fedmm.runs.results import Evaluation, Results, Scores
 from fedmm.utils.errors import first_few
@@ -57,6 +57,13 @@ def headline_context(results: Scores) -> str:
 
 def shown_cases(metrics: dict[str, Any]) -> dict[str, str]:
     """A case that is just all the rows again is not shown twice."""
+    inputs = [key.removesuffix("_only_rows") for key in metrics if key.endswith("_only_rows")]
+    if not are_usual(inputs):
+        titles = titles_of_cases(inputs).items()
+        is_all = metrics["complete_rows"] == metrics["rows"]
+        return {
+            p: case for p, case in titles if metrics.get(f"{p}rows") and not (p == "complete_" and is_all)
+        }
     copies = [
         *("complete_", "no_text_", "no_image_"),
         *(f"{one}_only_" for one in MODALITIES if not metrics.get(f"{OTHER[one]}_only_rows")),

@@ -19,6 +19,7 @@ from fedmm.utils.console import printable, say
 from fedmm.utils.devices import has_fast_bf16
 from fedmm.utils.processes import Processes
 
+MOST_GAP_COLUMNS = 5
 MAX_CLIENT_LINES = 50
 
 
@@ -38,10 +39,20 @@ def show_data(config: Config, dataset: Dataset) -> None:
 
 
 def show_clients(data: FederatedData) -> None:
-    table = [["Client", "Rows", "Complete", "No image", "No text", "Labels", "Commonest"]]
+    shown = [key for key, count in count_gaps(data.train).items() if count or not data.train[0].is_record]
+    shown = shown[:MOST_GAP_COLUMNS]
+    table = [
+        [
+            "Client",
+            "Rows",
+            *(key.replace("no_", "No ", 1).replace("complete", "Complete") for key in shown),
+            "Labels",
+            "Commonest",
+        ]
+    ]
     for client, rows in enumerate(data.clients[:MAX_CLIENT_LINES]):
         labels = Counter(data.class_names[label] for row in rows for label in row.all_labels)
-        figures = [len(rows), *count_gaps(rows).values(), len(labels)]
+        figures = [len(rows), *(count_gaps(rows).get(key, 0) for key in shown), len(labels)]
         commonest = ", ".join(f"{name} ({count:,})" for name, count in labels.most_common(3))
         table.append(
             [data.sites[client] if data.sites else str(client), *(f"{n:,}" for n in figures), commonest]

@@ -5,7 +5,7 @@ from typing import Any
 from fedmm.assembly.dataset import Dataset
 from fedmm.config.schema import Config
 from fedmm.data.gaps import classes_without, count_gaps
-from fedmm.data.rows import MODALITIES, Row
+from fedmm.data.rows import MODALITIES, Row, are_usual
 from fedmm.utils.errors import first_few
 
 Table = list[list[str]]  # its first row is the header
@@ -34,7 +34,11 @@ def describe_data(config: Config, dataset: Dataset) -> list[str]:
         )
     if dataset.source.options.legacy:
         lines.append("The data is read and split by the earlier rules (data.legacy).")
-    if dataset.splits.has_text:
+    if not are_usual(dataset.splits.inputs):
+        lines.append(
+            f"Inputs: {', '.join(f'{name} ({kind})' for name, kind in dataset.splits.inputs.items())}."
+        )
+    if dataset.splits.has_text or not are_usual(dataset.splits.inputs):
         lines.append(_describe_gaps("Training", data.train))
     is_by_class = config.missing.classes_without_image or config.missing.classes_without_text
     if is_by_class and (emptied := len(dataset.splits.train) - sum(sizes)):
@@ -49,8 +53,18 @@ def describe_data(config: Config, dataset: Dataset) -> list[str]:
 
 
 def _describe_gaps(split: str, rows: list[Row]) -> str:
-    complete, no_image, no_text = count_gaps(rows).values()
-    return f"{split} rows: {complete:,} complete, {no_image:,} with no image, {no_text:,} with no text."
+    return f"{split} rows: {gaps_in(rows)}."
+
+
+def gaps_in(rows: list[Row]) -> str:
+    counts = count_gaps(rows)
+    is_record, complete = bool(rows) and rows[0].is_record, counts.pop("complete")
+    lacking = [
+        f"{count:,} with no {key.removeprefix('no_')}"
+        for key, count in counts.items()
+        if count or not is_record
+    ]
+    return ", ".join([f"{complete:,} complete", *lacking])
 
 
 def completion_table(summary: dict[str, Any]) -> Table:

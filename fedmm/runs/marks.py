@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fedmm.data.images.checking import likeness_of, look_of
+from fedmm.data.images.checking import likeness_of
 from fedmm.data.images.likeness import LIKENESS_BYTES, copies_among
-from fedmm.data.rows import Row
+from fedmm.data.rows import Row, pictures_of
+from fedmm.data.sources.declared_table import content_of
 from fedmm.method import Tensors
 from fedmm.utils.hashing import derive_seed
 
@@ -25,14 +26,14 @@ class Marks:
         telling = _telling_texts(table)
         digests = {mark for row in rows for mark in _own_marks(row, telling)}
         digests |= {derive_seed("group", row.group) for row in rows if row.group}
-        return cls(frozenset(digests), sorted({likeness_of(row.image) for row in rows if row.image} - {b""}))
+        return cls(frozenset(digests), sorted({likeness_of(each) for each in pictures_of(rows)} - {b""}))
 
     def same_rows(self, table: Sequence[Row]) -> set[str]:
         """The ids of the rows that were marked, or copies of them."""
-        telling, pictured = _telling_texts(table), [row for row in table if row.image]
-        copies = copies_among([likeness_of(row.picture) for row in pictured], self.likenesses)
+        telling, pictured = _telling_texts(table), [(row, each) for row in table for each in row.pictures]
+        copies = copies_among([likeness_of(each) for _, each in pictured], self.likenesses)
         marked = {row.id for row in table if not self.digests.isdisjoint(_own_marks(row, telling))}
-        return marked | {pictured[place].id for place in copies}
+        return marked | {pictured[place][0].id for place in copies}
 
     def same_groups(self, table: Iterable[Row]) -> set[str]:
         """The ids of the rows of a group that was marked. Its name may well recur at another site."""
@@ -54,14 +55,17 @@ class Marks:
 
 
 def content_mark(row: Row) -> int:
-    return derive_seed("image", look_of(row.image)) if row.image else derive_seed("texts", row.texts)
+    return derive_seed("content", content_of(row))
 
 
 def _own_marks(row: Row, telling: set[tuple[str, ...]]) -> list[int]:
     """By its texts, a row is known even after it has gained, lost or changed its image."""
-    return [content_mark(row), *([derive_seed("own texts", row.texts)] if row.texts in telling else [])]
+    return [
+        content_mark(row),
+        *([derive_seed("own texts", row.all_texts)] if row.all_texts in telling else []),
+    ]
 
 
 def _telling_texts(table: Iterable[Row]) -> set[tuple[str, ...]]:
     """Those that only one row has. A stock phrase stands for no row."""
-    return {texts for texts, count in Counter(row.texts for row in table).items() if texts and count == 1}
+    return {texts for texts, count in Counter(row.all_texts for row in table).items() if texts and count == 1}

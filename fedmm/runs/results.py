@@ -5,8 +5,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
 from fedmm import registry
+from fedmm.data.fields import FieldValues
 from fedmm.data.objectives import ObjectiveName
-from fedmm.data.rows import Modality
+from fedmm.data.rows import InputKind, Modality
 from fedmm.data.sources.base import Subject
 from fedmm.evaluation.scenarios import Global, PersonalModel, Scenario
 from fedmm.federation.privacy.settings import Unit
@@ -150,6 +151,8 @@ class Results(Scores):
     communicated_values: int
     diverged_updates: int
     modalities: list[Modality] | None = None
+    inputs: dict[Modality, InputKind] | None = None  # their kinds, for records
+    fields: dict[Modality, FieldValues] | None = None
     views: int | str | None = None
     templates: dict[str, str] | None = None
     subject: Subject | str | None = None  # or the name of the plug-in dataset that knows it

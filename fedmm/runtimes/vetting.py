@@ -1,6 +1,6 @@
 """What arrives from another party is checked before anything is computed from it."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from math import isfinite
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedmm.data.rows import MODALITIES, Modality
 from fedmm.evaluation.calibration import OCTAVES, PATTERNS
 from fedmm.evaluation.metrics import measure, outcomes_of, right_and_all
-from fedmm.evaluation.scenarios import CASES
+from fedmm.evaluation.scenarios import titles_of_cases
 from fedmm.evaluation.statistics import BINS, MOST_PAIRED, Counts, Statistics
 from fedmm.evaluation.tally import WIDTH, Tally
 from fedmm.federation.messages import Update
@@ -71,10 +72,12 @@ def flaw_of_update(
     return None if all(0 <= share <= 1 for share in update.shares.values()) else "has a share outside 0 to 1"
 
 
-def flaw_of_statistics(statistics: Statistics, site: str, number: int, classes: int) -> str | None:
+def flaw_of_statistics(
+    statistics: Statistics, site: str, number: int, classes: int, inputs: Sequence[Modality] = MODALITIES
+) -> str | None:
     names: dict[str, Container[str]] = {
-        "case": CASES,
-        "validation": CASES,
+        "case": titles_of_cases(inputs),
+        "validation": titles_of_cases(inputs),
         "site": [site],
         "client": [str(number)],
     }

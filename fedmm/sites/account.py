@@ -184,7 +184,12 @@ class Account:
     @cached_property
     def _content(self) -> str:
         names = self.plan.class_names
-        return digest(sorted(digest(content_mark(row), row.texts, _labels(row, names)) for row in self.rows))
+        return digest(
+            sorted(
+                digest(content_mark(row), row.all_texts, _fields(row), _labels(row, names))
+                for row in self.rows
+            )
+        )
 
     @property
     def is_due(self) -> bool:
@@ -327,6 +332,10 @@ def _without(rows: Sequence[Row], ids: set[str]) -> list[Row]:
     """A group goes or stays as a whole."""
     groups = {row.group for row in rows if row.id in ids and row.group}
     return [row for row in rows if row.id not in ids and row.group not in groups]
+
+
+def _fields(row: Row) -> list[str]:
+    return [value for value in row.values.values() if isinstance(value, str)]
 
 
 def _labels(row: Row, class_names: Sequence[str]) -> list[str]:

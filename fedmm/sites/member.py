@@ -195,7 +195,8 @@ class Member:
         contents += [f"losses of {pattern}" for pattern in statistics.losses]
         if not self.is_masked:
             return to_bytes(statistics), contents
-        flat = FlatStatistics(len(self.task.class_names), self.task.objective.is_multi_label, request)
+        task = self.task
+        flat = FlatStatistics(len(task.class_names), task.objective.is_multi_label, request, task.modalities)
         message = f"{request.wanted} {context.round}"
         covered = self._masks.cover(flat.flatten(statistics), message, state.public_keys)
         reply = to_bytes(Update(self.invitation.site, 1, {}, sums={MASKED: covered}))

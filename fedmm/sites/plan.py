@@ -11,6 +11,8 @@ from fedmm.assembly.tasks import define_task, method_to_train
 from fedmm.config.files import load_config, validate
 from fedmm.config.schema import PLACES, Config, flatten, overlay
 from fedmm.config.trust import Trust, importing_only, no_code
+from fedmm.data.fields import require_declared
+from fedmm.data.rows import USUAL_INPUTS, Inputs, are_usual
 from fedmm.data.sources.table import Table
 from fedmm.data.splits import DEFAULT_TEST_FRACTION
 from fedmm.data.tables.pairs import Reading
@@ -97,6 +99,11 @@ class Plan:
         return list(dict.fromkeys(declared.values() if isinstance(declared, dict) else declared))
 
     @property
+    def inputs(self) -> Inputs:
+        kinds = self.data.columns.kinds
+        return USUAL_INPUTS if are_usual(kinds) else kinds
+
+    @property
     def public_keys(self) -> dict[str, str]:
         return self.config.sites or {}
 
@@ -111,14 +118,18 @@ class Plan:
 
     def task(self, encoders: Encoders, has_label_lists: bool = False) -> Task:
         """`has_label_lists` says that the sites' label cells are lists, which need no separator."""
+        kinds = self.data.columns.kinds
+        require_declared(self.data.columns.fields, self.data.field_values)
         return define_task(
             self.config,
             encoders,
             self.class_names,
             has_label_lists or bool(self.data.label_separator),
-            ["image", "text"] if self.data.columns.text else ["image"],
+            kinds,
             metric=self.data.metric,
             templates=build("dataset", self.data).templates,
+            kinds=self.inputs,
+            fields={name: (self.data.field_values or {})[name] for name in self.data.columns.fields},
         )
 
     def method(self, task: Task) -> BaseMethod:
@@ -140,6 +151,7 @@ class Plan:
             "classes": self.class_names,
             SEVERAL_LABELS: task.objective.is_multi_label,
             "reading texts (data.columns.text)": "text" in task.modalities,
+            "the inputs (data.columns)": list(task.modalities) if task.has_records else None,
             "grouping rows (data.columns.group)": bool(self.data.columns.group),
             "the prefix of texts": task.encoders.text_prefix,
             **{f"the revision of {setting}": " and ".join(own) for setting, own in revisions.items()},

@@ -9,17 +9,19 @@ from fedmm import registry
 from fedmm.assembly.imputation import Completed, Imputation
 from fedmm.assembly.parties import aggregator_for, client_setup, evaluation_context, inference_for, rows_read
 from fedmm.assembly.privacy import stages_for
+from fedmm.assembly.tasks import require_pictures_are_read
 from fedmm.data.federated import FederatedData
-from fedmm.data.gaps import count_gaps
+from fedmm.data.fields import with_known_values
 from fedmm.data.images.checking import look_of, remembered_in
 from fedmm.data.objectives import stratified
-from fedmm.data.rows import Row, pictures_of
+from fedmm.data.rows import Picture, Row, pictures_of
 from fedmm.data.sources.declared_table import DeclaredTable, content_of, drawn_singly
 from fedmm.evaluation.scenarios import HeldOut
 from fedmm.federation.client import Client
 from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.method import BaseMethod, RoundContext, Tensors
 from fedmm.reporting import terminal
+from fedmm.reporting.wording import gaps_in
 from fedmm.sites.plan import Plan
 from fedmm.task import Task
 from fedmm.utils.console import say
@@ -32,7 +34,7 @@ FEW_ROWS = 5
 def own_table(plan: Plan, path: Path, renamed: Sequence[str]) -> DeclaredTable:
     """`renamed` are the roles whose columns the site has named, which must therefore be there."""
     options = plan.data.model_copy(update={"root": path.resolve()})
-    return DeclaredTable(options, [*renamed, "group"] if options.columns.group else renamed)
+    return DeclaredTable(options, [*renamed, "group"] if options.columns.group else renamed, plan.inputs)
 
 
 def read_rows(
@@ -44,7 +46,10 @@ def read_rows(
         splits = source.rows_by_split(
             task.class_names, task.objective.is_multi_label, "text" in task.modalities
         )
-    train, validation, test = (splits.get(each, []) for each in ("train", "validation", "test"))
+    require_pictures_are_read(config, (row for own in splits.values() for row in own))
+    train, validation, test = (
+        with_known_values(splits.get(each, []), task.fields) for each in ("train", "validation", "test")
+    )
     if not test:
         share = options.test_fraction if is_by_files and source.has_splits() else plan.test_fraction
         train, test = drawn_singly(train, share, config.seed, "test")
@@ -58,10 +63,9 @@ def read_rows(
         [replace(row, site=name) for row in stratified(rows, train)] for rows in (train, validation, test)
     )
     train = _in_units(named_by_content(train)) if config.privacy.is_by_row else train
-    complete, no_image, no_text = count_gaps(train).values()
     say(
-        f"{table.name}: {len(train):,} training rows ({complete:,} complete, {no_image:,} with no image, "
-        f"{no_text:,} with no text), {len(validation):,} validation and {len(test):,} test rows."
+        f"{table.name}: {len(train):,} training rows ({gaps_in(train)}), "
+        f"{len(validation):,} validation and {len(test):,} test rows."
     )
     return FederatedData(plan.class_names, [train], validation, test, [name])
 
@@ -91,7 +95,14 @@ def guard_small_classes(plan: Plan, task: Task, data: FederatedData) -> None:
         rows = [row for row in data.train if row.is_observed(modality)]
         everything, by_label = set(), defaultdict(set)
         for row in rows:  # copies of an image, or one patient's rows, hide nothing of each other
-            unit = row.group or (look_of(row.picture) if modality == "image" else row.texts)
+            value = row.values[modality]
+            unit = row.group or (
+                look_of(value)
+                if isinstance(value, Picture)
+                else value
+                if isinstance(value, tuple)
+                else row.id
+            )
             everything.add(unit)
             for label in row.all_labels:
                 by_label[label].add(unit)

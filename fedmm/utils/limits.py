@@ -13,3 +13,7 @@ REPEATS = 10_000  # of one piece of work: epochs, views, denoising steps, retrie
 LISTED = 8  # models for one input, or folders of a pool
 POOL = 1_000_000  # pictures
 WIDTH = 65_536  # of any part of a model
+ENCODED_COLUMNS = 16  # of images, and of texts
+FIELDS = 200
+CATEGORIES = 200  # of a field
+PICTURES_A_CELL = 64

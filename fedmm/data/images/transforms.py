@@ -23,17 +23,19 @@ class View:
     number: int = 0
     recurs: bool = True  # a live view is seen once, so its features are not worth keeping
     augmentation: Augmentation = "fedmvp"
+    is_whole: bool = False  # view 0 is then squeezed into a square, or a model would cut off its ends
 
     @property
     def key(self) -> str:
         """Of its features in the cache."""
-        style = KEY_PARTS[self.augmentation] if self.number else []
+        style = KEY_PARTS[self.augmentation] if self.number else ["whole"] if self.is_whole else []
         return recurring_digest(self.picture.digest, self.number, *style)
 
     def render(self) -> Image.Image:
         image = self.picture.decode()
         if not self.number:
-            return image
+            side = min(image.size)
+            return image.resize((side, side), Image.Resampling.BICUBIC) if self.is_whole else image
         change = {"fedmvp": augment, "crop": crop, "resized_crop": resized_crop}[self.augmentation]
         return change(image, rng_for("view", self.picture.digest, self.number))
 

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import datasets
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from fedmm.data.dataset_table import rows_of
+from fedmm.data.rows import Row
 from fedmm.options import Choice, Part
 from fedmm.utils.errors import UserError, suggestion
 
@@ -46,6 +48,19 @@ class Contents(NamedTuple):
     table: datasets.Dataset
     has_text: bool
     test_fraction: float | None  # of the rows whose split is to be drawn
+    values: Sequence[Row] = ()  # if given, rows that hold the inputs in the table's place
+
+    def rows(self, numbers: Sequence[int] | None = None, has_text: bool = False) -> list[Row]:
+        """All rows, or those at `numbers`. With `has_text`, a dataset of images alone lacks its texts."""
+        rows = rows_of(self.table, numbers, has_text or self.has_text)
+        if not self.values:
+            return rows
+        own = self.values if numbers is None else [self.values[number] for number in numbers]
+        none = {} if has_text or self.has_text or own[0].is_record else {"text": ()}
+        return [
+            replace(row, values={**held.values, **none}, inputs=held.inputs)
+            for row, held in zip(rows, own, strict=True)
+        ]
 
     @classmethod
     def of(cls, table: datasets.Dataset, test_fraction: float | None) -> "Contents":

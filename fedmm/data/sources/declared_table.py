@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from fedmm.data.classes import names_as_declared
-from fedmm.data.dataset_table import class_names_of, rows_of
+from fedmm.data.dataset_table import class_names_of
 from fedmm.data.images.checking import look_of
-from fedmm.data.rows import Row
+from fedmm.data.rows import Inputs, Row
 from fedmm.data.sources.own_data import ROLES
 from fedmm.data.sources.table import Table
 from fedmm.utils.errors import UserError, first_few
@@ -20,10 +20,10 @@ class DeclaredTable(Table):
 
     deals_rows_out, ignoring_splits = False, "data.columns.split=null"
 
-    def __init__(self, options: Any, renamed: Sequence[str]) -> None:
+    def __init__(self, options: Any, renamed: Sequence[str], inputs: Inputs | None = None) -> None:
         """Of the columns that its options name, only those `renamed` for this very table must be here."""
         super().__init__(options)
-        self.renamed = renamed
+        self.renamed, self.inputs = renamed, inputs
 
     def _needs(self, role: str, column: str) -> bool:
         return role in self.renamed
@@ -38,7 +38,8 @@ class DeclaredTable(Table):
         self, class_names: Sequence[str], is_multi_label: bool, reads_text: bool
     ) -> dict[str, list[Row]]:
         """As the table marks them. Without a split column, all are `train`."""
-        table, has_text, _ = self.contents(by_site=False)
+        contents = self.contents(by_site=False)
+        table = contents.table
         splits, sets = (table.data.column(name).to_pylist() for name in ("split", "labels"))
         if not is_multi_label and any(own is not None and len(own) != 1 for own in sets):
             raise UserError(
@@ -46,7 +47,7 @@ class DeclaredTable(Table):
                 "A plan says that a row may have several by setting data.label_separator."
             )
         label_of, found = self._labels(class_names_of(table), class_names), defaultdict(list)
-        for row, own, split in zip(rows_of(table, None, has_text or reads_text), sets, splits, strict=True):
+        for row, own, split in zip(contents.rows(None, reads_text), sets, splits, strict=True):
             labels = tuple(sorted({label_of[each] for each in ([row.label] if own is None else own)}))
             found[split].append(
                 replace(row, label=min(labels, default=0), labels=labels if is_multi_label else None)
@@ -69,7 +70,9 @@ class DeclaredTable(Table):
 
 def content_of(row: Row) -> str | tuple[str, ...]:
     """What tells a row from others, whatever its label and its place in the table."""
-    return look_of(row.image) if row.image else row.texts
+    if pictures := row.pictures:
+        return look_of(pictures[0])
+    return row.all_texts or tuple(map(str, row.values.values()))
 
 
 def drawn_singly(

@@ -12,6 +12,7 @@ from pydantic import Field, field_serializer, field_validator
 
 from fedmm.data.dataset_table import UNUSED, join_columns
 from fedmm.data.images.archives import IN_ARCHIVE, file_behind
+from fedmm.data.rows import are_usual
 from fedmm.data.sources.base import Contents
 from fedmm.data.sources.folders import clean_name
 from fedmm.data.sources.hub_loading import open_dataset
@@ -40,6 +41,13 @@ class Hub(OwnData):
         @classmethod
         def _read_only_what_is_named(cls, given: Any) -> Any:
             return UNNAMED | given if isinstance(given, dict) else given
+
+        @field_validator("columns")
+        @classmethod
+        def _has_the_usual_inputs(cls, columns: Columns) -> Columns:
+            if not isinstance(columns.image, str) or not are_usual(columns.kinds):
+                raise ValueError("a hub dataset gives one image and one text. For other inputs, use a table")
+            return columns
 
         @field_serializer("columns")
         def _store_no_unnamed_client(self, columns: Columns) -> dict[str, Any]:
@@ -126,7 +134,7 @@ class Hub(OwnData):
 
     def _unread(self, parts: dict[str, Any]) -> dict[str, Iterator[Any]]:
         first = next(iter(parts.values()))
-        read = {key_of(name) for _, name in self.options.columns if name}
+        read = {key_of(name) for _, name in self.options.columns.named()}
         plain = (datasets.ClassLabel, datasets.Value)
         return {
             name: _named(first, name) if isinstance(feature, plain) else iter(())

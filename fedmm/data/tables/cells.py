@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -53,6 +53,18 @@ def texts_in(cell: Any, legacy: bool = False) -> tuple[str, ...]:
     if any(len(text) > limits.TEXT_CHARACTERS for text in texts):
         raise BadCell(f"A text of over {limits.TEXT_CHARACTERS:,} characters", "Shorten it.")
     return texts if legacy else tuple(re.sub("\r\n?", "\n", composed(text)) for text in texts)
+
+
+def pictures_in(cell: Any, is_a_file: Callable[[str], bool]) -> tuple[str, ...]:
+    """The names of a cell's pictures: one, a list, or several joined by semicolons."""
+    typed = [
+        value_in(each, "image").replace("\\", "/") for each in (cell if isinstance(cell, list) else [cell])
+    ]
+    parts = (name.split(";") if ";" in name and not is_a_file(name) else [name] for name in typed)
+    names = tuple(dict.fromkeys(name.strip() for own in parts for name in own if name.strip()))
+    if len(names) > limits.PICTURES_A_CELL:
+        raise BadCell(f"Over {limits.PICTURES_A_CELL} pictures in a cell", "Keep those that matter.")
+    return names
 
 
 def labels_in(cell: Any, separator: str | None) -> list[str] | None:

@@ -1,17 +1,23 @@
 """Which column of a user's table or hub dataset holds what, and what its cells mean."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
-from fedmm.data.tables.cells import BadCell, labels_in, texts_in, usual_spellings, value_in
+from fedmm.data.rows import USUAL_INPUTS, InputKind, are_usual
+from fedmm.data.tables.cells import BadCell, key_of, labels_in, texts_in, usual_spellings, value_in
 from fedmm.data.tables.findings import Findings, Place
 from fedmm.options import Section
+from fedmm.utils import limits
 from fedmm.utils.errors import UserError
 
 T = TypeVar("T")
+Headings = str | tuple[str, ...] | None  # in a list, each column is an input of its own
+INPUT = "input:"  # before its name, as a role of `Cells`
+TAKEN = ("complete", "base", "novel")  # scores are already named after these
 
 
 class Columns(Section):
@@ -19,12 +25,81 @@ class Columns(Section):
 
     model_config = Section.model_config | {"coerce_numbers_to_str": True}
 
-    image: str = Field("image", description="Paths, from the data's folder; or a hub dataset's pictures.")
-    text: str | None = Field("text", description="A text, or a list of them.")
+    image: Headings = Field(
+        "image", description="Paths, from the data's folder; or a hub dataset's pictures."
+    )
+    text: Headings = Field("text", description="A text, or a list of them.")
+    fields: tuple[str, ...] = Field((), description="Columns of [numbers or categories](records.md).")
     label: str = Field("label", description="The class names; or a hub dataset's ClassLabel.")
     client: str | None = Field("client", description="The row's site.")
     split: str | None = Field("split", description="Train, validation or test.")
     group: str | None = Field(None, description="Such as a patient: our splits keep its rows together.")
+
+    @field_validator("image", "text")
+    @classmethod
+    def _a_short_list_is_no_list(cls, headings: Headings) -> Headings:
+        if not isinstance(headings, tuple) or len(headings) > 1:
+            return headings
+        return headings[0] if headings else None
+
+    @field_validator("fields", mode="before")
+    @classmethod
+    def _one_or_none(cls, fields: Any) -> Any:
+        return [fields] if isinstance(fields, str) else fields or ()
+
+    @model_validator(mode="after")
+    def _inputs_are_distinct(self) -> Self:
+        for role, most in (
+            ("image", limits.ENCODED_COLUMNS),
+            ("text", limits.ENCODED_COLUMNS),
+            ("fields", limits.FIELDS),
+        ):
+            if isinstance(listed := getattr(self, role), tuple) and len(listed) > most:
+                raise ValueError(f"{role} lists {len(listed):,} columns, and the limit is {most:,}")
+        inputs = self._inputs()
+        if not inputs:
+            raise ValueError("no column is read. Name some under image, text or fields")
+        if are_usual(name for name, *_ in inputs) and not self.fields:
+            return self
+        headings = Counter(key_of(heading) for *_, heading in inputs)
+        for name, kind, heading in inputs:
+            if headings[key_of(heading)] > 1 or key_of(heading) == key_of(str(self.label)):
+                raise ValueError(
+                    f"the column '{heading}' is named twice. An input cannot be another, or the label"
+                )
+            if (
+                name in TAKEN
+                or USUAL_INPUTS.get(name, kind) != kind
+                or sum(name == own for own, *_ in inputs) > 1
+            ):
+                raise ValueError(f"an input of this kind cannot be called '{name}'. Rename that column")
+        return self
+
+    def _inputs(self) -> list[tuple[str, InputKind, str]]:
+        """Each one's name, kind and heading. A lone column of images or of texts is named after its kind."""
+        inputs: list[tuple[str, InputKind, str]] = []
+        for kind in USUAL_INPUTS.values():
+            listed = getattr(self, kind) or ()
+            inputs += (
+                [(kind, kind, listed)] if isinstance(listed, str) else [(each, kind, each) for each in listed]
+            )
+        inputs += [(each, "field", each) for each in self.fields]
+        return inputs
+
+    @property
+    def kinds(self) -> dict[str, InputKind]:
+        """Of the inputs, by name."""
+        return {name: kind for name, kind, _ in self._inputs()}
+
+    @property
+    def headings(self) -> dict[str, str]:
+        """Of the inputs' columns, by the input's name."""
+        return {name: heading for name, _, heading in self._inputs()}
+
+    def named(self) -> list[tuple[str, str]]:
+        """Every heading, after its role."""
+        listed = {role: (own,) if isinstance(own, str) else own or () for role, own in self}
+        return [(role, heading) for role, own in listed.items() for heading in own]
 
 
 @dataclass(frozen=True)
@@ -41,6 +116,9 @@ class Cells:
 
     def texts(self) -> list[tuple[str, ...]]:
         return self._read("text", lambda cell: texts_in(cell, self.legacy))
+
+    def of_input(self, name: str, meaning: Callable[[Any], T]) -> list[T]:
+        return self._read(INPUT + name, meaning)
 
     def names(self, role: str, exact: bool = False) -> list[str]:
         """Labels, sites or groups, each in the commonest of its spellings."""

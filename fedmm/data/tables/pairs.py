@@ -1,23 +1,32 @@
 """A table's pictures and texts, checked. Training rows, probe sets and rows to predict all come this way."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from fedmm.data.dataset_table import join_columns, rows_of
 from fedmm.data.images.checking import flaws_of
-from fedmm.data.rows import Picture, Row
-from fedmm.data.tables.cells import BadCell, composed, key_of
-from fedmm.data.tables.columns import Cells, Columns
+from fedmm.data.rows import (
+    MODALITIES,
+    NO_LABEL,
+    USUAL_INPUTS,
+    InputKind,
+    Inputs,
+    Picture,
+    Row,
+    are_usual,
+    together,
+)
+from fedmm.data.tables.cells import BadCell, composed, key_of, pictures_in, texts_in, value_in
+from fedmm.data.tables.columns import INPUT, Cells, Columns
 from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.lines import Line
 from fedmm.data.tables.picture_paths import PicturePaths
 from fedmm.data.tables.reading import NoHeader, Sheet, read_sheet
-from fedmm.options import Section
+from fedmm.options import Location, Section
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import digest
 
@@ -26,6 +35,9 @@ class Reading(Section):
     model_config = Section.model_config | {"coerce_numbers_to_str": True}
 
     columns: Columns = Columns()
+    image_root: Location | None = Field(
+        None, description="Where pictures' paths start; or the table's folder."
+    )
     encoding: str = Field("utf-8", description="Of a CSV, TSV or JSON Lines file.")
     sheet: str | None = Field(None, description="Of a workbook, if several sheets hold a table.")
     bad_images: Literal["error", "gap"] = Field("error", description="A path that is absent or no picture.")
@@ -46,20 +58,28 @@ class PairsTable:
         path: Path,
         reading: Reading,
         all_of: Sequence[str] = (),
-        one_of: Sequence[str] = (),
+        inputs: Inputs | None = None,
         legacy: bool = False,
     ) -> None:
-        """The header is the first row with the columns for `all_of` these roles, and `one_of` those."""
+        """The header is the first row with the columns for `all_of` these roles, and for one of the inputs.
+
+        `inputs` are those of a run or a plan. Without them, they are those of `reading` that the table has.
+        """
         self.path, self.reading, self.legacy, self.findings = path, reading, legacy, Findings(path)
-        self._paths = PicturePaths(path.parent)
+        self._paths = PicturePaths(reading.image_root or path.parent)
         self._files: dict[str, Path | None] = {}  # of the pictures that are bad, or spelt otherwise
         self._uses: Counter[str] = Counter()
-        needed, choices = (
-            [getattr(reading.columns, role) or role for role in roles] for roles in (all_of, one_of)
-        )
+        self._headings = reading.columns.headings
+        if inputs and (others := [name for name in self._headings if name not in {*inputs, *USUAL_INPUTS}]):
+            raise UserError(
+                f"The model has no input {first_few(others)}. Its inputs are {first_few(inputs, 12)}, "
+                "so give the columns those names."
+            )
+        needed = [getattr(reading.columns, role) or role for role in all_of]
+        choices = [self._headings.get(name, name) for name in inputs or self._headings]
 
         def is_header(keys: set[str]) -> bool:
-            return {*map(key_of, needed)} <= keys and (not choices or bool({*map(key_of, choices)} & keys))
+            return {*map(key_of, needed)} <= keys and bool({*map(key_of, choices)} & keys)
 
         try:
             self.sheet: Sheet = read_sheet(path, is_header, reading.encoding, reading.sheet, legacy)
@@ -71,9 +91,21 @@ class PairsTable:
                 f"It has: {first_few((repr(cell[:40]) for cell in miss.args[0]), 12) or 'nothing'}. "
                 "Name its columns in data.columns, such as data.columns.image=photo."
             ) from None
+        if inputs is None:
+            is_absent = {
+                name
+                for name in MODALITIES
+                if self._headings.get(name) == name and self.place_of(name) is None
+            }
+            inputs = {name: kind for name, kind in reading.columns.kinds.items() if name not in is_absent}
+        self.inputs = USUAL_INPUTS if are_usual(inputs) else inputs
 
     def place_of(self, role: str) -> int | None:
-        name = getattr(self.reading.columns, role)
+        """`role` is one of `Columns`, or an input's name after INPUT."""
+        is_input = role.startswith(INPUT) or role in MODALITIES
+        name = (
+            self._headings.get(role.removeprefix(INPUT)) if is_input else getattr(self.reading.columns, role)
+        )
         return None if name is None else self.sheet.place_of(name)
 
     def filled_lines(self) -> list[Line]:
@@ -87,18 +119,25 @@ class PairsTable:
         return Cells([line.number for line in lines], raw, self.findings, self.legacy)
 
     def check_pictures(self, cells: Cells, with_looks: bool = True) -> None:
-        """Before `columns` or `rows`, which take a bad picture as a gap."""
-        names, files, flaws = _picture_names(cells), {}, {}
-        for name in filter(None, dict.fromkeys(names)):
+        """Before `rows`, which takes a bad picture as a gap."""
+        columns = [self._cells_of(name, cells) for name, kind in self.inputs.items() if kind == "image"]
+        named = [
+            (place, name)
+            for own in columns
+            for place, cell in zip(cells.places, own, strict=True)
+            for name in cell
+        ]
+        files, flaws = {}, {}
+        for name in dict.fromkeys(name for _, name in named):
             try:
                 files[name] = self._paths.find(name)
             except BadCell as flaw:
                 flaws[name] = flaw.args
         found = zip(files, flaws_of([*map(Picture.from_file, files.values())], with_looks), strict=True)
         flaws |= {name: (flaw, "Replace the file") for name, flaw in found if flaw}
-        self._files |= {name: file for name, file in files.items() if file != self.path.parent / name}
+        self._files |= {name: file for name, file in files.items() if file != self._paths.folder / name}
         self._files |= dict.fromkeys(flaws)
-        for place, name in zip(cells.places, names, strict=True):
+        for place, name in named:
             if name in flaws:
                 cause, remedy = flaws[name]
                 if self.reading.bad_images == "gap":
@@ -107,25 +146,42 @@ class PairsTable:
                     remedy += ", or set data.bad_images=gap to treat it as a gap."
                     self.findings.error(place, f"The picture {cause}", remedy, name)
 
+    def _cells_of(self, name: str, cells: Cells) -> list[Any]:
+        """An input's column: the names of each row's pictures, its texts, or its field's value."""
+        meanings: dict[InputKind, Callable[[Any], Any]] = {
+            "image": lambda cell: pictures_in(cell, self._paths.is_one),
+            "text": lambda cell: texts_in(cell, self.legacy),
+            "field": lambda cell: value_in(cell, "field"),
+        }
+        return cells.of_input(name, meanings[self.inputs[name]])
+
     def rows(self, cells: Cells) -> list[Row]:
-        """Unlabelled, and one for each line."""
-        return rows_of(join_columns(self.columns(cells), []))
+        """One for each line, with no label. Ids come from the content, so an empty row changes no draw."""
+        checked = replace(cells, findings=Findings(self.path))  # by `check_pictures`
+        columns = [
+            self._cells_of(name, checked if kind == "image" else cells) for name, kind in self.inputs.items()
+        ]
+        return [self._row(dict(zip(self.inputs, own, strict=True))) for own in zip(*columns, strict=True)]
 
-    def columns(self, cells: Cells) -> dict[str, list[Any]]:
-        """For `join_columns`. Ids come from the content, so a title or an empty row changes no draw."""
-        names = _picture_names(replace(cells, findings=Findings(self.path)))  # they have been checked
-        columns: dict[str, list[Any]] = {"id": [], "image": [], "texts": cells.texts()}
-        for name, texts in zip(names, columns["texts"], strict=True):
-            file = self._files.get(name, self.path.parent / name) if name else None
-            stem = (name if self.legacy else composed(name)) or f"text-{digest(texts)[:12]}"
-            self._uses[stem] += 1
-            columns["id"].append(f"{stem}#{self._uses[stem]}")
-            columns["image"].append(file and {"path": str(file)})
-        return columns
+    def unnamed_rows(self, cells: Cells) -> list[Row]:
+        """To check them. They use up no ids."""
+        uses, self._uses = self._uses, Counter()
+        rows, self._uses = self.rows(cells), uses
+        return rows
 
-
-def _picture_names(cells: Cells) -> list[str]:
-    return [name.replace("\\", "/") for name in cells.values("image")]
+    def _row(self, cells: dict[str, Any]) -> Row:
+        names, values = [], {}
+        for name, cell in cells.items():
+            if self.inputs[name] == "image":
+                names += cell
+                files = (self._files.get(each, self._paths.folder / each) for each in cell)
+                cell = together([Picture.from_file(file) for file in files if file])
+            if cell:
+                values[name] = cell
+        content = cells["text"] if self.inputs is USUAL_INPUTS else [*cells.values()]
+        stem = (names[0] if self.legacy else composed(names[0])) if names else f"text-{digest(content)[:12]}"
+        self._uses[stem] += 1
+        return Row(f"{stem}#{self._uses[stem]}", NO_LABEL, values, inputs=self.inputs)
 
 
 def read_probe(path: Path) -> list[Row]:

@@ -26,7 +26,7 @@ class PicturePaths:
         if re.match(r"[a-z]:/|//", name, re.IGNORECASE) and os.name != "nt":
             raise BadCell("has a path on a Windows drive", "Give its path from the table's folder")
         if sum(bool(PICTURE.fullmatch(part.strip(" '\"[]"))) for part in re.split(r"[,;|\s]+", name)) > 1:
-            raise BadCell("cell names several files", "A row takes one picture. Give each its own row")
+            raise BadCell("cell names several files", "Join a cell's pictures with a semicolon")
         if (similar := self._similar(path)) is None:
             raise BadCell("does not exist", FROM_FOLDER)
         if not similar.is_file():
@@ -34,6 +34,10 @@ class PicturePaths:
         if composed(str(similar)) != composed(str(path)):
             raise BadCell("has a name in another letter case than its file's", "Make them agree")
         return similar
+
+    def is_one(self, name: str) -> bool:
+        """Whether a name with a semicolon in it is one picture's all the same."""
+        return name.lower().startswith("data:") or os.path.isfile(self.folder / name)  # noqa: PTH113
 
     def _similar(self, path: Path) -> Path | None:
         """The path that differs at most in letter case and in how accents are stored."""

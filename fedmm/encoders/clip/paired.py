@@ -18,6 +18,8 @@ from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.image import with_cells
 from fedmm.encoders.inputs import Item
 from fedmm.encoders.pretrained import Pretrained, unload
+from fedmm.encoders.windows import averaged, split_evenly
+from fedmm.utils.batching import chunks
 from fedmm.utils.processes import Processes
 
 SCALE = 100  # from cosines to logits, as in CLIP
@@ -92,5 +94,11 @@ class PairedTexts(Paired[str]):
     def encode(self, items: Sequence[str]) -> list[Tensor]:
         tower = self.model.text
         room = len(tower.positions) - len(tower.start) - 1  # the end token is never cut
+        if self.in_windows:
+            windows = [split_evenly(tower.tokenize(text), room) for text in items]
+            batches = chunks([window for own in windows for window in own], self.batch_size)
+            return averaged(
+                [Texts(tower, [*own], [""] * len(own), 0).plain() for own in batches], [*map(len, windows)]
+            )
         summaries = Texts(tower, [tower.tokenize(text)[:room] for text in items], items, 0).plain()
         return list(summaries[:, None].repeat(1, 1 + self.grid, 1))

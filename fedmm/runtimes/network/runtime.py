@@ -112,7 +112,11 @@ class Network(Runtime):
 
         def check(site: int, content: bytes) -> str | None:
             return vetting.flaw_of_statistics(
-                opened(Statistics, content, device), self.sites[site], site, classes
+                opened(Statistics, content, device),
+                self.sites[site],
+                site,
+                classes,
+                self.server.method.modalities,
             )
 
         for path in self.ask(range(len(self.sites)), envelope, step, vetting.STATISTICS_BYTES, check):
@@ -121,7 +125,7 @@ class Network(Runtime):
 
     def _masked_counts(self, envelope: Envelope, step: str, request: Request) -> Statistics:
         task = self.server.scoring.task
-        flat = FlatStatistics(len(task.class_names), task.objective.is_multi_label, request)
+        flat = FlatStatistics(len(task.class_names), task.objective.is_multi_label, request, task.modalities)
 
         def check(site: int, content: bytes) -> str | None:
             return vetting.flaw_of_masked(self._opened(content), site, flat.size + 1)

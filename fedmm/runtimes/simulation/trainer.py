@@ -6,6 +6,7 @@ import torch
 
 from fedmm.encoders.clip.images import ClipFeatures
 from fedmm.encoders.frozen import FrozenEncoder
+from fedmm.encoders.whole import Averaged, FieldFeatures
 from fedmm.federation.client import Client
 from fedmm.federation.messages import Update
 from fedmm.federation.optim import Optim
@@ -44,11 +45,12 @@ def obstacle_to_vectorising(
 
 def is_small(local: LocalTraining) -> bool:
     """Whether a step is so little arithmetic that a CPU spends most of it in the interpreter."""
+    sources = [each.encoder if isinstance(each, Averaged) else each for each in local.feed.inputs]
     runs_a_tower = any(  # with CLIP's image features, its text tower runs at every step
-        not isinstance(source, FrozenEncoder)
+        not isinstance(source, FrozenEncoder | FieldFeatures)
         or isinstance(source, ClipFeatures)
         or (source.modality == "image" and local.feed.views == "live")
-        for source in local.feed.inputs
+        for source in sources
     )
     return not runs_a_tower and count_values(local.method.trained()) * local.optim.batch_size <= SMALL_STEP
 

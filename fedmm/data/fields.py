@@ -1,0 +1,129 @@
+"""Columns of numbers or categories: what values each may have, and what a cell of it means."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from math import isfinite
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from fedmm.data.rows import Row
+from fedmm.data.tables.cells import key_of
+from fedmm.options import Section
+from fedmm.utils import limits
+from fedmm.utils.console import say
+from fedmm.utils.errors import UserError, first_few
+
+NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "."}  # each says it is missing
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+MOSTLY = 0.8  # of a column's cells: if so many are numbers, the others are mistakes and not categories
+LEAST_ROWS = 3  # of a category that is learned. A rarer one teaches nothing, and could give a row away
+
+
+class Range(Section):
+    """Of a field of numbers. One outside it counts as the nearer end."""
+
+    min: float
+    max: float
+
+    @model_validator(mode="after")
+    def _is_in_order(self) -> Self:
+        if not (self.min < self.max and isfinite(self.max - self.min)):
+            raise ValueError("min must be less than max")
+        return self
+
+
+FieldValues = Range | tuple[str, ...]  # or its categories
+Fields = Mapping[str, FieldValues]
+
+
+def number_in(cell: str) -> float | None:
+    """With a decimal point or comma. None if it is no number, or could be two, as 1,250 could."""
+    cell = re.sub(r"(?<=\d)[\s'](?=\d{3})", "", cell).replace("\u2212", "-")
+    if THOUSANDS.fullmatch(cell):
+        if cell.count(",") == 1 and "." not in cell:
+            return None
+        cell = cell.replace(",", "")
+    try:
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    return number if isfinite(number) else None
+
+
+def learned_from(train: Sequence[Row], names: Sequence[str], declared: Fields) -> dict[str, FieldValues]:
+    """The values of each of these fields: as declared, or else as the training rows have them."""
+    return {
+        name: declared.get(name)
+        or _values_of(name, [str(row.values[name]) for row in train if name in row.values])
+        for name in names
+    }
+
+
+def require_declared(names: Iterable[str], declared: Fields | None) -> None:
+    """Where nobody may look at all the rows."""
+    if undeclared := [name for name in names if name not in (declared or {})]:
+        raise UserError(
+            f"At real sites and with noise, a field's values cannot be taken from the rows. Declare those of "
+            f"{first_few(undeclared, 12)},"
+            " as in data.field_values={age: {min: 0, max: 100}, sex: [F, M]}."
+        )
+
+
+def _values_of(name: str, cells: Sequence[str]) -> FieldValues:
+    given = [cell for cell in cells if cell.casefold() not in NO_NUMBER]
+    looking_so = sum(number_in(cell) is not None or bool(THOUSANDS.fullmatch(cell)) for cell in given)
+    if given and looking_so >= MOSTLY * len(given):
+        # The ends are neither outliers nor any one row's value.
+        ends = np.quantile([_number(name, cell) for cell in given], [0.005, 0.995])
+        step = 10 ** np.floor(np.log10(np.ptp(ends) or 10)) / 10
+        low, high = np.floor(ends[0] / step) * step, (np.floor(ends[1] / step) + 1) * step
+        return Range(min=float(f"{low:.12g}"), max=float(f"{high:.12g}"))
+    spellings = defaultdict[str, Counter[str]](Counter)
+    for cell in cells:
+        spellings[key_of(cell)][cell] += 1
+    if len(spellings) > limits.CATEGORIES:
+        raise UserError(
+            f"The field '{name}' has {len(spellings):,} different values, and the limit is "
+            f"{limits.CATEGORIES:,}. List a text under data.columns.text, and leave an id out."
+        )
+    return tuple(
+        own.most_common(1)[0][0] for _, own in sorted(spellings.items()) if own.total() >= LEAST_ROWS
+    )
+
+
+def _number(name: str, cell: str) -> float:
+    number = number_in(cell)
+    if number is None:
+        cause = "may be read in two ways" if THOUSANDS.fullmatch(cell) else "is no number"
+        raise UserError(
+            f"The field '{name}' holds numbers, and '{cell:.40}' {cause}. Write it as 1250 or 1.25, or "
+            "leave the cell empty. For a field of categories, list them under data.field_values."
+        )
+    return number
+
+
+def with_known_values(rows: Sequence[Row], fields: Fields, tells: bool = True) -> list[Row]:
+    """Each cell in one spelling. A field is missing where the cell says so, or has an unknown category."""
+    if not fields:
+        return list(rows)
+    known = {
+        name: {key_of(each): each for each in own} for name, own in fields.items() if isinstance(own, tuple)
+    }
+    read, unknown = [], Counter[str]()
+    for row in rows:
+        for name in [name for name in fields if name in row.values]:
+            cell = str(row.values[name])
+            if name in known:
+                value = known[name].get(key_of(cell))
+                unknown[name] += value is None
+            else:
+                value = None if cell.casefold() in NO_NUMBER else repr(_number(name, cell))
+            row = row.without(name) if value is None else row.with_value(name, value)
+        read.append(row)
+    if tells and unknown.total():
+        counts = first_few((f"{name} ({count:,})" for name, count in unknown.items() if count), 10)
+        say(f"Cells whose category is too rare, or not among the field's, count as missing: {counts}.")
+    return read
