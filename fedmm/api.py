@@ -1,7 +1,7 @@
 """Running an experiment and using its result, from Python."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import zip_longest
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from fedmm.assembly.saved_run import Prediction, SavedRun
 from fedmm.config.files import load_config, resolve
 from fedmm.config.trust import any_code, imported_code
 from fedmm.data.images.decoding import as_shown
-from fedmm.data.rows import DecodedPicture, Picture, Row
+from fedmm.data.rows import MODALITIES, NO_LABEL, DecodedPicture, Picture, Row, together
 from fedmm.data.tables.cells import BadCell, text_of, texts_in, value_in
 from fedmm.data.tables.picture_paths import PicturePaths
 from fedmm.utils.batching import chunks
 from fedmm.utils.console import without_bars
-from fedmm.utils.errors import UserError
+from fedmm.utils.errors import UserError, suggestion
 from fedmm.utils.hashing import digest, own_random_state
 
 ImageSource = str | PathLike[str] | Image.Image | None
@@ -48,6 +48,7 @@ class Run:
         *,
         client: str | int | None = None,
         classes: Sequence[str] | None = None,
+        **inputs: Any,
     ) -> Prediction:
         """Classify an image, a text or both. What is missing is imputed as it was for the run's test rows.
 
@@ -56,11 +57,15 @@ class Run:
             text: A description of the same thing.
             client: Whose model answers, if the run's clients have their own.
             classes: For a prompt method, the names to choose among in place of the run's.
+            inputs: For a run on records, any other inputs, by their columns' names. An input of images takes
+                one or a list, as does one of texts.
 
         Raises:
             UserError: If the method reads neither of what is given, or the image does not open.
         """
-        if prediction := self._predict([self._row(image, text)], client, classes)[0]:
+        if prediction := self._predict(
+            [self._row({"image": image, "text": text, **inputs})], client, classes
+        )[0]:
             return prediction
         raise UserError(
             f"{self.results['method']} has nothing to read. Give {' or '.join(self._saved.task.modalities)}."
@@ -73,6 +78,7 @@ class Run:
         *,
         client: str | int | None = None,
         classes: Sequence[str] | None = None,
+        **inputs: Iterable[Any],
     ) -> list[Prediction | None]:
         """`predict` for many rows, in batches.
 
@@ -81,11 +87,14 @@ class Run:
             texts: Likewise.
             client: Whose model answers all the rows.
             classes: As for `predict`.
+            inputs: For a run on records, a list for any other input, by its column's name.
 
         Returns:
             A prediction for each row, or None for one that has nothing that the method reads.
         """
-        given = {name: own for name, own in (("images", images), ("texts", texts)) if own is not None}
+        given = {
+            name: own for name, own in {"image": images, "text": texts, **inputs}.items() if own is not None
+        }
         if not given or not all(
             is_list_like(own, allow_sets=False)
             and not hasattr(own, "columns")
@@ -97,25 +106,43 @@ class Run:
             )
         lists = {name: list(own) for name, own in given.items()}
         if len({*map(len, lists.values())}) > 1:
-            raise UserError(
-                f"There are {len(lists['images']):,} images and {len(lists['texts']):,} texts. "
-                "Give one of each for every row, with None for a gap."
+            counts = " and ".join(
+                f"{len(own):,} {name}{'s' * (name in MODALITIES)}" for name, own in lists.items()
             )
+            raise UserError(f"There are {counts}. Give one of each for every row, with None for a gap.")
         predictions: list[Prediction | None] = []
-        pairs = list(enumerate(zip_longest(lists.get("images", ()), lists.get("texts", ()))))
-        for chunk in chunks(pairs, CHUNK_ROWS):
+        for chunk in chunks(list(enumerate(zip(*lists.values(), strict=True))), CHUNK_ROWS):
             rows = []
-            for number, (image, text) in chunk:
+            for number, cells in chunk:
                 try:
-                    rows.append(self._row(image, text))
+                    rows.append(self._row(dict(zip(lists, cells, strict=True))))
                 except UserError as error:
                     raise UserError(f"At index {number}: {error}") from None
             predictions += self._predict(rows, client, classes)
         return predictions
 
-    def _row(self, image: ImageSource, text: Any) -> Row:
-        picture, texts = _picture(image), texts_in(_value(text, "text"), self._saved.settings.legacy)
-        return Row.of(digest(picture and picture.digest, texts), picture, texts)
+    def _row(self, cells: Mapping[str, Any]) -> Row:
+        kinds, values = self._saved.task.kinds, dict[str, Any]()
+        takes_lists = self._saved.config.encoders.reading == "whole" and self._saved.task.has_records
+        for name, cell in cells.items():
+            if name not in kinds:
+                if cell is not None:
+                    raise UserError(f"The run has no input '{name}'. {suggestion(name, kinds)}")
+                continue
+            several = cell if takes_lists and isinstance(cell, list | tuple) else [cell]
+            if kinds[name] == "image":
+                values[name] = together([picture for picture in map(_picture, several) if picture])
+            elif kinds[name] == "text":
+                values[name] = texts_in(
+                    [_value(each, "text") for each in several], self._saved.settings.legacy
+                )
+            else:
+                values[name] = _value(cell, "field")
+        row = Row("", NO_LABEL, {name: values[name] for name in kinds if values.get(name)}, inputs=kinds)
+        return replace(
+            row,
+            id=digest(row.image and row.image.digest, row.texts) if not row.is_record else row.fingerprint,
+        )
 
     def _predict(
         self, rows: list[Row], client: Any, classes: Sequence[str] | None

@@ -18,7 +18,8 @@ from fedmm.baselines.multimodal.gaussian_heads import OVERLAP, Head, MixedHead
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from fedmm.baselines.multimodal.groups import Fellows, batches_with_fellows
-from fedmm.baselines.multimodal.joined import JoinedFeatures, inputs_of
+from fedmm.baselines.multimodal.joined import JoinedFeatures, features_for, inputs_of
+from fedmm.baselines.multimodal.private_records import PrivateRecordGaussian
 from fedmm.baselines.multimodal.stand_ins import StandIns
 from fedmm.data.rows import Modality
 from fedmm.encoders.clip.text import from_template
@@ -26,6 +27,7 @@ from fedmm.encoders.inputs import Batch
 from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, SentSums, Shapes, Tensors
 from fedmm.method.tensors import prefixed, read_from, under, write_to
 from fedmm.task import Task
+from fedmm.utils.errors import UserError
 
 OWN_LOSSES = "losses/"  # begins the names of those that go with the first reply
 
@@ -46,30 +48,30 @@ class Gaussian(ClosedFormMethod):
         "each class's count and sum of features, the features' summed products, and summed losses",
         by_class=True,
     )
-    sums_by_class = ("rows", "/counts", "/sums")
+    sums_by_class: ClassVar[tuple[str, ...]] = ("rows", "/counts", "/sums")
     in_one_exchange: ClassVar[dict[str, Any]] = {"calibration": "own_rows"}
 
     @classmethod
     def for_task(cls, task: Task) -> type[ClosedFormMethod]:
         if task.row_privacy:
-            return PrivateGaussian
+            return PrivateRecordGaussian if task.has_records else PrivateGaussian
+        if task.has_records:  # whose classes build on this one
+            from fedmm.baselines.multimodal.gaussian_records import RecordGaussian
+
+            return RecordGaussian
         return MultiLabelGaussian if task.objective.is_multi_label else cls
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)
-        classes, encoders = len(task.class_names), task.encoders
-        self.features: dict[Modality, JoinedFeatures] = {}
-        for modality in task.modalities:
-            is_clip = options.zero_shot and modality == "image"
-            own = [encoders.clip_features()] if is_clip else []
-            self.features[modality] = JoinedFeatures.for_input(modality, task, own)
+        classes = len(task.class_names)
+        self.features = features_for(task) if not options.zero_shot else _features_with_clip(task)
         self.inputs = inputs_of(self.features)
         self.stand_ins = StandIns(task, self.features)
         self.stands_in_for = self.stand_ins.modalities
 
         self.heads: dict[Modality, Head] = {}
         for modality, features in self.features.items():
-            if len(features.encoders) > 1 or modality in self.stands_in_for:
+            if len(features.encoders) > 1 or features.name in self.stands_in_for:
                 self.heads[modality] = MixedHead(options, classes, features)
             else:
                 zero_shot = _zero_shot(task) if options.zero_shot and modality == "image" else None
@@ -121,12 +123,23 @@ class Gaussian(ClosedFormMethod):
         sent: dict[str, Any] = defaultdict(int)
         mixed = {each: own for each, own in self.features.items() if isinstance(self.heads[each], MixedHead)}
         for batch, fellows in batches_with_fellows(work, mixed):
-            for name, losses in self._left_out_losses(batch, fellows).items():
-                sent[name] += losses.cpu().double().sum(-1)
+            for name, sums in self._left_out_sums(batch, fellows).items():
+                sent[name] += sums
         return dict(sent)
 
-    def _left_out_losses(self, batch: Batch, fellows: dict[Modality, Fellows]) -> Tensors:
-        """For each pattern of gaps, the loss of each row that can show it, at each multiple of the logits."""
+    def _left_out_sums(self, batch: Batch, fellows: dict[Modality, Fellows]) -> Tensors:
+        """For each pattern of gaps, the loss of the rows that can show it, at each multiple of the logits."""
+        (evidence, usable), labels = self._left_out_evidence(batch, fellows), batch.labels
+        found = {modality: self._losses(own, usable[modality], labels) for modality, own in evidence.items()}
+        if len(found) > 1:
+            paired = usable["image"] & usable["text"]
+            found["both"] = torch.stack(
+                [self._losses(own + evidence["text"], paired, labels) for own in evidence["image"]]
+            )
+        return found
+
+    def _left_out_evidence(self, batch: Batch, fellows: dict[Modality, Fellows]) -> tuple[Tensors, Tensors]:
+        """For each input, its `[multiples, rows, classes]`; and for which rows that can be had."""
         prior, labels, evidence, usable = self.prior.log_softmax(0), batch.labels, {}, {}
         multiples = 2 ** OCTAVES.to(prior)[:, None, None]
         for modality, features in self._features(batch).items():
@@ -137,17 +150,13 @@ class Gaussian(ClosedFormMethod):
                 counts = counts - (fellows[modality].sizes[:, 0] - 1)
             else:
                 evidence[modality] = head.left_out_evidence(features, labels, multiples, prior)
-            usable[modality] = batch.present[modality] & (counts > ENOUGH)
+            usable[modality] = self.features[modality].present(batch) & (counts > ENOUGH)
+        return evidence, usable
 
-        def losses(evidence: Tensor, rows: Tensor) -> Tensor:
-            logits = prior + evidence
-            return (logits.logsumexp(-1) - logits[..., torch.arange(len(labels)), labels]).where(rows, 0)
-
-        found: Tensors = {modality: losses(own, usable[modality]) for modality, own in evidence.items()}
-        if len(found) > 1:
-            paired = usable["image"] & usable["text"]
-            found["both"] = torch.stack([losses(own + evidence["text"], paired) for own in evidence["image"]])
-        return found
+    def _losses(self, evidence: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+        logits = self.prior.log_softmax(0) + evidence
+        losses = logits.logsumexp(-1) - logits[..., torch.arange(len(labels)), labels]
+        return losses.where(rows, 0).cpu().double().sum(-1)
 
     def sum_shapes(self, model: Tensors, context: RoundContext) -> Shapes:
         return self._loss_shapes() if context.exchange else self._first_shapes()
@@ -217,6 +226,15 @@ class Gaussian(ClosedFormMethod):
             f"{modality}.trust": torch.tensor([*multiples, model[f"{modality}.trust"][2].item()])
             for modality, *multiples in zip(self.heads, alone, paired, strict=True)
         }
+
+
+def _features_with_clip(task: Task) -> dict[Modality, JoinedFeatures]:
+    if task.has_records:
+        raise UserError(
+            "method.zero_shot needs one image a row and no other columns but a text. Leave it out."
+        )
+    clip = {"image": [task.encoders.clip_features()]} if "image" in task.modalities else {}
+    return {name: JoinedFeatures.for_input(name, task, clip.get(name, ())) for name in task.modalities}
 
 
 def _zero_shot(task: Task) -> Tensor:

@@ -46,7 +46,7 @@ class MultiLabelGaussian(ClosedFormMethod):
     def evidence(self, batch: Batch) -> Tensor:
         with torch.autocast(self.prior.device.type, enabled=False):
             parts = [
-                self.heads[modality](features.of(batch)) * batch.present[modality][:, None]
+                self.heads[modality](features.of(batch)) * features.present(batch)[:, None]
                 for modality, features in self.features.items()
             ]
         return torch.stack(parts).sum(0)

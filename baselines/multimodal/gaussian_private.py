@@ -25,6 +25,8 @@ from fedmm.utils.errors import UserError
 # With one label a row, a class has few rows, and sums that share the budget equally all drown. So texts get
 # less of a row's length, and so does a paired model, which tells much from the names alone.
 TEXT_PART, PAIRED_PART = 0.5, 0.25
+MOST_OVERLAPPING = 4  # encoders; a record's further ones are allowed for by weighing its inputs
+FIELD_PART = 0.3  # a field has few values for the noise to fall on
 
 
 class PrivateGaussian(MultiLabelGaussian):
@@ -49,7 +51,7 @@ class PrivateGaussian(MultiLabelGaussian):
             self.cuts = nn.Parameter(torch.full((classes,), THRESHOLD))
 
     def forward(self, batch: Batch) -> Tensor:
-        present = torch.stack([batch.present[modality] for modality in self.features], 1)
+        present = torch.stack([own.present(batch) for own in self.features.values()], 1)
         multiples = torch.where(present.sum(1) == 1, (present * self.alone).sum(1), 1)
         return self.prior + multiples[:, None] * self.evidence(batch)
 
@@ -70,8 +72,13 @@ class PrivateGaussian(MultiLabelGaussian):
             blocks[modality] = [
                 Block(*each) for each in zip(own.blocks, lengths, names[modality], strict=True)
             ]
-            importance[modality] = hypot(*parts) * (text_part if modality == "text" else 1)
-        return PrivateSums(len(self.prior) + self.is_multi_label, blocks, importance)
+            importance[modality] = (
+                hypot(*parts) * {"image": 1, "text": text_part, "field": FIELD_PART}[own.kind]
+            )
+        return PrivateSums(len(self.prior) + self.is_multi_label, blocks, importance, self._multiplied())
+
+    def _multiplied(self) -> list[list[Modality]]:
+        return [[*self.features]]
 
     @cached_property
     def _shapes(self) -> Shapes:
@@ -98,7 +105,7 @@ class PrivateGaussian(MultiLabelGaussian):
                 members = torch.cat([members, 1 - members.amax(1, keepdim=True)], 1)
             yield Rows(
                 {each: own.exactly(batch) for each, own in self.features.items()},
-                {each: batch.present_on_host[each].double() for each in self.features},
+                {each: batch.present_on_host[own.name].double() for each, own in self.features.items()},
                 members,
                 group_sizes[start : start + len(batch)],
             )
@@ -108,24 +115,33 @@ class PrivateGaussian(MultiLabelGaussian):
         sums, classes = {name: value.cpu() for name, value in sums.items()}, len(self.prior)
         shares = private_fit.class_shares(sums, list(self.features), classes, self.is_multi_label)
         prior = (shares.logit() if self.is_multi_label else shares.log()) * self.uses_counts
+        fitted, separation = self._fitted(
+            {key: self._head_of(sums, key, shares) for key in self.features}, sums, shares
+        )
+        if self.is_multi_label:
+            fitted["cuts"] = private_fit.best_thresholds(prior, shares, separation)
+        return fitted | {"prior": prior}
+
+    def _fitted(
+        self, heads: dict[Modality, Evidence], sums: Tensors, shares: Tensor
+    ) -> tuple[Tensors, Tensor]:
+        """The calibrated parameters, and each class's separation in a row that has every input."""
         scales = Scales(sums, self.widths, shares, self.is_multi_label, self.beliefs.caution)
-        heads = {modality: self._head_of(sums, modality, shares) for modality in self.features}
         scored = {modality: head.scored for modality, head in heads.items()}
         together = scales.multiple_for(scored)
         alone = torch.tensor([scales.multiple_for({modality: own}) for modality, own in scored.items()])
-        fitted = {"prior": prior, "alone": alone / together}
+        fitted = {"alone": alone / together}
         for modality, head in heads.items():
             fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"], _ = head.times(together)
-        if self.is_multi_label:
-            separation = together * torch.stack([own.separation for own in scored.values()]).sum(0)
-            fitted["cuts"] = private_fit.best_thresholds(prior, shares, separation)
-        return fitted
+        return fitted, together * torch.stack([own.separation for own in scored.values()]).sum(0)
 
     def _head_of(self, sums: Tensors, modality: Modality, shares: Tensor) -> Evidence:
         means = private_fit.means_in(sums, modality, self.sums.blocks[modality], len(shares))
         having = shares * self.is_multi_label
-        parts = [private_fit.evidence_of(own, modality, self.beliefs, having) for own in means]
-        return Evidence.of_all(parts).times(len(self.inputs) ** -self.beliefs.overlap)
+        parts = [
+            private_fit.evidence_of(own, self.features[modality].kind, self.beliefs, having) for own in means
+        ]
+        return Evidence.of_all(parts).times(min(len(self.inputs), MOST_OVERLAPPING) ** -self.beliefs.overlap)
 
     def migrated_sums(self, sums: Tensors) -> Tensors:
         """Format 1 had no preview: its sums were about the origin, and its counts a tenth of the weights.

@@ -43,7 +43,7 @@ def batches_with_fellows(
     sizes = {modality: torch.zeros(len(numbers), 1) for modality in features}
     for batch, own in with_owners():
         for modality, joined in features.items():
-            present = batch.present_on_host[modality][:, None].float()
+            present = batch.present_on_host[joined.name][:, None].float()
             sums[modality].index_add_(0, own, present * joined.of(batch).cpu())
             sizes[modality].index_add_(0, own, present)
 

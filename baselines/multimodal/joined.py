@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedmm.data.rows import Modality
+from fedmm.data.rows import MODALITIES, Modality
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch, Variants
 from fedmm.encoders.whole import Averaged, FieldFeatures, WholeInput
@@ -18,7 +18,7 @@ from fedmm.task import Task
 
 class JoinedFeatures:
     def __init__(self, inputs: Sequence[FrozenEncoder[Any] | WholeInput]) -> None:
-        self.inputs, self.kind = inputs, inputs[0].modality
+        self.inputs, self.name, self.kind = inputs, inputs[0].input_name, inputs[0].modality
         self.encoders = [each.encoder if isinstance(each, Averaged) else each for each in inputs]
         edges = [0, *accumulate(each.width for each in inputs)]
         self.blocks = [slice(*pair) for pair in pairwise(edges)]  # each encoder's columns
@@ -34,6 +34,9 @@ class JoinedFeatures:
         encoders = encoders or task.encoders.all_summaries(task.kinds[name])
         is_whole = task.encoders.settings.reading == "whole"
         return cls([Averaged(name, encoder) for encoder in encoders] if is_whole else encoders)
+
+    def present(self, batch: Batch) -> Tensor:
+        return batch.present[self.name]
 
     def of(self, batch: Batch) -> Tensor:
         """`[B, width]`."""
@@ -52,7 +55,11 @@ class JoinedFeatures:
 
 
 def features_for(task: Task) -> dict[Modality, JoinedFeatures]:
-    return {name: JoinedFeatures.for_input(name, task) for name in task.modalities}
+    """By a key that can name tensors, as a column's heading may not."""
+    return {
+        name if name in MODALITIES else f"input_{number}": JoinedFeatures.for_input(name, task)
+        for number, name in enumerate(task.modalities)
+    }
 
 
 def inputs_of(features: dict[Modality, JoinedFeatures]) -> list[FrozenEncoder[Any] | WholeInput]:

@@ -32,7 +32,6 @@ class Linear(Method):
     needs_all_modalities = False
     reads_records = True
     vectorises = True
-    trained_by: ClassVar[TrainedBy] = {"image": ["heads.image."], "text": ["heads.text."]}
     optim_defaults: ClassVar[dict[str, Any]] = {
         "optimizer": "sgd",
         "lr": 0.3,
@@ -48,7 +47,8 @@ class Linear(Method):
 
     @classmethod
     def for_task(cls, task: Task) -> type[Method]:
-        return LinearWithStandIns if cls is Linear and StandIns(task, features_for(task)).modalities else cls
+        is_plain = cls is not Linear or task.has_records
+        return cls if is_plain or not StandIns(task, features_for(task)).modalities else LinearWithStandIns
 
     def __init__(self, options: Method.Options, task: Task) -> None:
         super().__init__(options, task)
@@ -57,19 +57,21 @@ class Linear(Method):
         self.heads = nn.ModuleDict(
             {modality: nn.Linear(own.width, len(task.class_names)) for modality, own in self.features.items()}
         )
+        self._trained_by: TrainedBy = {own.name: [f"heads.{key}."] for key, own in self.features.items()}
+        self.scale = SCALE * min(1, 2 / len(self.features)) ** 0.5  # or many inputs would lengthen a step
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, batch: Batch) -> Tensor:
         logits = [
-            self.heads[modality](SCALE * features.of(batch)) * batch.present[modality][:, None]
+            self.heads[modality](self.scale * features.of(batch)) * features.present(batch)[:, None]
             for modality, features in self.features.items()
         ]
         return torch.stack(logits).sum(0)
 
     def shares(self, rows: Sequence[Row]) -> dict[str, float]:
         """A site without pictures must not dilute the others' picture head."""
-        return modality_shares(self, rows)
+        return modality_shares(self, rows, self._trained_by)
 
 
 class LinearWithStandIns(Linear):

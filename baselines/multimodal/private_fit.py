@@ -17,7 +17,7 @@ from torch import Tensor
 from fedmm.baselines.multimodal import private_sums as sent
 from fedmm.baselines.multimodal.private_scales import Scored
 from fedmm.baselines.multimodal.private_sums import Block, steadied
-from fedmm.data.rows import Modality
+from fedmm.data.rows import InputKind, Modality
 from fedmm.encoders.clip.paired import SCALE
 from fedmm.method import NOISE_VARIANCE, PREVIEW, Tensors
 from fedmm.method.tensors import under
@@ -77,6 +77,7 @@ SEVERAL_LABELS = Beliefs(
     caution=1,
     names={"image": Names(0.075, 0.02, 250, 0.04), "text": Names(0.02, 0.02, 450, 0.08)},
 )
+FIELD_DIRECTIONS = 1.5  # `Beliefs.directions` for a field, which has few
 MOST_APART = 0.3  # that is expected, however many classes there are
 APART_DOUBT = 1.2  # the deviation of the logarithm of `Beliefs.apart`
 
@@ -185,12 +186,12 @@ def class_shares(sums: Tensors, modalities: Sequence[Modality], classes: int, is
     return (counts[:classes] / sent.size_of(size, variance)).clamp(1e-6, 0.99)
 
 
-def evidence_of(means: Means, modality: Modality, beliefs: Beliefs, having: Tensor) -> Evidence:
+def evidence_of(means: Means, kind: InputKind, beliefs: Beliefs, having: Tensor) -> Evidence:
     """One encoder's log-likelihood ratios.
 
     Args:
         means: What the sums say of its features.
-        modality: The one that it reads.
+        kind: Of the input that it reads.
         beliefs: For this kind of task.
         having: With several labels a row, each label's share of the rows, since it is told from the rows
             that lack it. Otherwise zeros.
@@ -207,16 +208,17 @@ def evidence_of(means: Means, modality: Modality, beliefs: Beliefs, having: Tens
         torch.zeros(classes),
     )
     if means.names is not None:
-        named, weight, centring = _by_names(means, means.names, beliefs.names[modality])
+        named, weight, centring = _by_names(means, means.names, beliefs.names[kind])
         weight = weight * stretch
         bias = -centring * (weight * (means.raw_centre + middle * named)).sum(1)
 
     expected = min(beliefs.apart * (classes / 10) ** beliefs.growth, MOST_APART)
     expected *= 1 if means.names is None else beliefs.paired
-    expected *= beliefs.text if modality == "text" else 1
+    expected *= beliefs.text if kind == "text" else 1
+    directions = FIELD_DIRECTIONS if kind == "field" else beliefs.directions
     rest = means.offsets - named
     apart = _likely_apart(rest, noise, expected, spread)
-    own = stretch * rest * (apart / (apart * spread / beliefs.directions + spread * noise))[:, None]
+    own = stretch * rest * (apart / (apart * spread / directions + spread * noise))[:, None]
     likely = named + rest * (apart / (apart + width * noise))[:, None]
     bias = bias - (own * (means.centre + middle * likely)).sum(1)
     weight = weight + own

@@ -16,6 +16,7 @@ from torch import Tensor
 from fedmm.baselines.multimodal import private_sums as sent
 from fedmm.data.rows import Modality
 from fedmm.method import NOISE_VARIANCE, Tensors
+from fedmm.method.tensors import under
 
 DEVIATIONS = 3  # of its noise are taken off a measured variance, so that noise alone all but never counts
 
@@ -34,7 +35,7 @@ class Scales:
 
     Attributes:
         sums: Of all clients.
-        widths: Each modality's, in the order of the products.
+        widths: Of the modalities that were multiplied with each other, in order.
         shares: Of the rows, the share that has each class.
         is_multi_label: If not, only the differences between the classes' scores count.
         caution: The share of the separation that the variance may reach, as real rows stray more than
@@ -64,7 +65,8 @@ class Scales:
         """The scores' mean square over the rows and classes, and the variance of the noise on that."""
         classes, variance = len(self.shares), self.sums[NOISE_VARIANCE].item()
         joined = torch.cat([weights.get(each, torch.zeros(classes, w)) for each, w in self.widths.items()], 1)
-        together = self.sums["together"] / sent.TOGETHER
+        own = under(f"{next(iter(self.widths))}/", self.sums)
+        together = own["together"] / sent.TOGETHER
         # Modalities that few rows have together are taken to be independent.
         rows = together.where(together > 2 * sqrt(variance) / sent.TOGETHER, torch.inf)
         sizes = torch.tensor([*self.widths.values()])
@@ -72,7 +74,7 @@ class Scales:
         asked = sent.triangle(joined.T @ (self.shares[:, None] * joined) / rows) / sent.PRODUCTS
         is_known = all(rows.diagonal()[joined.any(0)].isfinite())
         noise = variance * asked.square().sum() if is_known else torch.tensor(torch.inf)
-        return asked @ self.sums["products"], noise
+        return asked @ own["products"], noise
 
     def _between_classes(
         self, heads: Mapping[Modality, Scored], weights: Mapping[Modality, Tensor]

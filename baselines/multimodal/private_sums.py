@@ -54,22 +54,22 @@ class PrivateSums:
         lines: One for each class; with several labels a row, one more for the rows that have none.
         blocks: Each modality's.
         importance: Each modality's part of a row's length, relative to the others that the row has.
+        multiplied: The sets of modalities whose features are multiplied with each other. Each is in one.
     """
 
     lines: int
     blocks: Mapping[Modality, Sequence[Block]]
     importance: Mapping[Modality, float]
+    multiplied: Sequence[Sequence[Modality]]
 
-    @property
-    def _width(self) -> int:
-        return sum(blocks[-1].columns.stop for blocks in self.blocks.values())
+    def _width(self, modalities: Sequence[Modality]) -> int:
+        return sum(self.blocks[each][-1].columns.stop for each in modalities)
 
     def shapes(self) -> Shapes:
-        shapes: Shapes = {
-            f"{PREVIEW}{NOISE_VARIANCE}": (),
-            "products": (self._width * (self._width + 1) // 2,),
-            "together": (len(self.blocks), len(self.blocks)),  # the weight of each block of the products
-        }
+        shapes: Shapes = {f"{PREVIEW}{NOISE_VARIANCE}": ()}
+        for own in self.multiplied:
+            shapes[f"{own[0]}/products"] = (self._width(own) * (self._width(own) + 1) // 2,)
+            shapes[f"{own[0]}/together"] = (len(own), len(own))  # the weight of each block of the products
         for modality, blocks in self.blocks.items():
             width, previewed = blocks[-1].columns.stop, f"{PREVIEW}{modality}"
             shapes |= {
@@ -132,7 +132,8 @@ class PrivateSums:
     def class_sums(self, batches: Iterable[Rows], told: Tensors) -> Tensors:
         """`told` is all made from the preview, so these sums may depend on it in any way."""
         names = [f"{each}/{name}" for each in self.blocks for name in ("counts", "sums", "named")]
-        sums, products = self._zeros([*names, "together"], ""), torch.zeros(self._width, self._width).double()
+        sums = self._zeros([*names, *(f"{own[0]}/together" for own in self.multiplied)], "")
+        products = {own[0]: torch.zeros([self._width(own)] * 2).double() for own in self.multiplied}
         # A row with several labels gives most of its length to the rarest, which the noise would drown.
         rarity = torch.stack([told[f"{each}/centres/counts"] for each in self.blocks]).sum(0).rsqrt()
         for rows in batches:
@@ -145,11 +146,12 @@ class PrivateSums:
                 sums[f"{modality}/named"] += NAMED * own @ self._along_names(rows, modality, told)
             # A product would otherwise be divided by its group's size twice.
             roots = {each: (own * rows.group_sizes.sqrt())[:, None] for each, own in weights.items()}
-            joined = torch.cat([roots[each] * clipped[each] for each in self.blocks], 1)
-            having = torch.cat([roots[each] for each in self.blocks], 1)
-            products.addmm_(joined.T, joined)
-            sums["together"] += TOGETHER * having.T @ having
-        return sums | {"products": PRODUCTS * triangle(products)}
+            for modalities in self.multiplied:
+                joined = torch.cat([roots[each] * clipped[each] for each in modalities], 1)
+                having = torch.cat([roots[each] for each in modalities], 1)
+                products[modalities[0]].addmm_(joined.T, joined)
+                sums[f"{modalities[0]}/together"] += TOGETHER * having.T @ having
+        return sums | {f"{first}/products": PRODUCTS * triangle(own) for first, own in products.items()}
 
     def _clipped(self, rows: Rows, modality: Modality, told: Tensors) -> Tensor:
         """Centred, and in units of the radius, so that each block is at most as long as its share."""

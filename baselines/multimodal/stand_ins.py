@@ -23,7 +23,9 @@ class StandIns:
     def __init__(self, task: Task, features: Mapping[Modality, JoinedFeatures]) -> None:
         self.features, self.is_wanted = features, task.stand_ins
         self.prompts = prompts_for(task.class_names, task.templates["coop"])
-        self.modalities = [each for each in features if any(self._paired(each))]  # those that have any
+        self.modalities = [
+            own.name for each, own in features.items() if any(self._paired(each))
+        ]  # those that have any
 
     def _paired(self, modality: Modality) -> Iterator[tuple[Paired[Any], slice]]:
         if self.is_wanted and modality in self.features:
@@ -54,7 +56,7 @@ class StandIns:
         found: list[tuple[Tensor, slice, bool]] = []
         for encoder, block in self._paired(modality):
             found.append((encoder.embed(self.prompts), block, True))
-            for partner, its_block in self._paired(OTHER[modality]):
+            for partner, its_block in self._paired(OTHER.get(modality, "")):
                 if partner.source.revision == encoder.source.revision:
                     found.append((normalize(class_sums[OTHER[modality]][:, its_block]), block, False))
         weights = torch.zeros(len(found), len(self.prompts), self.features[modality].width).double()

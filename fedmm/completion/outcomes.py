@@ -53,11 +53,14 @@ class Completion:
         clients = (apply(rows, self.outcomes) for rows in self.before.clients)
         return FederatedData(
             self.before.class_names,
-            [[row for row in rows if any(map(row.is_available, self.read))] for rows in clients],
+            [[row for row in rows if self._is_read(row)] for rows in clients],
             apply(self.before.validation, self.outcomes),
             apply(self.before.test, self.outcomes),
             self.before.sites,
         )
+
+    def _is_read(self, row: Row) -> bool:
+        return any(map(row.is_available, row.inputs if row.is_record else self.read))
 
     def summary(self) -> dict[str, Any]:
         """The content of completion.json. Counts are of rows, in all splits."""

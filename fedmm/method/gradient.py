@@ -67,12 +67,18 @@ class Method(BaseMethod):
         return 32
 
 
-def modality_shares(method: Method, rows: Sequence[Row]) -> dict[str, float]:
+def modality_shares(
+    method: Method, rows: Sequence[Row], trained_by: TrainedBy | None = None
+) -> dict[str, float]:
     """For each parameter under `trained_by`, the share of these rows that have all that it needs."""
     patterns = Counter(frozenset(row.values) for row in rows)
     shares = {}
     for name in method.trained():
-        needs = {each for each, starts in method.trained_by.items() if name.startswith(tuple(starts))}
+        needs = {
+            each
+            for each, starts in (trained_by or method.trained_by).items()
+            if name.startswith(tuple(starts))
+        }
         if needs:
             shares[name] = sum(count for present, count in patterns.items() if needs <= present) / len(rows)
     return shares

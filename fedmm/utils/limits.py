@@ -14,6 +14,6 @@ LISTED = 8  # models for one input, or folders of a pool
 POOL = 1_000_000  # pictures
 WIDTH = 65_536  # of any part of a model
 ENCODED_COLUMNS = 16  # of images, and of texts
-FIELDS = 200
+FIELDS = 100
 CATEGORIES = 200  # of a field
 PICTURES_A_CELL = 64

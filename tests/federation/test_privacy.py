@@ -141,7 +141,12 @@ def test_any_group_moves_each_step_by_at_most_one_whatever_the_preview_answered(
         return normalize(torch.randn(count, width, generator=draw, dtype=torch.float64))
 
     blocks = [Block(slice(0, 2), 0.8), Block(slice(2, 5), 0.6, units(3, 3))]
-    sums = PrivateSums(4, {"image": blocks, "text": blocks}, {"image": 1, "text": 0.5})
+    sums = PrivateSums(
+        4,
+        {"image": blocks, "text": blocks},
+        {"image": 1, "text": 0.5},
+        [[["image", "text"]], [["image"], ["text"]]][seed % 2],
+    )
     has = torch.randint(1, 4, (size,), generator=draw)
     members = (torch.rand(size, 4, generator=draw) < 0.3).double()
     members[:, seed % 4] = 1

@@ -45,7 +45,7 @@ class Holder:
 
     def scores_by_sums(self, sums):
         """Exact products span the rows. Without them, a member leans towards its class's sum."""
-        if "image/products" not in sums:
+        if "noise_variance" in sums:
             centred = self.features - self.features.mean(0)
             return (centred * sums["image/sums"][self.labels]).sum(1)
         width = self.features.shape[1]

@@ -13,8 +13,8 @@ def multiple_for(sureness, noise, modalities=("image",)):
     means, deviation = torch.tensor([[0.1, 0, 0], [-0.1, 0, 0]]).double(), 0.2
     rows = (means[labels] + deviation * torch.randn(ROWS, 3, generator=draw)).repeat(1, len(modalities))
     sums = {
-        "products": sent.PRODUCTS * sent.triangle(rows.T @ rows),
-        "together": torch.full((len(modalities),) * 2, sent.TOGETHER * ROWS).double(),
+        "image/products": sent.PRODUCTS * sent.triangle(rows.T @ rows),
+        "image/together": torch.full((len(modalities),) * 2, sent.TOGETHER * ROWS).double(),
         "noise_variance": torch.tensor(noise**2),
     }
     weight = sureness * means / deviation**2
