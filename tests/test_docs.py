@@ -82,6 +82,12 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
     for site, own in (("alta", named[1::3]), ("bergen", named[2::3]), ("oslo", named[3::3])):
         (folder / f"{site}.csv").write_text("\n".join([lines[0], *own]).replace(str(folder), "."))
     (folder / "plan.yaml").write_text(blocks(REPOSITORY / "docs/sites.md", "yaml")[0])
+    cases = [
+        f"{line},{line.partition(',')[0]},well,{20 + n},{'FM'[n // 2 % 2]}"
+        for n, line in enumerate(lines[1:])
+    ]
+    (folder / "cases.csv").write_text("\n".join(["front,history,label,client,side,findings,age,sex", *cases]))
+    (folder / "cases.yaml").write_text(blocks(REPOSITORY / "docs/records.md", "yaml")[0])
     (folder / "birds.yaml").write_text(lab.file.read_text() + "output: runs/from-python")
     Image.open(picture).save(folder / "photo.jpg")
 
