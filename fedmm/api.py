@@ -131,7 +131,8 @@ class Run:
                 continue
             several = cell if takes_lists and isinstance(cell, list | tuple) else [cell]
             if kinds[name] == "image":
-                values[name] = together([picture for picture in map(_picture, several) if picture])
+                pictures = (_picture(each, stretches=self._saved.settings.rules > 1) for each in several)
+                values[name] = together([picture for picture in pictures if picture])
             elif kinds[name] == "text":
                 values[name] = texts_in(
                     [_value(each, "text") for each in several], self._saved.settings.legacy
@@ -163,9 +164,9 @@ def _value(cell: Any, role: str) -> str:
     return value
 
 
-def _picture(image: ImageSource) -> Picture | None:
+def _picture(image: ImageSource, stretches: bool) -> Picture | None:
     if isinstance(image, Image.Image):
-        return DecodedPicture("The picture", as_shown(image))
+        return DecodedPicture("The picture", as_shown(image, stretches))
     if not isinstance(image, str | PathLike) and (isinstance(image, bytes) or is_list_like(image)):
         raise UserError(
             f"image is of the type {type(image).__name__}. Give one picture's path, or a PIL image."

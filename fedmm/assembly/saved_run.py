@@ -202,7 +202,7 @@ class SavedRun:
         A row with nothing that the method reads is in none.
         """
         require_pictures_are_read(self.config, rows)
-        rows = with_known_values(rows, self.task.fields)
+        rows = with_known_values([row.read_by(self.settings.rules) for row in rows], self.task.fields)
         given = [place for place, row in enumerate(rows) if not row.is_empty]
         data = FederatedData(self.results.classes, [], [], [rows[place] for place in given])
         filled = zip(given, self.imputation.complete(data, ()).completion.after.test, strict=True)

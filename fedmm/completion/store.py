@@ -37,6 +37,7 @@ class FillStore:
         try:
             record = read_json(self._path("entries", key, ".json"))
             picture = record["picture"] and Picture.from_file(self._path("pictures", record["picture"]))
+            picture = picture and picture.stretched(picture.digest == record["picture"])  # as it was stored
             if picture and picture.digest != record["picture"]:
                 return None
             fill = Fill(picture, tuple(record["texts"]), record["source"], record["cut"], record["flaw"])

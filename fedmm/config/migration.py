@@ -75,7 +75,7 @@ def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
         "encoders.pooling": _former_pooling(stored),
         "encoders.text_prefix": "",
         "encoders.reading": "drawn",
-        **({"data.rules": 1} if stored["data.name"] in ("table", "folder", "hub") else {}),
+        **({"data.rules": 1} if stored["data.name"] in ("table", "folder", "domains", "hub") else {}),
         # It was on under dropout. Where it has no effect, today's default lets old and new runs be pooled.
         "federation.by_modality": method in UNMOVED_BY_MODALITY or bool(stored.get("missing.dropout")),
     }

@@ -2,14 +2,16 @@
 
 import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, cast
 
 from PIL import Image
 
-from fedmm.data.images.decoding import BadPicture, decode
-from fedmm.data.images.digests import file_digest
+from fedmm.data.images.decoding import decode
+from fedmm.data.images.digests import STRETCHED, content_digest, file_digest
+from fedmm.data.images.flaws import BadPicture
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import digest, digest_bytes
 
@@ -27,6 +29,7 @@ class Picture:
     """An image file's content, read and decoded only when asked for."""
 
     _digest: str | None = None
+    stretches = True  # whether an image of more than eight bits is shown over the range that it uses
 
     def __init__(self, name: str, read: Callable[[], bytes], is_file: bool = False) -> None:
         """`is_file` says that `name` is the path that `read` reads."""
@@ -47,7 +50,7 @@ class Picture:
     def read(self) -> bytes:
         """Always the bytes of its digest, by which features and fills are stored."""
         content = self._read()
-        now = digest_bytes(content)
+        now = content_digest(content)
         self._digest = self._digest or now
         if self._digest != now:
             raise UserError(f"{self.name} has changed since it was first read. Run the command again.")
@@ -63,15 +66,23 @@ class Picture:
         """A key for its content."""
         if self._digest is None:
             self._digest = self._find_digest()
-        return self._digest
+        return self._digest if self.stretches else self._digest.removesuffix(STRETCHED)
+
+    def stretched(self, stretches: bool) -> "Picture":
+        """The same file, to be decoded with or without stretching."""
+        if stretches == self.stretches:
+            return self
+        other = copy(self)
+        other.stretches = stretches
+        return other
 
     def _find_digest(self) -> str:
-        return file_digest(self.name, self._read) if self.is_file else digest_bytes(self._read())
+        return file_digest(self.name, self._read) if self.is_file else content_digest(self._read())
 
     def decode(self) -> Image.Image:
         """As a viewer would show it, in RGB."""
         try:
-            return decode(self.read())
+            return decode(self.read(), stretches=self.stretches)
         except BadPicture as flaw:
             raise UserError(f"{self.name} {flaw}. Replace the file.") from flaw
 
@@ -107,6 +118,9 @@ class Pictures(Picture):
 
     def decode(self) -> Image.Image:
         return self._pictures[0].decode()
+
+    def stretched(self, stretches: bool) -> Picture:
+        return Pictures([picture.stretched(stretches) for picture in self._pictures])
 
     def _find_digest(self) -> str:
         return digest([picture.digest for picture in self._pictures])
@@ -222,6 +236,13 @@ class Row:
     def with_value(self, name: str, value: Value, imputed: bool = False) -> "Row":
         made = self.imputed | {name} if imputed else self.imputed - {name}
         return replace(self, values={**self.values, name: value}, imputed=made)
+
+    def read_by(self, rules: int) -> "Row":
+        """With its images as those `data.rules` decode them. The first stretch none."""
+        if rules > 1:
+            return self
+        images = {name: own.stretched(False) for name, own in self.values.items() if isinstance(own, Picture)}
+        return replace(self, values={**self.values, **images})
 
     def unlabelled(self) -> "Row":
         return replace(self, label=NO_LABEL, labels=None)

@@ -71,7 +71,8 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
         raise UserError(
             f"{options.name} puts rows in the split '{unknown.pop()}'. Give train, validation, test or None."
         )
-    rows = _Rows(contents, number_of, options.legacy)
+    rules = getattr(options, "rules", 1)  # only users' own data has later ones
+    rows = _Rows(contents, number_of, options.legacy, rules)
     train, test = rows.divide(listed[None], share or DEFAULT_TEST_FRACTION, seed, "test")
     train, validation, test = listed["train"] + train, listed["validation"], listed["test"] + test
     if options.val_fraction:
@@ -121,14 +122,17 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
 class _Rows:
     """Gives bare rows their pictures and texts, and checks each picture once."""
 
-    def __init__(self, contents: Contents, numbers: dict[str, int], legacy: bool) -> None:
+    def __init__(self, contents: Contents, numbers: dict[str, int], legacy: bool, rules: int) -> None:
         self.contents, self.table, self.numbers, self.legacy = contents, contents.table, numbers, legacy
+        self.rules = rules
         self.are_grouped = False  # whether a split has kept some together
         self._full: dict[str, Row] = {}
 
     def read(self, bare: Sequence[Row]) -> list[Row]:
         if new := [row for row in bare if row.id not in self._full]:
-            full = self.contents.rows([self.numbers[row.id] for row in new])
+            full = [
+                row.read_by(self.rules) for row in self.contents.rows([self.numbers[row.id] for row in new])
+            ]
             require_readable(pictures_of(full))
             self._full |= {row.id: row for row in full}
         return [replace(self._full[row.id], label=row.label, labels=row.labels) for row in bare]

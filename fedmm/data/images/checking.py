@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fedmm.data.images.decoding import BadPicture, decode
+from fedmm.data.images.decoding import decode
 from fedmm.data.images.digests import noted_in
+from fedmm.data.images.flaws import BadPicture
 from fedmm.data.images.likeness import likeness_of_image
 from fedmm.data.rows import Picture
 from fedmm.utils.batching import chunks
@@ -31,13 +32,14 @@ def look_of(picture: Picture) -> str:
 
 def likeness_of(picture: Picture) -> bytes:
     """Near to that of a copy at another size or quality."""
+    picture = picture.stretched(True)  # so that a ledger knows it again under other `data.rules`
     if picture.digest not in _LIKENESSES:
         _look_at(picture)
     return bytes.fromhex(_LIKENESSES[picture.digest])
 
 
 def _look_at(picture: Picture) -> None:
-    image = decode(picture.read())
+    image = decode(picture.read(), stretches=picture.stretches)
     _LIKENESSES[picture.digest] = likeness_of_image(image).hex()
     _LOOKS[picture.digest] = digest_bytes(f"{image.size}".encode() + image.tobytes())
 
@@ -91,7 +93,7 @@ def remembered_in(cache_dir: Path, dataset_key: str) -> Iterator[None]:
     file = cache.path / f"{dataset_key}.json"
     with suppress(OSError, UserError):
         stored = read_json(file, "looks")
-    looks, likenesses, digests = (stored.get(key, {}) for key in ("looks", "likenesses", "digests"))
+    looks, likenesses, digests = (stored.get(key, {}) for key in ("looks", "likenesses", "files"))
     _LOOKS.update(looks)
     _LIKENESSES.update(likenesses)
     known, hashed = len(_LIKENESSES), len(digests)
@@ -101,4 +103,4 @@ def remembered_in(cache_dir: Path, dataset_key: str) -> Iterator[None]:
     if max(len(new), len(digests) - hashed) >= WORTH_STORING:
         looks |= {key: _LOOKS[key] for key in new}
         with suppress(OSError):  # the cache may be read-only
-            cache.write_json(file, {"looks": looks, "likenesses": likenesses | new, "digests": digests})
+            cache.write_json(file, {"looks": looks, "likenesses": likenesses | new, "files": digests})

@@ -4,14 +4,16 @@ import io
 import re
 from contextlib import suppress
 
-import numpy as np
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from pillow_heif import register_heif_opener
 
+from fedmm.data.images.depth import in_eight_bits, is_deep
+from fedmm.data.images.dicom import decode_dicom, is_dicom
+from fedmm.data.images.flaws import TOO_LARGE, BadPicture, require_usable_size
 from fedmm.utils import limits
 
 PICTURE = re.compile(
-    r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|hei[cf]|ppm|pgm)", re.IGNORECASE | re.DOTALL
+    r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|hei[cf]|ppm|pgm|dcm|dicom)", re.IGNORECASE | re.DOTALL
 )
 UPRIGHT = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -28,37 +30,30 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors leave 
 register_heif_opener()
 
 
-class BadPicture(Exception):
-    """Its message completes "The picture ..."."""
-
-
-def decode(content: bytes, *, only_to_check: bool = False) -> Image.Image:
-    too_large = BadPicture(f"has more than {limits.PIXELS:,} pixels")
+def decode(content: bytes, *, only_to_check: bool = False, stretches: bool = True) -> Image.Image:
+    """`stretches` shows an image of more than eight bits over the range that it uses."""
     try:
+        if is_dicom(content):
+            return decode_dicom(content)
         image = Image.open(io.BytesIO(content))
-        if image.width * image.height > limits.PIXELS:
-            raise too_large
-        if max(image.size) > limits.ELONGATION * min(image.size):
-            raise BadPicture(f"is more than {limits.ELONGATION} times as long as it is wide")
+        require_usable_size(*image.size)
         if only_to_check:
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at an eighth of the size
-        return as_shown(image)
+        return as_shown(image, stretches)
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise BadPicture(TOO_LARGE) from None
     except (BadPicture, MemoryError):
         raise
     except Exception as error:  # each format's reader fails in its own way
         raise BadPicture("does not open as an image" if content else "is an empty file") from error
 
 
-def as_shown(image: Image.Image) -> Image.Image:
+def as_shown(image: Image.Image, stretches: bool = True) -> Image.Image:
     image.load()
     with suppress(Exception):  # a viewer ignores metadata that it cannot read
         image = image.transpose(UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, to white
-        levels = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = 1 if image.mode == "F" else 65535
-        image = Image.fromarray((levels.clip(0) * (255 / max(white, levels.max()))).round().astype(np.uint8))
+    if is_deep(image):
+        image = in_eight_bits(image, stretches)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(OSError, ImageCms.PyCMSError):
             screen = ImageCms.createProfile("sRGB")

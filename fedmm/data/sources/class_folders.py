@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -10,6 +11,8 @@ import datasets
 from pydantic import Field
 
 from fedmm.data.dataset_table import join_columns
+from fedmm.data.images.decoding import PICTURE
+from fedmm.data.images.dicom import DICOM_SUFFIXES
 from fedmm.data.sources.base import chosen_domains
 from fedmm.data.sources.folders import (
     Group,
@@ -40,8 +43,10 @@ class Folder(OwnData):
 
     def load(self) -> datasets.Dataset:
         groups = self.groups()
+        if self.options.rules == 1:
+            groups = _without(groups, _is_dicom)
         if self.options.legacy:
-            groups = _without_heic(groups)
+            groups = _without(groups, lambda name: name.lower().endswith((".heic", ".heif")))
         elif not self.options.exact_names:
             groups = self._with_one_spelling(groups)
         root, (columns, class_names) = self.options.root, list_columns(groups, self.options.classes)
@@ -107,11 +112,14 @@ class Folder(OwnData):
         return class_groups(folder, prefix, None, domain)
 
 
-def _without_heic(groups: list[Group]) -> list[Group]:
-    """`data.legacy` does not see these files."""
-    files = (
-        [name for name in each.files() if not name.lower().endswith((".heic", ".heif"))] for each in groups
-    )
+def _is_dicom(name: str) -> bool:
+    """Of the files that are listed, only these may lack a picture's extension."""
+    return name.lower().endswith(DICOM_SUFFIXES) or not PICTURE.fullmatch(name)
+
+
+def _without(groups: list[Group], is_unseen: Callable[[str], bool]) -> list[Group]:
+    """Earlier rules do not see some kinds of file."""
+    files = ([name for name in each.files() if not is_unseen(name)] for each in groups)
     return [replace(group, files=own.copy) for group, own in zip(groups, files, strict=True) if own]
 
 

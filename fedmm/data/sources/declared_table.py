@@ -49,6 +49,7 @@ class DeclaredTable(Table):
         label_of, found = self._labels(class_names_of(table), class_names), defaultdict(list)
         for row, own, split in zip(contents.rows(None, reads_text), sets, splits, strict=True):
             labels = tuple(sorted({label_of[each] for each in ([row.label] if own is None else own)}))
+            row = row.read_by(self.options.rules)
             found[split].append(
                 replace(row, label=min(labels, default=0), labels=labels if is_multi_label else None)
             )

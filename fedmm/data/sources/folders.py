@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedmm.data.images.decoding import PICTURE
+from fedmm.data.images.dicom import is_dicom_file
 from fedmm.utils.errors import UserError
 
 LITTER = ("thumbs.db", "desktop.ini")
@@ -40,7 +41,7 @@ def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
 
 
 def is_picture(entry: os.DirEntry[str]) -> bool:
-    return bool(PICTURE.fullmatch(entry.name)) and entry.is_file()
+    return entry.is_file() and (bool(PICTURE.fullmatch(entry.name)) or is_dicom_file(Path(entry.path)))
 
 
 def pictures_under(folder: Path | str, prefix: str = "") -> Iterator[str]:

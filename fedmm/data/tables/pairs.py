@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from fedmm.data.images.checking import flaws_of
+from fedmm.data.images.dicom import is_dicom_file
 from fedmm.data.rows import (
     MODALITIES,
     NO_LABEL,
@@ -135,6 +136,9 @@ class PairsTable:
                 flaws[name] = flaw.args
         found = zip(files, flaws_of([*map(Picture.from_file, files.values())], with_looks), strict=True)
         flaws |= {name: (flaw, "Replace the file") for name, flaw in found if flaw}
+        if getattr(self.reading, "rules", 2) == 1 and self.reading.bad_images == "gap":  # as it was trained
+            unread = ("is a DICOM file, which data.rules=1 does not read", "")
+            flaws |= {name: unread for name, file in files.items() if is_dicom_file(file)}
         self._files |= {name: file for name, file in files.items() if file != self._paths.folder / name}
         self._files |= dict.fromkeys(flaws)
         for place, name in named:
