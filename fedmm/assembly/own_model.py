@@ -18,6 +18,7 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.objectives import stratified
 from fedmm.data.rows import Picture, Row
 from fedmm.data.sources.declared_table import drawn_singly
+from fedmm.data.units import with_copies_marked
 from fedmm.encoders.catalog import Encoders
 from fedmm.evaluation.scoring import Ask
 from fedmm.federation.rounds import run_rounds
@@ -42,7 +43,7 @@ def training_rows(run: SavedRun, remaining: Mapping[str, list[Row]]) -> list[Row
     if draws_validation and not remaining.get("validation"):
         share = run.settings.whole["data"].get("val_fraction")
         rows, _ = drawn_singly(rows, share, run.config.seed, "validation")
-    return stratified(rows, rows)
+    return stratified(with_copies_marked(rows) if run.settings.rules > 1 else rows, rows)
 
 
 def fit_alone(

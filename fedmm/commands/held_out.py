@@ -8,6 +8,7 @@ from fedmm.assembly.trained_rows import marks_of_trained, remembered_trained
 from fedmm.data.leaks import Note, overlaps
 from fedmm.data.rows import Row
 from fedmm.data.sources.declared_table import drawn_singly
+from fedmm.data.units import copies_of
 from fedmm.runs.ledger import Ledger, Release
 from fedmm.runs.results import Federation
 from fedmm.utils.console import silenced
@@ -21,6 +22,13 @@ def rows_to_score(splits: BySplit, has_splits: bool, run: SavedRun) -> tuple[lis
     """The rows that are scored, those that remain, and notes on how they were chosen."""
     federation = run.results.federation
     rows, notes = _at_a_site(splits, has_splits, federation, run) if federation else _simulated(splits, run)
+    copies = set[str]()
+    if federation and "test" not in splits and run.settings.rules > 1:  # as the site left them out
+        held_out = {row.id for row in rows}
+        copies = copies_of([row for row in _every(splits) if row.id not in held_out], rows)
+    if copies:
+        text = f"{len(copies):,} row(s) are not scored, as they share a picture or a text with training rows."
+        rows, notes = [row for row in rows if row.id not in copies], [*notes, Note(text)]
     if "test" in splits and len(splits) > 1:
         notes.insert(
             0, Note("Only the rows marked test are scored. Set data.columns.split=null to score all.")
@@ -30,7 +38,7 @@ def rows_to_score(splits: BySplit, has_splits: bool, run: SavedRun) -> tuple[lis
             "The model was trained on every row, or none is held out, so none can be scored. "
             "Give a table of other rows, marked test in a split column."
         )
-    ids = {row.id for row in rows}
+    ids = {row.id for row in rows} | copies
     return rows, {split: [row for row in own if row.id not in ids] for split, own in splits.items()}, notes
 
 

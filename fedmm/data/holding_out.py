@@ -1,37 +1,11 @@
-"""Drawing test or validation rows, so that no picture or group is on both sides."""
+"""Drawing test or validation rows, so that no unit of rows is on both sides."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from fedmm.data.images.checking import look_of
 from fedmm.data.rows import Row
+from fedmm.data.units import Unit
 from fedmm.utils.hashing import derive_seed
-
-Unit = Sequence[Row]  # rows that stay together
-
-
-def units_of(rows: Sequence[Row]) -> list[Unit]:
-    """Rows are linked by a picture or a group that they share, also through other rows."""
-    first_with: dict[tuple[str, str], int] = {}
-    starts, ends = [], []
-    for number, row in enumerate(rows):
-        for kind, key in (*(("picture", look_of(each)) for each in row.pictures), ("group", row.group)):
-            first = first_with.setdefault((kind, key), number) if key else number
-            if first != number:
-                starts.append(number)
-                ends.append(first)
-    if not starts:
-        return [[row] for row in rows]
-
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array(([True] * len(starts), (starts, ends)), shape=(len(rows), len(rows)))
-    _, components = connected_components(links, directed=False)
-    units = defaultdict(list)
-    for component, row in zip(components.tolist(), rows, strict=True):
-        units[component].append(row)
-    return [sorted(unit, key=lambda row: row.id) for unit in units.values()]
 
 
 def hold_out(units: Sequence[Unit], share: float, seed: int, purpose: str) -> set[str]:

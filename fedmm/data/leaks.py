@@ -2,11 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from fedmm.data.images.checking import look_of
+from fedmm.data.copies import (
+    Keys,
+    letters_of,
+    picture_keys,
+    text_keys,
+    without_placeholders,
+    without_stock_phrases,
+)
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
 from fedmm.utils.errors import first_few
@@ -29,17 +36,26 @@ class Note:
 def overlaps(
     train: Sequence[Row], held_out: Mapping[str, Sequence[Row]], seen_in: str = "training"
 ) -> Iterator[Note]:
-    shared: dict[str, Callable[[Row], Iterable[str]]] = {
-        "picture": lambda row: map(look_of, row.pictures),
-        "group": lambda row: [row.group] if row.group else [],
-        "text": lambda row: map(_words, row.all_texts),
+    rows = [*train, *(row for own in held_out.values() for row in own)]
+    pictures = picture_keys(rows)
+    groups: Keys = [{row.group} if row.group else set() for row in rows]
+    texts: Keys = [{*map(letters_of, row.all_texts)} for row in rows]
+    # A row must share all that it has of a kind, or something telling: not one plain caption of its ten.
+    kinds = {
+        "picture": (pictures, without_placeholders(pictures)),
+        "group": (groups, groups),
+        "text": (texts, without_stock_phrases(text_keys(rows))),
     }
-    for what, keys in shared.items():
-        trained = {key for row in train for key in keys(row)}
-        for split, rows in held_out.items():
-            # One plain caption in common, of a row's ten, gives nothing away.
-            own_keys = ((row.id, set(keys(row))) for row in rows)
-            ids = [row_id for row_id, own in own_keys if own and own <= trained]
+    for what, (every, telling) in kinds.items():
+        trained, told = (set().union(*keys[: len(train)]) for keys in (every, telling))
+        start = len(train)
+        for split, own in held_out.items():
+            ids = [
+                row.id
+                for place, row in enumerate(own, start)
+                if (every[place] and every[place] <= trained) or telling[place] & told
+            ]
+            start += len(own)
             if ids:
                 yield Note(
                     f"Warning: {len(ids):,} {split} row(s) have the same {what} as a {seen_in} row.", ids

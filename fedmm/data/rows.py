@@ -154,6 +154,8 @@ class Row:
     group: str | None = None  # whose rows our splits keep together
     labels: tuple[int, ...] | None = None  # in a multi-label task; `label` is then the rarest of them
     inputs: Inputs = field(default_factory=lambda: USUAL_INPUTS)  # those of its dataset
+    unit: str | None = None  # the same for training rows of one group, or that share a picture or a text
+    original: str | None = None  # the same for training rows that are copies in all their inputs
 
     @classmethod
     def of(

@@ -1,17 +1,18 @@
 """From a dataset's table to its training, validation and test rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from fedmm.data.classes import classes_of
 from fedmm.data.dataset_table import UNUSED, class_names_of, texts_of
 from fedmm.data.fields import Fields, learned_from, with_known_values
-from fedmm.data.holding_out import hold_out, units_of
+from fedmm.data.holding_out import hold_out
 from fedmm.data.images.checking import require_readable
 from fedmm.data.objectives import stratified
 from fedmm.data.rows import Inputs, Picture, Row, pictures_of
 from fedmm.data.sources.base import Contents, Source
+from fedmm.data.units import Unit, units_of, units_with_copies, with_copies_marked
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import derive_seed, digest
@@ -104,6 +105,7 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
     train, validation, test = (
         with_known_values(own, fields, tells=own is train) for own in (train, validation, test)
     )
+    train = with_copies_marked(train) if rows.knows_copies else train
     grouping = ["grouped"] if rows.are_grouped else []
     dataset = digest(class_names, ids, labels, texts_of(table).to_pylist(), *grouping)
     return Splits(
@@ -124,7 +126,7 @@ class _Rows:
 
     def __init__(self, contents: Contents, numbers: dict[str, int], legacy: bool, rules: int) -> None:
         self.contents, self.table, self.numbers, self.legacy = contents, contents.table, numbers, legacy
-        self.rules = rules
+        self.rules, self.knows_copies = rules, rules > 1 and not legacy
         self.are_grouped = False  # whether a split has kept some together
         self._full: dict[str, Row] = {}
 
@@ -140,14 +142,22 @@ class _Rows:
     def divide(self, rows: list[Row], share: float, seed: int, purpose: str) -> tuple[list[Row], list[Row]]:
         """Those that are kept, and those that are held out."""
         rows = stratified(rows, by=rows)
-        singly = [[row] for row in rows]
-        has_groups = self.table.data.column("group").null_count < len(self.table)
-        units = units_of(self.read(rows)) if has_groups or not self.legacy else singly
-        held = hold_out(units, share, seed, purpose)
-        self.are_grouped |= bool(held) and len(units) < len(rows)
-        if not held and not has_groups:  # each class has but one picture, of which the run then warns
-            held = hold_out(singly, share, seed, purpose)
+        for units in self._ways_to_join(rows):
+            if held := hold_out(units, share, seed, purpose):
+                self.are_grouped |= len(units) < len(rows)
+                break
         return [row for row in rows if row.id not in held], [row for row in rows if row.id in held]
+
+    def _ways_to_join(self, rows: list[Row]) -> Iterator[list[Unit]]:
+        """A later one is for classes that each have but one text or picture, of which the run then warns."""
+        has_groups = self.table.data.column("group").null_count < len(self.table)
+        if self.knows_copies:
+            yield units_with_copies(self.read(rows))
+            yield units_with_copies(self.read(rows), by_texts=False)
+        if has_groups or not self.legacy:
+            yield units_of(self.read(rows))
+        if not has_groups:
+            yield [[row] for row in rows]
 
 
 def _keep_shots(rows: list[Row], shots: int, names: list[str], seed: int, lenient: bool) -> list[Row]:

@@ -13,9 +13,11 @@ from fedmm.assembly.tasks import require_pictures_are_read
 from fedmm.data.federated import FederatedData
 from fedmm.data.fields import with_known_values
 from fedmm.data.images.checking import look_of, remembered_in
+from fedmm.data.leaks import overlaps
 from fedmm.data.objectives import stratified
 from fedmm.data.rows import Picture, Row, pictures_of
 from fedmm.data.sources.declared_table import DeclaredTable, content_of, drawn_singly
+from fedmm.data.units import copies_of, with_copies_marked
 from fedmm.evaluation.scenarios import HeldOut
 from fedmm.federation.client import Client
 from fedmm.federation.privacy.accounting import Guarantee
@@ -50,11 +52,16 @@ def read_rows(
     train, validation, test = (
         with_known_values(splits.get(each, []), task.fields) for each in ("train", "validation", "test")
     )
+    for note in overlaps(train, {"test": test, "validation": validation}) if test or validation else ():
+        say(note.with_rows)
+    knows_copies = options.rules > 1
     if not test:
         share = options.test_fraction if is_by_files and source.has_splits() else plan.test_fraction
         train, test = drawn_singly(train, share, config.seed, "test")
+        test = _without_copies(test, train, "test") if knows_copies else test
     if not validation and not is_by_files and not config.privacy.is_on:  # or nothing would be done with them
         train, validation = drawn_singly(train, options.val_fraction, config.seed, "validation")
+        validation = _without_copies(validation, train, "validation") if knows_copies else validation
     if validation and (is_by_files or config.privacy.is_on):
         say(f"No score on the {len(validation):,} rows marked for validation is sent, so they are not used.")
     if not train:
@@ -63,11 +70,21 @@ def read_rows(
         [replace(row, site=name) for row in stratified(rows, train)] for rows in (train, validation, test)
     )
     train = _in_units(named_by_content(train)) if config.privacy.is_by_row else train
+    train = with_copies_marked(train) if knows_copies and not config.privacy.is_on else train
     say(
         f"{table.name}: {len(train):,} training rows ({gaps_in(train)}), "
         f"{len(validation):,} validation and {len(test):,} test rows."
     )
     return FederatedData(plan.class_names, [train], validation, test, [name])
+
+
+def _without_copies(held_out: list[Row], train: Sequence[Row], split: str) -> list[Row]:
+    """They cannot move to training: under privacy, whether a row trains must not depend on another row."""
+    if copies := copies_of(train, held_out):
+        say(
+            f"{len(copies):,} {split} row(s) are not scored, as they share a picture or a text with training rows."
+        )
+    return [row for row in held_out if row.id not in copies]
 
 
 def named_by_content(rows: Sequence[Row]) -> list[Row]:

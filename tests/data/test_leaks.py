@@ -11,9 +11,10 @@ from stand_ins import picture, sizes, splits_of
 from surveys import draw, save, survey, words_for
 
 from fedmm.commands.inspect import inspect
-from fedmm.data.holding_out import hold_out, units_of
+from fedmm.data.holding_out import hold_out
 from fedmm.data.leaks import warnings_about
 from fedmm.data.rows import Picture, Row
+from fedmm.data.units import units_of
 from fedmm.utils.errors import UserError
 
 LINEAR = "method=toys:Linear"
