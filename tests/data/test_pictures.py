@@ -51,12 +51,12 @@ def test_heic_is_read_and_other_files_are_counted_and_named(tmp_path, capsys):
     for number in range(10):
         draw(tmp_path / "ab"[number % 2] / f"{number}.{('png', 'HEIC')[number % 2]}", seed=number)
     (tmp_path / "c").mkdir()
-    for name in ("a/scan.dcm", "c/1.CR2", "c/2.cr2", "a/Thumbs.db"):
+    for name in ("a/scan.nii", "c/1.CR2", "c/2.cr2", "a/Thumbs.db"):
         (tmp_path / name).write_text("x")
     splits = splits_of(name="folder", root=tmp_path)
     assert (splits.class_names, sizes(splits)) == (["a", "b"], (8, 0, 2))
     assert (
-        "3 file(s) of a kind that fedmm does not read (2 .cr2, 1 .dcm): a/scan.dcm" in capsys.readouterr().out
+        "3 file(s) of a kind that fedmm does not read (2 .cr2, 1 .nii): a/scan.nii" in capsys.readouterr().out
     )
 
 

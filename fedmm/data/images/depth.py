@@ -1,4 +1,4 @@
-"""Images with more than 256 grey levels, such as scans, which seldom fill the range that their file allows."""
+"""Images with more than 256 grey levels, such as scans, which seldom fill their file's range."""
 
 import io
 from contextlib import suppress
@@ -23,7 +23,7 @@ def is_deep_file(content: bytes) -> bool:
 
 
 def in_eight_bits(image: Image.Image, stretches: bool) -> Image.Image:
-    """Pillow would clip the levels at 255, to white. Unless it `stretches`, black and white are the file's."""
+    """Pillow would clip the levels at 255, to white. Unless it `stretches`, the range is the file's."""
     levels, white = np.asarray(image, dtype=np.float32), 1 if image.mode == "F" else WHITE
     if stretches and (used := _range_in_use(levels, white)):
         return grey_image(between(levels, *used))

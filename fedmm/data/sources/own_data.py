@@ -23,8 +23,8 @@ class OwnData(Source):
         split: Literal["official", "random"] = Field("official", description="The data's own, if it has one.")
         exact_names: bool = Field(False, description="Keep apart the spellings of a label, site or group.")
         template: str = Field(PLAIN_TEMPLATE, description="The hand-written prompt; {} is the class name.")
-        rules: Literal[1, 2] = Field(
-            2, description="Which release's way to read and split; 1 is that of 0.1.0."
+        rules: int = Field(
+            2, ge=1, le=2, description="Which release's way to read and split; 1 is that of 0.1.0."
         )
 
         @field_validator("template")
