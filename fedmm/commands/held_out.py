@@ -27,7 +27,7 @@ def rows_to_score(splits: BySplit, has_splits: bool, run: SavedRun) -> tuple[lis
         held_out = {row.id for row in rows}
         copies = copies_of([row for row in _every(splits) if row.id not in held_out], rows)
     if copies:
-        text = f"{len(copies):,} row(s) are not scored, as they share a picture or a text with training rows."
+        text = f"{len(copies):,} row(s) are not scored, as training rows have their picture or text."
         rows, notes = [row for row in rows if row.id not in copies], [*notes, Note(text)]
     if "test" in splits and len(splits) > 1:
         notes.insert(

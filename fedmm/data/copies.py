@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from statistics import median_low
 
 from fedmm.data.images.checking import likeness_of, look_of
-from fedmm.data.images.likeness import alike_pairs
+from fedmm.data.images.likeness import copy_numbers
 from fedmm.data.rows import Row, pictures_of
 
 Keys = list[set[Hashable]]  # for each row; copies have the same key
@@ -35,21 +35,9 @@ def letters_of(text: str) -> str:
     return plain.translate(_LETTERS) or text
 
 
-def components(count: int, pairs: Sequence[tuple[int, int]]) -> list[int]:
-    """A number for each of `count` things, the same for those that `pairs` link, also through others."""
-    if not pairs:
-        return list(range(count))
-
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array(([True] * len(pairs), tuple(zip(*pairs, strict=True))), shape=(count, count))
-    return list(connected_components(links, directed=False)[1].tolist())
-
-
 def picture_keys(rows: Sequence[Row]) -> Keys:
     likenesses = {look_of(each): likeness_of(each) for each in pictures_of(rows)}
-    numbers = components(len(likenesses), alike_pairs([*likenesses.values()]))
+    numbers = copy_numbers([*likenesses.values()])
     number_of = dict(zip(likenesses, numbers, strict=True))
     return [{number_of[look_of(each)] for each in row.pictures} for row in rows]
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from fedmm.data.copies import (
     FEW,
     Keys,
-    components,
     picture_keys,
     text_keys,
     without_placeholders,
@@ -15,6 +14,7 @@ from fedmm.data.copies import (
 )
 from fedmm.data.images.checking import look_of
 from fedmm.data.rows import Row
+from fedmm.utils.links import components
 
 Unit = Sequence[Row]  # rows that stay together
 LARGEST_SHARE = 0.25  # of the rows, that texts may chain into one unit
@@ -90,7 +90,7 @@ def _linked(*kinds: Keys) -> list[int]:
     for keys in kinds:
         first_with: dict[Hashable, int] = {}
         pairs += [(place, first_with.setdefault(key, place)) for place, own in enumerate(keys) for key in own]
-    return components(len(kinds[0]), [(one, other) for one, other in pairs if one != other])
+    return list(components(len(kinds[0]), [pair for pair in pairs if pair[0] != pair[1]]).tolist())
 
 
 def _units(rows: Sequence[Row], numbers: Sequence[int]) -> list[Unit]:

@@ -81,9 +81,7 @@ def read_rows(
 def _without_copies(held_out: list[Row], train: Sequence[Row], split: str) -> list[Row]:
     """They cannot move to training: under privacy, whether a row trains must not depend on another row."""
     if copies := copies_of(train, held_out):
-        say(
-            f"{len(copies):,} {split} row(s) are not scored, as they share a picture or a text with training rows."
-        )
+        say(f"{len(copies):,} {split} row(s) are not scored, as training rows have their picture or text.")
     return [row for row in held_out if row.id not in copies]
 
 

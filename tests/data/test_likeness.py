@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 from scipy.sparse.csgraph import connected_components
 
-from fedmm.data.images.likeness import alike_pairs, copies_among, likeness_of_image
+from fedmm.data.images.likeness import alike_pairs, copies_among, copy_numbers, likeness_of_image
 
 
 def scene(seed, tint=0):
@@ -32,7 +32,8 @@ def test_the_search_by_bands_links_what_comparing_all_pairs_links():
     for own in bits:
         own[rng.choice(256, rng.integers(0, 12), replace=False)] ^= 1
     plain = [(a, b) for a, b in combinations(range(200), 2) if (bits[a] != bits[b]).sum() <= 13]
-    found = alike_pairs([rng.bytes(32) + np.packbits(own).tobytes() + bytes(48) for own in bits])
+    likenesses = [rng.bytes(32) + np.packbits(own).tobytes() + bytes(48) for own in bits]
+    found = alike_pairs(likenesses)
 
     def linked(pairs):
         links = np.zeros((200, 200))
@@ -40,4 +41,5 @@ def test_the_search_by_bands_links_what_comparing_all_pairs_links():
         return connected_components(links, directed=False)[1].tolist()
 
     assert set(found) <= set(plain) and linked(found) == linked(plain) and 40 < max(linked(plain)) < 150
+    assert copy_numbers(likenesses) == linked(plain)
     assert alike_pairs([]) == alike_pairs([b"", b""]) == []

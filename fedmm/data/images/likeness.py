@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
+from fedmm.utils.links import components
+
 # A likeness is two hashes, and then the colours at 4 x 4 pixels, which they do not see. The cosine hash holds
 # where an image is flat, and the difference hash where it is smooth.
 HASH_BYTES = 32
@@ -28,31 +30,50 @@ def likeness_of_image(image: Image.Image) -> bytes:
 
 def alike_pairs(likenesses: Sequence[bytes]) -> list[tuple[int, int]]:
     """Places of copies. Each is paired with enough of its fellows to link them all."""
+    found = _pairs(likenesses, np.arange(len(likenesses)))
+    return sorted({(first, second) for pairs in found for first, second in pairs.tolist()})
+
+
+def copy_numbers(likenesses: Sequence[bytes]) -> list[int]:
+    """The same number for those that `alike_pairs` links. It is quicker where one image has many copies."""
+    numbers = np.arange(len(likenesses))
+    for pairs in _pairs(likenesses, numbers):
+        if len(pairs):
+            numbers[:] = components(len(numbers), numbers[pairs])[numbers]
+    return list(numbers.tolist())
+
+
+def _pairs(likenesses: Sequence[bytes], numbers: np.ndarray) -> Iterator[np.ndarray]:
+    """Some `[pairs, 2]` at a time. It passes over those that have the same of `numbers` by then."""
     first_with: dict[bytes, int] = {}
-    pairs = {(first_with.setdefault(own, place), place) for place, own in enumerate(likenesses) if own}
-    places = np.array([*first_with.values()])
+    equal = [(first_with.setdefault(own, place), place) for place, own in enumerate(likenesses) if own]
+    yield np.array([pair for pair in equal if pair[0] != pair[1]], int).reshape(-1, 2)
+    places = np.array([*first_with.values()], int)
     table = np.frombuffer(b"".join(first_with), np.uint8).reshape(-1, LIKENESS_BYTES)
     *both_hashes, colours = np.split(table, [HASH_BYTES, 2 * HASH_BYTES], axis=1)
     for hashes in both_hashes:
-        for ones, others in _near(hashes):
-            is_alike = np.abs(colours[ones].astype(int) - colours[others]).max(1) <= MOST_SHADES_APART
-            pairs.update(zip(places[ones[is_alike]].tolist(), places[others[is_alike]].tolist(), strict=True))
-    return sorted((first, second) for first, second in pairs if first != second)
+        words = np.ascontiguousarray(hashes).view(np.uint64)
+        for ones, others in _with_a_band_in_common(hashes):
+            is_open = numbers[places[ones]] != numbers[places[others]]
+            ones, others = ones[is_open], others[is_open]
+            is_near = np.bitwise_count(words[ones] ^ words[others]).sum(1) <= MOST_BITS_APART
+            ones, others = ones[is_near], others[is_near]
+            is_alike = np.abs(colours[ones].astype(np.int16) - colours[others]).max(1) <= MOST_SHADES_APART
+            yield np.stack([places[ones[is_alike]], places[others[is_alike]]], 1)
 
 
-def _near(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """With one more band than bits that may differ, two near hashes have some band in common."""
+def _with_a_band_in_common(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """With one more band than bits that may differ, two near hashes have one."""
     for band in range(MOST_BITS_APART + 1):
         own = hashes[:, band :: MOST_BITS_APART + 1].astype(int)
         keys = own @ 256 ** np.arange(own.shape[1])
         order = keys.argsort(kind="stable")
+        keys = keys[order]
         for step in range(1, MOST_COMPARED + 1):
-            is_same = keys[order[:-step]] == keys[order[step:]]
-            ones, others = order[:-step][is_same], order[step:][is_same]
-            if not len(ones):
+            is_same = keys[:-step] == keys[step:]
+            if not is_same.any():
                 break
-            is_near = np.bitwise_count(hashes[ones] ^ hashes[others]).sum(1) <= MOST_BITS_APART
-            yield ones[is_near], others[is_near]
+            yield order[:-step][is_same], order[step:][is_same]
 
 
 def copies_among(likenesses: Sequence[bytes], of: Sequence[bytes]) -> set[int]:
