@@ -44,6 +44,7 @@ class Gaussian(ClosedFormMethod):
     options: Options
     follows_objective = True
     reads_records = True
+    counts_copies_once = True  # or it would take them for independent evidence, and shrink too little
     sent_sums = SentSums(
         "each class's count and sum of features, the features' summed products, and summed losses",
         by_class=True,
@@ -121,8 +122,7 @@ class Gaussian(ClosedFormMethod):
 
     def _summed_losses(self, work: LocalWork) -> Tensors:
         sent: dict[str, Any] = defaultdict(int)
-        mixed = {each: own for each, own in self.features.items() if isinstance(self.heads[each], MixedHead)}
-        for batch, fellows in batches_with_fellows(work, mixed):
+        for batch, fellows in batches_with_fellows(work, self.features):
             for name, sums in self._left_out_sums(batch, fellows).items():
                 sent[name] += sums
         return dict(sent)
@@ -145,8 +145,10 @@ class Gaussian(ClosedFormMethod):
         for modality, features in self._features(batch).items():
             head = self.heads[modality]
             counts = head.discriminant.counts[labels]
-            if modality in fellows and isinstance(head, MixedHead):
-                evidence[modality] = head.evidence_without(fellows[modality], features, labels, multiples)
+            if modality in fellows:
+                evidence[modality] = head.evidence_without(
+                    fellows[modality], features, labels, multiples, prior
+                )
                 counts = counts - (fellows[modality].sizes[:, 0] - 1)
             else:
                 evidence[modality] = head.left_out_evidence(features, labels, multiples, prior)

@@ -45,6 +45,23 @@ class Head(nn.Module):
         """For rows that it was fitted on, as if each had been left out."""
         return self._among_known(features, self.discriminant.left_out(features, labels), multiple, prior)
 
+    def evidence_without(
+        self,
+        fellows: Fellows,
+        features: Tensor,
+        labels: Tensor,
+        multiple: Tensor,
+        prior: Tensor | None = None,
+    ) -> Tensor:
+        """`left_out_evidence` if each row's fellows are left out too. Only a `MixedHead` needs no `prior`."""
+        assert prior is not None
+        return self._among_known(features, self._logits_without(fellows, features, labels), multiple, prior)
+
+    def _logits_without(self, fellows: Fellows, features: Tensor, labels: Tensor) -> Tensor:
+        """They move as far as those of the fellows' mean do."""
+        at_mean = self.discriminant.left_out_by_block(fellows.means, labels, self.blocks, fellows.sizes)
+        return at_mean + (features - fellows.means) @ self.discriminant.weight.T
+
     def _among_known(self, features: Tensor, logits: Tensor, multiple: Tensor, prior: Tensor) -> Tensor:
         """A class that it does not know keeps its prior or zero-shot share."""
         start = prior
@@ -103,12 +120,14 @@ class MixedHead(Head):
         return self._of_known(features, own, multiple)
 
     def evidence_without(
-        self, fellows: Fellows, features: Tensor, labels: Tensor, multiple: Tensor
+        self,
+        fellows: Fellows,
+        features: Tensor,
+        labels: Tensor,
+        multiple: Tensor,
+        prior: Tensor | None = None,
     ) -> Tensor:
-        """`left_out_evidence` if each row's fellows are left out too. It moves as far as their mean does."""
-        at_mean = self.discriminant.left_out_by_block(fellows.means, labels, self.blocks, fellows.sizes)
-        own = at_mean + (features - fellows.means) @ self.discriminant.weight.T
-        return self._of_known(features, own, multiple)
+        return self._of_known(features, self._logits_without(fellows, features, labels), multiple)
 
     def _of_known(self, features: Tensor, own: Tensor, multiple: Tensor) -> Tensor:
         """No training row is of a class without rows, so those must not count as wrong answers."""

@@ -1,4 +1,4 @@
-"""A group's rows, such as one patient's, are much alike. Leaving out only one of them would flatter a fit."""
+"""One patient's rows, or copies, are much alike. Leaving out only one of them would flatter a fit."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from fedmm.method import LocalWork
 
 
 class Fellows(NamedTuple):
-    """For each row of a batch, its client's rows of the same group and class, itself among them."""
+    """For each row of a batch, its client's rows of the same unit and class, itself among them."""
 
     means: Tensor  # [rows, width]
     sizes: Tensor  # [rows, 1]
@@ -22,15 +22,16 @@ class Fellows(NamedTuple):
 def batches_with_fellows(
     work: LocalWork, features: Mapping[Modality, JoinedFeatures]
 ) -> Iterator[tuple[Batch, dict[Modality, Fellows]]]:
-    """Each batch, with the fellows that have each of these modalities. Without groups there are none."""
-    if not features or all(group is None for group in work.groups):
+    """Each batch, with the fellows that have each of these modalities. Without units there are none."""
+    units = work.units or work.groups
+    if not features or all(unit is None for unit in units):
         yield from ((batch, {}) for batch in work.batches())
         return
     numbers: dict[object, int] = {}
-    keys = zip(work.groups, work.labels, strict=True)
+    keys = zip(units, work.labels, strict=True)
     owners = [
-        numbers.setdefault(place if group is None else (group, label), len(numbers))
-        for place, (group, label) in enumerate(keys)
+        numbers.setdefault(place if unit is None else (unit, label), len(numbers))
+        for place, (unit, label) in enumerate(keys)
     ]
 
     def with_owners() -> Iterator[tuple[Batch, Tensor]]:

@@ -89,6 +89,6 @@ def defaults_taken_by(earlier: Mapping[str, Any], method: str, dataset: str) -> 
 
 def with_first_encoders(settings: Mapping[str, Any]) -> dict[str, Any]:
     """In format 1 the preset `table` named only the first model of each of its lists."""
-    lists = table_defaults()["encoders"]
+    lists = {key: own for key, own in table_defaults()["encoders"].items() if isinstance(own, list)}
     taken = {key: own[0] for key, own in lists.items() if settings.get("encoders", {}).get(key) == own}
     return overlay(dict(settings), {"encoders": taken})

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fedmm.data.rows import Row
+from fedmm.data.units import without_repeats
 from fedmm.encoders.feed import Draw, Feed, shuffled, with_dropout
 from fedmm.federation.optim import Optim, Stepper
 from fedmm.federation.penalties import Penalty
@@ -102,6 +103,7 @@ class LocalTraining:
     ) -> LocalResult:
         self._load(broadcast | private, context)
         losses: dict[str, float] = {}
+        rows = without_repeats(rows) if self.method.counts_copies_once else rows
         work = LocalWork(
             context,
             [label for row in rows for label in row.all_labels],
@@ -111,6 +113,7 @@ class LocalTraining:
             variants=partial(self.feed.variants, rows),
             groups=[row.group for row in rows],
             preview=partial(self._preview, context),
+            units=[row.unit or row.group for row in rows],
         )
         with torch_seeded(context.seed, "dropout"), self._guarding_buffers(context):
             sent = self.method.client_update(work)

@@ -38,6 +38,7 @@ class BaseMethod(nn.Module, ABC):
     modalities: tuple[Modality, ...] = MODALITIES  # only these are imputed
     needs_all_modalities: ClassVar[bool] = True  # if not, it reads those of `Task.modalities`
     reads_records: ClassVar[bool] = False  # whether those may be any columns, and a cell several images
+    counts_copies_once: ClassVar[bool] = False  # whether it is given only one of a client's equal rows
     takes_multi_label: ClassVar[bool] = True
     follows_objective: ClassVar[bool] = False  # see `takes_any_objective`
     stands_in_for: Sequence[Modality] = ()  # from these, it can predict a class that has no rows of them

@@ -49,6 +49,8 @@ class LocalWork:
         groups: Each row's, such as its patient, or None; in the order of `batches`.
         preview: For a method with a `preview_share`, to be called once. Given sums that one row or group
             moves by at most 1, it gives them back with noise, and with its variance.
+        units: Like `groups`, but rows that share a picture or a text also have the same. It depends on the
+            other rows, so it is not for a method with row privacy.
     """
 
     context: RoundContext
@@ -59,3 +61,4 @@ class LocalWork:
     variants: Callable[[Input[Any, Any]], Iterator[Variants]]
     groups: Sequence[str | None] = ()
     preview: Callable[[Tensors], Tensors] = dict
+    units: Sequence[str | None] = ()

@@ -119,7 +119,7 @@ def test_a_patients_rows_do_not_vouch_for_each_other(lab, colour_clip, no_pages)
     records, table = palette(lab.folder, rows=10)
     labelled = [each | {"label": f"type {n % 2}", "patient": n} for n, each in enumerate(records)]
     save(table, [each for each in labelled for _ in range(4)])
-    words = [*words_with(lab, colour_clip, table), "partition=iid", "federation.clients=1"]
+    words = [*words_with(lab, colour_clip, table), "partition=iid", "federation.clients=1", "data.rules=1"]
     by_row, by_patient = lab.train(*words), lab.train(*words, "data.columns.group=patient", output="patients")
     assert by_patient.weights["image.trust"][0] < 0.5 * by_row.weights["image.trust"][0]
 
