@@ -205,6 +205,7 @@ class _OnTable:
         is_grouped = bool(run.results.federation and settings.reading.columns.group)  # as it was split
         needed = [*settings.renamed_columns, "group"] if is_grouped else settings.renamed_columns
         source = DeclaredTable(self.config.data, needed, run.task.kinds)
+        source.former_root, source.finds_groups = settings.former_root, not run.results.federation
         splits = source.rows_by_split(names, run.task.objective.is_multi_label, "text" in run.task.modalities)
         splits = {split: with_known_values(own, run.task.fields) for split, own in splits.items()}
         require_pictures_are_read(self.config, (row for own in splits.values() for row in own))

@@ -66,7 +66,10 @@ def predict_table(
 ) -> None:
     check_kind(out)
     run, stamp = SavedRun(folder, overrides, trust=trust), _stamp(source)
-    table = PairsTable(source, run.settings.reading, inputs=run.task.inputs, legacy=run.settings.legacy)
+    settings = run.settings
+    table = PairsTable(
+        source, settings.reading, (), run.task.inputs, settings.legacy, settings.rules, settings.former_root
+    )
     top = min(top, len(classes or run.results.classes))
     added = [*ADDED, *(f"top_{rank}{end}" for rank in range(1, top + 1) for end in ("", "_probability"))]
     _check_columns(run, table, added)

@@ -97,6 +97,8 @@ def resolve(
         if "clients" in (overlay(own, changes).get("federation") or ()):
             say("Each site is a client, so federation.clients has no effect. Add partition=iid to use it.")
         config = validate(config.as_json() | {"partition": "column"})
+    if is_table and config.privacy.is_on and (group := _evident_group(config)):  # its rows are one unit
+        config = validate(overlay(config.as_json(), {"data": {"columns": {"group": group}}}))
     if has_usual_unit and config.privacy.is_on and config.has_groups_at_clients:
         config = validate(overlay(config.as_json(), {"privacy": {"unit": "group"}}))
     return config
@@ -105,6 +107,11 @@ def resolve(
 def _has_sites(config: Config) -> bool:
     table: Table = build("dataset", config.data)
     return bool(table.options.root and table.options.root.is_file() and table.has_sites())
+
+
+def _evident_group(config: Config) -> str | None:
+    table: Table = build("dataset", config.data)
+    return table.evident_group() if table.options.root and table.options.root.is_file() else None
 
 
 def validate(settings: dict[str, Any], schema: Any = Config, prefix: str = "") -> Any:

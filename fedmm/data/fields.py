@@ -3,6 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from math import isfinite
 from typing import Self
 
@@ -46,6 +48,8 @@ def number_in(cell: str) -> float | None:
         if cell.count(",") == 1 and "." not in cell:
             return None
         cell = cell.replace(",", "")
+    if "_" in cell:  # Python would read the code 1_2 as twelve
+        return None
     try:
         number = float(cell.replace(",", "."))
     except ValueError:
@@ -72,6 +76,14 @@ def require_declared(names: Iterable[str], declared: Fields | None) -> None:
         )
 
 
+def require_few_categories(declared: Fields) -> None:
+    for name, values in declared.items():
+        if isinstance(values, tuple) and len(values) > limits.CATEGORIES:
+            raise ValueError(
+                f"{name} lists {len(values):,} categories, and the limit is {limits.CATEGORIES:,}"
+            )
+
+
 def _values_of(name: str, cells: Sequence[str]) -> FieldValues:
     given = [cell for cell in cells if cell.casefold() not in NO_NUMBER]
     looking_so = sum(number_in(cell) is not None or bool(THOUSANDS.fullmatch(cell)) for cell in given)
@@ -82,8 +94,8 @@ def _values_of(name: str, cells: Sequence[str]) -> FieldValues:
         low, high = np.floor(ends[0] / step) * step, (np.floor(ends[1] / step) + 1) * step
         return Range(min=float(f"{low:.12g}"), max=float(f"{high:.12g}"))
     spellings = defaultdict[str, Counter[str]](Counter)
-    for cell in cells:
-        spellings[key_of(cell)][cell] += 1
+    for cell, count in Counter(cells).items():
+        spellings[key_of(cell)][cell] = count
     if len(spellings) > limits.CATEGORIES:
         raise UserError(
             f"The field '{name}' has {len(spellings):,} different values, and the limit is "
@@ -112,17 +124,21 @@ def with_known_values(rows: Sequence[Row], fields: Fields, tells: bool = True) -
     known = {
         name: {key_of(each): each for each in own} for name, own in fields.items() if isinstance(own, tuple)
     }
-    read, unknown = [], Counter[str]()
+    read, unknown, key = [], Counter[str](), cache(key_of)
     for row in rows:
-        for name in [name for name in fields if name in row.values]:
-            cell = str(row.values[name])
+        values = dict(row.values)
+        for name in [name for name in fields if name in values]:
+            cell = str(values[name])
             if name in known:
-                value = known[name].get(key_of(cell))
+                value = known[name].get(key(cell))
                 unknown[name] += value is None
             else:
                 value = None if cell.casefold() in NO_NUMBER else repr(_number(name, cell))
-            row = row.without(name) if value is None else row.with_value(name, value)
-        read.append(row)
+            if value is None:
+                del values[name]
+            else:
+                values[name] = value
+        read.append(replace(row, values=values))
     if tells and unknown.total():
         counts = first_few((f"{name} ({count:,})" for name, count in unknown.items() if count), 10)
         say(f"Cells whose category is too rare, or not among the field's, count as missing: {counts}.")

@@ -47,7 +47,8 @@ class SavedSettings:
         self.renamed_columns = list(changed.get("columns") or ())
         self.separator: str = self.whole["data"].get("label_separator") or "|"
         self.legacy: bool = data.get("legacy", False)
-        self.rules: int = data.get("rules", 1)
+        self.rules: int = data.get("rules", 2)
+        self.former_root = Path(data["image_root"]) if data.get("image_root") else None
 
     def config(self, data: Any = "demo") -> Config:
         """With no aggregator, and no dataset unless one is given, since their plug-ins may be absent."""

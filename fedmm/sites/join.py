@@ -112,6 +112,7 @@ def plan_in(invitation: Invitation, changes: dict[str, object]) -> Plan:
         )
     settings = {key: value for key, value in invitation.plan.items() if key not in OWN}
     refuse_plug_ins(settings)
+    settings["data"] = {key: value for key, value in settings["data"].items() if key != "image_root"}
     settings["aggregator"] = {key: value for key, value in settings["aggregator"].items() if key != "probe"}
     own: dict[str, object] = {
         "output": f"runs/{Path(invitation.sites[invitation.site]).name.strip('.')}-joined",

@@ -15,6 +15,7 @@ from fedmm.data.fields import require_declared
 from fedmm.data.rows import USUAL_INPUTS, Inputs, are_usual
 from fedmm.data.sources.table import Table
 from fedmm.data.splits import DEFAULT_TEST_FRACTION
+from fedmm.data.tables.flags import classes_of_flags
 from fedmm.data.tables.pairs import Reading
 from fedmm.encoders.catalog import Encoders
 from fedmm.federation.privacy.masks import LEAST_SITES
@@ -67,6 +68,8 @@ class Plan:
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Plan":
         data = settings["data"]
+        if data["name"] == "table" and not data["class_names"] and isinstance(data["columns"]["label"], list):
+            data = {**data, "class_names": classes_of_flags(data["columns"]["label"])}
         if data["name"] != "table" or not data["class_names"]:
             raise UserError(
                 "A plan declares its classes, as no party sees all the rows. "
@@ -124,7 +127,7 @@ class Plan:
             self.config,
             encoders,
             self.class_names,
-            has_label_lists or bool(self.data.label_separator),
+            has_label_lists or bool(self.data.label_separator) or len(self.data.columns.flags) > 1,
             kinds,
             metric=self.data.metric,
             templates=build("dataset", self.data).templates,

@@ -16,7 +16,7 @@ from fedmm.data.images.checking import look_of, remembered_in
 from fedmm.data.leaks import overlaps
 from fedmm.data.objectives import stratified
 from fedmm.data.rows import Picture, Row, pictures_of
-from fedmm.data.sources.declared_table import DeclaredTable, content_of, drawn_singly
+from fedmm.data.sources.declared_table import DeclaredTable, SiteTable, content_of, drawn_singly
 from fedmm.data.units import copies_of, with_copies_marked
 from fedmm.evaluation.scenarios import HeldOut
 from fedmm.federation.client import Client
@@ -36,7 +36,7 @@ FEW_ROWS = 5
 def own_table(plan: Plan, path: Path, renamed: Sequence[str]) -> DeclaredTable:
     """`renamed` are the roles whose columns the site has named, which must therefore be there."""
     options = plan.data.model_copy(update={"root": path.resolve()})
-    return DeclaredTable(options, [*renamed, "group"] if options.columns.group else renamed, plan.inputs)
+    return SiteTable(options, [*renamed, "group"] if options.columns.group else renamed, plan.inputs)
 
 
 def read_rows(

@@ -17,3 +17,4 @@ ENCODED_COLUMNS = 16  # of images, and of texts
 FIELDS = 100
 CATEGORIES = 200  # of a field
 PICTURES_A_CELL = 64
+SEARCHED_FILES = 2_000_000  # under a table's folder, for pictures that its cells name in part

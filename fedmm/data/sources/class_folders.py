@@ -25,8 +25,9 @@ from fedmm.data.sources.folders import (
     picture_folders,
     visible_entries,
 )
-from fedmm.data.sources.own_data import ROLES, OwnData
+from fedmm.data.sources.own_data import OwnData
 from fedmm.data.tables.cells import key_of
+from fedmm.data.tables.splitting_columns import ROLES
 from fedmm.options import Location
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few

@@ -9,8 +9,11 @@ from fedmm.data.classes import names_as_declared
 from fedmm.data.dataset_table import class_names_of
 from fedmm.data.images.checking import look_of
 from fedmm.data.rows import Inputs, Row
-from fedmm.data.sources.own_data import ROLES
+from fedmm.data.sources.own_data import question_about
 from fedmm.data.sources.table import Table
+from fedmm.data.tables.pairs import PairsTable
+from fedmm.data.tables.splitting_columns import ROLES, Candidate
+from fedmm.utils.console import silenced
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import derive_seed
 
@@ -19,6 +22,7 @@ class DeclaredTable(Table):
     """Its `class_names` say what each label is called. It may lack any class, and either modality."""
 
     deals_rows_out, ignoring_splits = False, "data.columns.split=null"
+    finds_groups = False  # as a simulation does. At sites, only the plan names the group
 
     def __init__(self, options: Any, renamed: Sequence[str], inputs: Inputs | None = None) -> None:
         """Of the columns that its options name, only those `renamed` for this very table must be here."""
@@ -32,7 +36,16 @@ class DeclaredTable(Table):
         return {name: ROLES[name] for name in names}
 
     def has_splits(self) -> bool:
-        return self.options.split != "random" and self._open().place_of("split") is not None
+        table = self._open()
+        if table.place_of("split") is None:
+            with silenced():
+                self._find_split(table, table.filled_lines())
+        return self._has_split(table)
+
+    def _settle(self, table: PairsTable, role: str, found: Candidate) -> None:
+        """Rows that are only scored raise no question."""
+        if found.is_certain and (role == "split" or self.finds_groups):
+            super()._settle(table, role, found)
 
     def rows_by_split(
         self, class_names: Sequence[str], is_multi_label: bool, reads_text: bool
@@ -67,6 +80,16 @@ class DeclaredTable(Table):
             )
         numbers = {name: label for label, name in reversed(list(enumerate(class_names)))}
         return {label: numbers[str(name)] for label, name in known.items()}
+
+
+class SiteTable(DeclaredTable):
+    """One that is trained on."""
+
+    def _settle(self, table: PairsTable, role: str, found: Candidate) -> None:
+        if role == "group":  # all sites must agree on it, since a guarantee then covers a group
+            ignored = self.options.columns.ignore
+            raise question_about(table.path, role, found.heading, ignored, by="have the plan set")
+        Table._settle(self, table, role, found)
 
 
 def content_of(row: Row) -> str | tuple[str, ...]:

@@ -16,10 +16,12 @@ from fedmm.data.rows import are_usual
 from fedmm.data.sources.base import Contents
 from fedmm.data.sources.folders import clean_name
 from fedmm.data.sources.hub_loading import open_dataset
-from fedmm.data.sources.own_data import OwnData, tell_of_unused_sites
+from fedmm.data.sources.own_data import OwnData, question_about, tell_of_unused_sites
 from fedmm.data.tables.cells import caseless, key_of, text_of
-from fedmm.data.tables.columns import Cells, Columns
+from fedmm.data.tables.columns import FLAG, Cells, Columns
 from fedmm.data.tables.findings import Findings
+from fedmm.data.tables.flags import classes_of_flags
+from fedmm.data.tables.splitting_columns import split_column, splits_in, subject_column
 from fedmm.options import ModelName
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few, suggestion
@@ -60,12 +62,23 @@ class Hub(OwnData):
         options, root, columns = self.options, self.options.root, self.options.columns
         parts = open_dataset(root, options.subset, options.legacy)
         ids = [f"{name}/{number}" for name, part in parts.items() for number in range(len(part))]
-        cells = Cells(ids, lambda role: self._cells(parts, role), Findings(Path(root)), options.legacy)
+        cells = Cells(
+            ids,
+            lambda role: self._cells(parts, role),
+            Findings(Path(root)),
+            options.legacy,
+            self.has_new_rules,
+        )
         splits = [name for name, part in parts.items() for _ in range(len(part))]
-        splits = cells.values("split") if columns.split else splits
+        splits = splits_in(columns.split, cells.values("split")) if columns.split else splits
         table: dict[str, Any] = {"id": ids}
         labels: Sequence[Any]
-        if sets := cells.label_sets(options.label_separator, options.exact_names):
+        sets: Sequence[list[str] | None] | None = None
+        if len(columns.flags) > 1:
+            sets = cells.flagged(columns.flags)
+        elif not columns.flags:
+            sets = cells.label_sets(options.label_separator, options.exact_names)
+        if sets:
             labels, class_names = _numbered(sets)
             table["labels"] = [own or [] for own in labels]
         else:
@@ -77,7 +90,7 @@ class Hub(OwnData):
             if getattr(columns, role):
                 table[name] = [each or None for each in cells.names(role, options.exact_names)]
         cells.findings.settle()
-        self.tell_of_unread(root, self._unread(parts), is_drawn=len(set(splits)) == 1 and not columns.split)
+        self._check_unread(parts, len(set(splits)) > 1, len(class_names))
 
         unlabelled = Counter(split for split, label in zip(splits, labels, strict=True) if label is None)
         for split, count in unlabelled.items():
@@ -120,7 +133,7 @@ class Hub(OwnData):
         return contents
 
     def _column(self, part: Any, role: str) -> str:
-        wanted = getattr(self.options.columns, role)
+        wanted = role.removeprefix(FLAG) if role.startswith(FLAG) else getattr(self.options.columns, role)
         alike = [name for name in part.features if key_of(name) == key_of(wanted)]
         if wanted not in alike and len(alike) != 1:
             raise UserError(
@@ -132,18 +145,33 @@ class Hub(OwnData):
     def _cells(self, parts: dict[str, Any], role: str) -> Iterator[Any]:
         return (cell for part in parts.values() for cell in _named(part, self._column(part, role)))
 
-    def _unread(self, parts: dict[str, Any]) -> dict[str, Iterator[Any]]:
-        first = next(iter(parts.values()))
-        read = {key_of(name) for _, name in self.options.columns.named()}
-        plain = (datasets.ClassLabel, datasets.Value)
+    def _check_unread(self, parts: dict[str, Any], has_splits: bool, classes: int) -> None:
+        """A dataset's column is read only if it is named, so an evident group or split is asked about."""
+        options, columns, unread = self.options, self.options.columns, self._unread(parts)
+        is_unsplit = not has_splits and not columns.split
+        self.tell_of_unread(options.root, unread, is_unsplit)
+        if not self.has_new_rules:
+            return
+        if is_unsplit and options.split != "random" and (found := split_column(unread)):
+            raise question_about(options.root, "split", found.heading, columns.ignore)
+        is_drawn = not has_splits or options.split == "random" or options.val_fraction
+        if is_drawn and not columns.group and (found := subject_column(unread, classes)):
+            raise question_about(options.root, "group", found.heading, columns.ignore)
+
+    def _unread(self, parts: dict[str, Any]) -> dict[str, list[Any]]:
+        first, columns = next(iter(parts.values())), self.options.columns
+        named = {key_of(name) for _, name in columns.named()} | {*map(key_of, columns.ignore)}
         return {
-            name: _named(first, name) if isinstance(feature, plain) else iter(())
-            for name, feature in first.features.items()
-            if key_of(name) not in read
+            name: list(_named(first, name)) if _is_short(first, name) else []
+            for name in first.features
+            if key_of(name) not in named
         }
 
     def _read_labels(self, parts: dict[str, Any], cells: Cells) -> tuple[list[int | None], list[str]]:
         """Each row's class number, or None if it has no label, and the class names."""
+        if flags := self.options.columns.flags:
+            known = classes_of_flags(flags)
+            return [known.index(own[0]) for own in cells.flagged(flags)], [*map(clean_name, known)]
         legacy, first = self.options.legacy, next(iter(parts.values()))
         column = self._column(first, "label")
         if isinstance(feature := first.features[column], datasets.ClassLabel):
@@ -152,6 +180,7 @@ class Hub(OwnData):
             dtype = getattr(feature, "dtype", "")
             names = cells.names("label", legacy or self.options.exact_names)
             known = sorted(set(names) - {""}, key=None if legacy else lambda name: (caseless(name), name))
+            self.require_single_labels(known)
             if dtype.startswith("float") and (odd := [each for each in known if not INTEGER.fullmatch(each)]):
                 raise UserError(
                     f"The column '{column}' of {self.options.root} holds {odd[0]}, not a class. "
@@ -206,7 +235,13 @@ def _named(part: Any, column: str) -> Iterator[Any]:
     yield from cells
 
 
-def _numbered(sets: list[list[str] | None]) -> tuple[list[list[int] | None], list[str]]:
+def _is_short(part: Any, column: str) -> bool:
+    """Whether its cells could be ids or marks. Long texts and files are not worth loading to see."""
+    is_plain = isinstance(part.features[column], datasets.ClassLabel | datasets.Value)
+    return is_plain and part.data.column(column).nbytes <= 200 * len(part)
+
+
+def _numbered(sets: Sequence[list[str] | None]) -> tuple[list[list[int] | None], list[str]]:
     known = sorted({name for own in sets for name in own or ()}, key=lambda name: (caseless(name), name))
     label_of = {name: label for label, name in enumerate(known)}
     numbers = [None if own is None else [label_of[name] for name in own] for own in sets]

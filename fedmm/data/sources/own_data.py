@@ -1,27 +1,23 @@
 """What the sources for users' own data share: a template, and splits known by their names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fedmm.data.sources.base import PLAIN_TEMPLATE, Source, template_sets
-from fedmm.data.tables.cells import text_of
+from fedmm.data.tables.advice import setting
+from fedmm.data.tables.misread_labels import refuse_joined
+from fedmm.data.tables.splitting_columns import ROLES, Unread, split_column
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
-
-ROLES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 class OwnData(Source):
     class Options(Source.Options):
         root: Any
         split: Literal["official", "random"] = Field("official", description="The data's own, if it has one.")
-        exact_names: bool = Field(False, description="Keep apart the spellings of a label, site or group.")
+        exact_names: bool = Field(False, description="Take each label, site and group just as it is written.")
         template: str = Field(PLAIN_TEMPLATE, description="The hand-written prompt; {} is the class name.")
         rules: int = Field(
             2, ge=1, le=2, description="Which release's way to read and split; 1 is that of 0.1.0."
@@ -75,17 +71,38 @@ class OwnData(Source):
             found = f"only the class '{names[0]}'" if names else "no class"
             raise UserError(f"{self.options.root} has {found}, and at least two are needed. {remedy}")
 
-    def tell_of_unread(self, where: object, columns: Mapping[str, Iterable[Any]], is_drawn: bool) -> None:
+    @property
+    def has_new_rules(self) -> bool:
+        """A stored run goes on reading what it once read, in the same way."""
+        return self.options.rules > 1 and not self.options.legacy
+
+    def require_single_labels(self, names: Collection[str]) -> None:
+        if self.has_new_rules and not self.options.exact_names:
+            refuse_joined(self.options.root, names, self.options.class_names or ())
+
+    def tell_of_unread(self, where: object, columns: Unread, is_drawn: bool) -> None:
         """`is_drawn` says that the data seems to have no split of its own."""
         if columns:
             say(f"{where}: columns that are not read: {first_few(map(repr, columns), 10)}. See data.columns.")
-        for name, cells in columns.items() if is_drawn and self.options.split != "random" else ():
-            is_flag = name.lower().replace("_", "") in ("test", "istest", "train", "istrain")
-            if is_flag or any(text_of(cell).lower() in ("test", "testing") for cell in cells):
-                advice = "Name a column of train and test as data.columns.split, or set data.split=random."
-                if name.lower() == "split" and self.options.name == "hub" and not self.options.legacy:
-                    raise UserError(f"{where} marks test rows in its column '{name}'. {advice}")
-                say(f"Warning: rows marked test in the column '{name}' may be trained on. {advice}")
+        if is_drawn and self.options.split != "random" and not self.has_new_rules:
+            found = split_column(columns)
+            if found:
+                say(f"Warning: rows marked test in the column '{found.heading}' may be trained on.")
+
+
+def question_about(
+    where: object, role: str, heading: str, ignored: Collection[str], by: str = ""
+) -> UserError:
+    """For an unread column that may be the group or the split. `by` says who is to name it."""
+    risk = {
+        "group": f"{where} repeats values in its column '{heading}'. If they name a subject, such as a "
+        "patient, its rows must not be on both sides of the split",
+        "split": f"{where} marks test rows in its column '{heading}', it seems. They must not be trained on",
+    }
+    return UserError(
+        f"{risk[role]}: {by or 'set'} {setting(f'data.columns.{role}', heading)}. "
+        f"If the column means something else, set {setting('data.columns.ignore', [*ignored, heading])}."
+    )
 
 
 def tell_of_unused_sites(where: object, sites: Iterable[str | None]) -> None:

@@ -22,12 +22,13 @@ from fedmm.data.rows import (
     together,
 )
 from fedmm.data.tables.cells import BadCell, composed, key_of, pictures_in, texts_in, value_in
-from fedmm.data.tables.columns import INPUT, Cells, Columns
+from fedmm.data.tables.columns import FLAG, INPUT, Cells, Columns
 from fedmm.data.tables.findings import Findings
 from fedmm.data.tables.lines import Line
 from fedmm.data.tables.picture_paths import PicturePaths
 from fedmm.data.tables.reading import NoHeader, Sheet, read_sheet
 from fedmm.options import Location, Section
+from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import digest
 
@@ -53,6 +54,10 @@ class Reading(Section):
         return encoding
 
 
+class NoColumns(UserError):
+    """A table that opens, but lacks the columns that are asked for."""
+
+
 class PairsTable:
     def __init__(
         self,
@@ -61,22 +66,33 @@ class PairsTable:
         all_of: Sequence[str] = (),
         inputs: Inputs | None = None,
         legacy: bool = False,
+        rules: int = 2,
+        former_root: Path | None = None,
     ) -> None:
         """The header is the first row with the columns for `all_of` these roles, and for one of the inputs.
 
         `inputs` are those of a run or a plan. Without them, they are those of `reading` that the table has.
+        `former_root` is that run's data.image_root.
         """
         self.path, self.reading, self.legacy, self.findings = path, reading, legacy, Findings(path)
-        self._paths = PicturePaths(reading.image_root or path.parent)
+        self.has_new_rules = rules > 1 and not legacy
+        # Under the first rules, a picture that was taken as a gap stays one.
+        self._searches = self.has_new_rules or reading.bad_images == "error"
+        if reading.image_root and not reading.image_root.is_dir():
+            raise UserError(f"data.image_root is {reading.image_root}, which is not a folder.")
+        self._paths = PicturePaths(
+            reading.image_root or path.parent, self._searches, None if reading.image_root else former_root
+        )
         self._files: dict[str, Path | None] = {}  # of the pictures that are bad, or spelt otherwise
         self._uses: Counter[str] = Counter()
+        self._told: set[Path] = set()
         self._headings = reading.columns.headings
         if inputs and (others := [name for name in self._headings if name not in {*inputs, *USUAL_INPUTS}]):
             raise UserError(
                 f"The model has no input {first_few(others)}. Its inputs are {first_few(inputs, 12)}, "
                 "so give the columns those names."
             )
-        needed = [getattr(reading.columns, role) or role for role in all_of]
+        needed = [heading for role, heading in reading.columns.named() if role in all_of]
         choices = [self._headings.get(name, name) for name in inputs or self._headings]
 
         def is_header(keys: set[str]) -> bool:
@@ -86,8 +102,8 @@ class PairsTable:
             self.sheet: Sheet = read_sheet(path, is_header, reading.encoding, reading.sheet, legacy)
         except NoHeader as miss:
             either = " or ".join(f"'{name}'" for name in choices)
-            wanted = " and ".join(filter(None, [*(f"'{name}'" for name in needed), either]))
-            raise UserError(
+            wanted = " and ".join(filter(None, [first_few((f"'{name}'" for name in needed), 20), either]))
+            raise NoColumns(
                 f"{path} has no header with the columns {wanted}. "
                 f"It has: {first_few((repr(cell[:40]) for cell in miss.args[0]), 12) or 'nothing'}. "
                 "Name its columns in data.columns, such as data.columns.image=photo."
@@ -102,12 +118,29 @@ class PairsTable:
         self.inputs = USUAL_INPUTS if are_usual(inputs) else inputs
 
     def place_of(self, role: str) -> int | None:
-        """`role` is one of `Columns`, or an input's name after INPUT."""
+        """`role` is one of `Columns`, an input's name after INPUT, or a heading after FLAG."""
+        if role.startswith(FLAG):
+            return self.sheet.place_of(role.removeprefix(FLAG))
         is_input = role.startswith(INPUT) or role in MODALITIES
         name = (
             self._headings.get(role.removeprefix(INPUT)) if is_input else getattr(self.reading.columns, role)
         )
         return None if name is None else self.sheet.place_of(name)
+
+    def use(self, role: str, heading: str) -> None:
+        """Read a column as the group or the split, though the settings do not name it."""
+        columns = self.reading.columns.model_copy(update={role: heading})
+        self.reading = self.reading.model_copy(update={"columns": columns})
+
+    def unread(self, lines: Sequence[Line]) -> dict[str, list[Any]]:
+        """The cells of the columns that no setting names, by heading."""
+        columns = self.reading.columns
+        named = {key_of(heading) for _, heading in columns.named()} | {*map(key_of, columns.ignore)}
+        return {
+            heading: [line.cells[place] for line in lines]
+            for place, heading in enumerate(self.sheet.header)
+            if heading and key_of(heading) not in named
+        }
 
     def filled_lines(self) -> list[Line]:
         return [line for line in self.sheet.lines(self.findings) if not line.is_blank]
@@ -117,7 +150,7 @@ class PairsTable:
             place = self.place_of(role)
             return (None if place is None else line.cells[place] for line in lines)
 
-        return Cells([line.number for line in lines], raw, self.findings, self.legacy)
+        return Cells([line.number for line in lines], raw, self.findings, self.legacy, self.has_new_rules)
 
     def check_pictures(self, cells: Cells, with_looks: bool = True) -> None:
         """Before `rows`, which takes a bad picture as a gap."""
@@ -141,6 +174,7 @@ class PairsTable:
             flaws |= {name: unread for name, file in files.items() if is_dicom_file(file)}
         self._files |= {name: file for name, file in files.items() if file != self._paths.folder / name}
         self._files |= dict.fromkeys(flaws)
+        self._tell_of_found(files)
         for place, name in named:
             if name in flaws:
                 cause, remedy = flaws[name]
@@ -150,14 +184,31 @@ class PairsTable:
                     remedy += ", or set data.bad_images=gap to treat it as a gap."
                     self.findings.error(place, f"The picture {cause}", remedy, name)
 
+    def _tell_of_found(self, files: dict[str, Path]) -> None:
+        """Once for each folder, so that a mask or a thumbnail is not read in a picture's place unseen."""
+        for name, file in files.items():
+            is_elsewhere = composed(str(file.parent)) != composed(str((self._paths.folder / name).parent))
+            if is_elsewhere and name[0] != "~" and file.parent not in self._told and len(self._told) < 3:
+                self._told.add(file.parent)
+                say(f"{self.path.name}: pictures such as '{name}' are read from {file.parent}.")
+
     def _cells_of(self, name: str, cells: Cells) -> list[Any]:
         """An input's column: the names of each row's pictures, its texts, or its field's value."""
         meanings: dict[InputKind, Callable[[Any], Any]] = {
-            "image": lambda cell: pictures_in(cell, self._paths.is_one),
-            "text": lambda cell: texts_in(cell, self.legacy),
+            "image": lambda cell: pictures_in(cells.listed(cell), self._is_one_picture),
+            "text": lambda cell: texts_in(cells.listed(cell), self.legacy),
             "field": lambda cell: value_in(cell, "field"),
         }
         return cells.of_input(name, meanings[self.inputs[name]])
+
+    def has_picture(self, name: str) -> bool:
+        try:
+            return self._paths.find(name).is_file()
+        except BadCell:
+            return False
+
+    def _is_one_picture(self, name: str) -> bool:
+        return not self._searches or self._paths.is_one(name)
 
     def rows(self, cells: Cells) -> list[Row]:
         """One for each line, with no label. Ids come from the content, so an empty row changes no draw."""

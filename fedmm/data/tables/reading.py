@@ -42,8 +42,15 @@ class Sheet:
     def _keys(self) -> list[str]:
         return _keys(self.top)
 
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place, key in enumerate(self._keys):
+            places.setdefault(key, []).append(place)
+        return places
+
     def place_of(self, name: str) -> int | None:
-        places = [place for place, key in enumerate(self._keys) if key == key_of(name)]
+        places = self._places.get(key_of(name), [])
         if len(places) > 1:
             raise UserError(f"The table has {len(places)} columns named '{name}'. Rename all but one.")
         return places[0] if places else None
