@@ -20,6 +20,9 @@ from fedmm.utils.errors import UserError, first_few
 
 NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "."}  # each says it is missing
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+THOUSANDS_BY_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
+SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,", "$€£¥₹%")  # other spellings, and what says nothing
+WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*+\s*([^\d\s]\S{0,11})")
 MOSTLY = 0.8  # of a column's cells: if so many are numbers, the others are mistakes and not categories
 LEAST_ROWS = 3  # of a category that is learned. A rarer one teaches nothing, and could give a row away
 
@@ -43,7 +46,9 @@ Fields = Mapping[str, FieldValues]
 
 def number_in(cell: str) -> float | None:
     """With a decimal point or comma. None if it is no number, or could be two, as 1,250 could."""
-    cell = re.sub(r"(?<=\d)[\s'](?=\d{3})", "", cell).replace("\u2212", "-")
+    cell = re.sub(r"(?<=\d)[\s'](?=\d{3})", "", cell).translate(SIGNS).strip()
+    if THOUSANDS_BY_POINTS.fullmatch(cell) and ("," in cell or cell.count(".") > 1):
+        cell = cell.replace(".", "").replace(",", ".")
     if THOUSANDS.fullmatch(cell):
         if cell.count(",") == 1 and "." not in cell:
             return None
@@ -55,6 +60,18 @@ def number_in(cell: str) -> float | None:
     except ValueError:
         return None
     return number if isfinite(number) else None
+
+
+def looks_like_a_number(cell: str) -> bool:
+    return number_in(cell) is not None or bool(THOUSANDS.fullmatch(cell.translate(SIGNS).strip()))
+
+
+def plain_value(cell: str) -> str:
+    """The same for all the ways to write a field's value."""
+    number = number_in(cell)
+    if number is not None:
+        return repr(number)
+    return "" if cell.casefold() in NO_NUMBER else key_of(cell)
 
 
 def learned_from(train: Sequence[Row], names: Sequence[str], declared: Fields) -> dict[str, FieldValues]:
@@ -86,13 +103,14 @@ def require_few_categories(declared: Fields) -> None:
 
 def _values_of(name: str, cells: Sequence[str]) -> FieldValues:
     given = [cell for cell in cells if cell.casefold() not in NO_NUMBER]
-    looking_so = sum(number_in(cell) is not None or bool(THOUSANDS.fullmatch(cell)) for cell in given)
+    looking_so = sum(map(looks_like_a_number, given))
     if given and looking_so >= MOSTLY * len(given):
         # The ends are neither outliers nor any one row's value.
         ends = np.quantile([_number(name, cell) for cell in given], [0.005, 0.995])
         step = 10 ** np.floor(np.log10(np.ptp(ends) or 10)) / 10
         low, high = np.floor(ends[0] / step) * step, (np.floor(ends[1] / step) + 1) * step
         return Range(min=float(f"{low:.12g}"), max=float(f"{high:.12g}"))
+    _refuse_units(name, given)
     spellings = defaultdict[str, Counter[str]](Counter)
     for cell, count in Counter(cells).items():
         spellings[key_of(cell)][cell] = count
@@ -106,10 +124,35 @@ def _values_of(name: str, cells: Sequence[str]) -> FieldValues:
     )
 
 
+def _refuse_units(name: str, cells: Sequence[str]) -> None:
+    """As categories, 71 kg and 72 kg would have nothing in common."""
+    units = Counter(found[1] for found in map(WITH_UNIT.fullmatch, cells) if found)
+    for unit, count in units.most_common(1):
+        if count >= MOSTLY * len(cells) and len(set(cells)) > 2:
+            raise UserError(
+                f"The field '{name}' holds numbers with the unit '{unit}'. Take the unit out of its cells. "
+                "For a field of categories, list them under data.field_values."
+            )
+
+
+def _refuse_points_for_thousands(name: str, cells: set[str]) -> None:
+    """A column that writes 950 without decimals does not write 1.2 as 1.200."""
+    pointed = [cell for cell in cells if "." in cell and cell != "."]
+    if not all(map(THOUSANDS_BY_POINTS.fullmatch, pointed)):
+        return
+    unclear = sorted(cell for cell in pointed if cell.count(".") == 1 and "," not in cell)
+    has_whole = any(cell.isdigit() and int(cell[:9]) for cell in cells if cell.isascii())
+    if unclear and (len(unclear) < len(pointed) or (has_whole and any(cell[-1] == "0" for cell in unclear))):
+        raise UserError(
+            f"The field '{name}' holds numbers, and '{unclear[0]}' may be read in two ways. "
+            "Write them with no mark between the thousands."
+        )
+
+
 def _number(name: str, cell: str) -> float:
     number = number_in(cell)
     if number is None:
-        cause = "may be read in two ways" if THOUSANDS.fullmatch(cell) else "is no number"
+        cause = "may be read in two ways" if looks_like_a_number(cell) else "is no number"
         raise UserError(
             f"The field '{name}' holds numbers, and '{cell:.40}' {cause}. Write it as 1250 or 1.25, or "
             "leave the cell empty. For a field of categories, list them under data.field_values."
@@ -124,6 +167,9 @@ def with_known_values(rows: Sequence[Row], fields: Fields, tells: bool = True) -
     known = {
         name: {key_of(each): each for each in own} for name, own in fields.items() if isinstance(own, tuple)
     }
+    for name in fields:
+        if name not in known:
+            _refuse_points_for_thousands(name, {str(row.values[name]) for row in rows if name in row.values})
     read, unknown, key = [], Counter[str](), cache(key_of)
     for row in rows:
         values = dict(row.values)

@@ -1,5 +1,6 @@
 """Cells that say yes or no."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,7 +15,9 @@ BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "none"}  # as programs write an
 def mark_in(cell: Any) -> str:
     """A flag in one spelling: 1, 0, -1 or nothing."""
     text = value_in(cell, "flag")
-    key = text if text in ("", "0", "1") else key_of(text).replace("\u2212", "-")
+    key = text if text in ("", "0", "1") else key_of(text.replace("\u2212", "-"))
+    if re.fullmatch(r"-?[01]([.,]0+)?(e[-+]?0+)?", key):  # as a program writes the number
+        key = str(int(float(key.replace(",", "."))))
     if key in YES or key in NO:
         return "1" if key in YES else "0"
     if key in BLANK:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from fedmm.data.fields import plain_value
 from fedmm.data.images.checking import flaws_of
 from fedmm.data.images.dicom import is_dicom_file
 from fedmm.data.rows import (
@@ -233,10 +234,18 @@ class PairsTable:
                 cell = together([Picture.from_file(file) for file in files if file])
             if cell:
                 values[name] = cell
-        content = cells["text"] if self.inputs is USUAL_INPUTS else [*cells.values()]
-        stem = (names[0] if self.legacy else composed(names[0])) if names else f"text-{digest(content)[:12]}"
+        if names:
+            stem = names[0] if self.legacy else composed(names[0])
+        else:
+            stem = f"text-{digest(self._content_of(cells))[:12]}"
         self._uses[stem] += 1
         return Row(f"{stem}#{self._uses[stem]}", NO_LABEL, values, inputs=self.inputs)
+
+    def _content_of(self, cells: dict[str, Any]) -> Any:
+        """It names a row, and so draws its side of the split. How a number is written must not."""
+        if self.inputs is USUAL_INPUTS:
+            return cells["text"]
+        return [plain_value(cell) if self.inputs[name] == "field" else cell for name, cell in cells.items()]
 
 
 def read_probe(path: Path) -> list[Row]:
