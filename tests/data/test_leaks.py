@@ -49,7 +49,7 @@ def test_nor_are_they_in_folders_or_a_hub_dataset(tmp_path, capsys):
         with pytest.raises(UserError, match=message):
             splits_of(name=name, root=str(tmp_path / root))
     renamed = [{key.replace("split", "part"): value for key, value in each.items()} for each in records]
-    splits_of(name="table", root=save(tmp_path / "marked/rows.csv", renamed))
+    splits_of(name="table", root=save(tmp_path / "marked/rows.csv", renamed), rules=1)
     assert "rows marked test in the column 'part' may be trained on" in capsys.readouterr().out
 
 
@@ -123,7 +123,7 @@ def test_train_and_its_page_say_what_inspect_does(lab, capsys):
         each | {"client": "AB"[n % 2], "label": ("a", "b", "a|b")[n // 3 % 3]}
         for n, each in enumerate(records)
     ]
-    words = words_for(save(lab.folder / "rows.csv", records), LINEAR, "partition=iid")
+    words = words_for(save(lab.folder / "rows.csv", records), LINEAR, "partition=iid", "data.rules=1")
     inspect(lab.config(*words))
     inspected, run = capsys.readouterr().out, lab.train(*words)
     trained = capsys.readouterr().out

@@ -149,9 +149,9 @@ def test_a_separator_and_a_list_give_the_same_labels_in_every_source(tmp_path, f
     ]
 
 
-def test_joined_labels_draw_a_warning_that_names_the_setting(lab, films, capsys):
-    inspect(lab.config(*words_for(save(lab.folder / "films.csv", joined(films)))))
-    assert "unless you set data.label_separator" in capsys.readouterr().out
+def test_joined_labels_are_refused_with_the_setting_that_reads_them(lab, films):
+    with pytest.raises(UserError, match=r"look like several.*data\.label_separator=\|"):
+        inspect(lab.config(*words_for(save(lab.folder / "films.csv", joined(films)))))
 
 
 def test_the_test_labels_do_not_steer_a_partition_or_a_fill(lab, films):

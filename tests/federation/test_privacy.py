@@ -115,7 +115,7 @@ def test_one_row_or_group_moves_each_step_by_at_most_one_but_only_if_it_is_weigh
         "federation.clients=1",
         "partition=iid",
         f"data.label_separator={separator}",
-        *["data.columns.group=patient"] * (unit == "group"),
+        "data.columns.group=patient" if unit == "group" else "data.columns.ignore=patient",
     ]
     server, simulation, context = parts_of(lab, *words, *BY_ROW, "privacy.noise=server")
     rows = (client := simulation.clients[0]).rows

@@ -146,6 +146,7 @@ def test_without_the_ledger_no_row_that_is_marked_for_training_is_scored(lab, mo
 def test_the_rows_of_one_picture_or_patient_together_move_a_file_by_at_most_one(lab, monkeypatch, group):
     monkeypatch.setattr(Noise, "added_to", lambda _, value, *rest: value)
     data = {"name": "table", "class_names": ["blue", "green", "red"], "columns": {"group": group}}
+    data["columns"]["ignore"] = [] if group else ["patient"]
     sites, sums = Consortium(lab, method="gaussian", privacy={}, data=data), []
     rows = [
         {

@@ -193,6 +193,8 @@ def test_hub_rows_may_lack_a_picture_and_name_their_site(lab, tmp_path, capsys, 
         "text": "note",
         "split": None,
         "group": None,
+        "fields": [],
+        "ignore": [],
     }
 
     with pytest.raises(UserError, match=r"no site: train/.*set data.columns.client"):
