@@ -96,8 +96,8 @@ def _decision_shifts(folds: list[Counts], metric: str) -> Any:
     totals = np.array([(0, 0), *map(right_and_all, folds)])
     right, total = (totals.sum(0) - totals).round(9).T
     left = (outcomes.sum(0) - outcomes).round(9)
-    scores = np.nan_to_num(decision_scores(left, right, total, folds[0].is_multi_label)[metric])
-    return scores[1:] - scores[0]
+    scores = decision_scores(left, right, total, folds[0].is_multi_label)[metric]
+    return np.nan_to_num(scores[1:] - scores[0])  # without some fold, there may be nothing left to score
 
 
 def _auroc_shifts(counts: Counts, folds: list[Counts]) -> Any:

@@ -45,11 +45,12 @@ def decision_scores(outcomes: Any, right: Any, total: Any, is_multi_label: bool)
     """
     hits, said, held = np.moveaxis(outcomes, -1, 0)
     recalls, f1 = share(hits, held), share(2 * hits, said + held)
+    macro_f1 = _mean(f1, said + held > 0)  # a class that no row has, and none is given, has no F1
     if not is_multi_label:
         accuracy = share(hits.sum(-1), held.sum(-1))
         return {
             "accuracy": accuracy,
-            "macro_f1": _mean(f1, said + held > 0),
+            "macro_f1": macro_f1,
             "micro_f1": accuracy,
             "balanced_accuracy": _mean(recalls, held > 0),
         }
@@ -57,7 +58,7 @@ def decision_scores(outcomes: Any, right: Any, total: Any, is_multi_label: bool)
     has_both_sides = (held > 0) & (others.round(9) > 0)
     return {
         "accuracy": share(right, total),
-        "macro_f1": f1.mean(-1),
+        "macro_f1": macro_f1,
         "micro_f1": share(2 * hits.sum(-1), (said + held).sum(-1)),
         "balanced_accuracy": _mean((recalls + 1 - share(said - hits, others)) / 2, has_both_sides),
     }
@@ -137,7 +138,7 @@ def describe_answers(counts: Counts) -> dict[str, float]:
     """What shows whether a score means anything: the best that one answer for all rows would score."""
     total = sum(weight for *_, weight in counts.cells())
     _, said, held = outcomes_of(counts).T
-    shares = np.sort((held if counts.is_multi_label else held[held > 0]) / total)[::-1]
+    shares = np.sort(held[held > 0] / total)[::-1] if held.any() else np.zeros(1)
     always = 2 * shares / (1 + shares)  # a class's F1, if it is given to every row
     if counts.is_multi_label:
         commonest = 2 * shares.cumsum() / (shares.sum() + np.arange(1, len(shares) + 1))
