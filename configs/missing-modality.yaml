@@ -7,4 +7,8 @@ encoders:
   clip: *clip
 federation: {clients: 20, rounds: 50, score_every: 5}
 method: {name: gaussian}
-per_method: {fedprime: {backbone: clip}, missing_prompts: {backbone: clip}}
+per_method:
+  fedprime: {backbone: clip}
+  missing_prompts: {backbone: clip}
+  gaussian: {cuts: half}  # the protocol gives a label above one half, whatever the method
+  linear: {cuts: half}

@@ -150,7 +150,8 @@ def fit(
         run.folder.write_setup(run.participants.completion_summary())
         assert len(run.history) == len(main.history), "runs that train together stand at the same round"
         if checkpoint and run is main:
-            server.state = runtime.restore(checkpoint, run.history)
+            untrained, server.state = server.broadcast, runtime.restore(checkpoint, run.history)
+            server.state.shared = untrained | server.state.shared  # a later release may add a tensor
             say(f"Resuming after round {checkpoint.round}.")
 
     # 2. Train. A notebook may have turned gradients off.

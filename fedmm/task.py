@@ -27,6 +27,7 @@ class Task:
         personalised: Whether each client's own model will be scored.
         row_privacy: Whether the method's sums will get noise, so that it must bound each row's part.
         stand_ins: Whether a paired model may stand in for the rows that a class lacks.
+        fits_cuts: Whether a method that takes steps may send sums, to fit a cut for each of several labels.
     """
 
     class_names: Sequence[str]
@@ -41,6 +42,7 @@ class Task:
     stand_ins: bool = True
     kinds: Inputs = field(default_factory=lambda: USUAL_INPUTS)
     fields: Fields = field(default_factory=dict)
+    fits_cuts: bool = True
 
     @property
     def inputs(self) -> Inputs:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from fedmm.baselines.multimodal.calibration import OCTAVES, best_multiples
+from fedmm.baselines.multimodal.cuts import Cuts
 from fedmm.baselines.multimodal.discriminant import ENOUGH, Moments
 from fedmm.baselines.multimodal.gaussian_heads import OVERLAP, Head, MixedHead
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
@@ -37,6 +38,7 @@ class Gaussian(ClosedFormMethod):
         )
         shrinkage: float | None = Field(None, gt=0, le=1, description="Of the covariance; chosen if unset.")
         priors: Literal["counts", "equal"] = Field("counts", description="Of the classes.")
+        cuts: Cuts = "fitted"
         zero_shot: bool = Field(False, description="Read `encoders.clip`, and add its zero-shot logits.")
 
     options: Options

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from fedmm.baselines.multimodal.cuts import Sides, cuts_at_one_half, fitted_cuts
 from fedmm.baselines.multimodal.discriminant import Moments
 from fedmm.baselines.multimodal.joined import features_for, inputs_of
-from fedmm.baselines.multimodal.multi_label_mixing import LabelMoments, fit_mix
+from fedmm.baselines.multimodal.multi_label_mixing import LabelHead, LabelMoments, fit_mix
 from fedmm.baselines.multimodal.stand_ins import StandIns
 from fedmm.encoders.inputs import Batch
 from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, Shapes, Tensors
@@ -39,6 +40,13 @@ class MultiLabelGaussian(ClosedFormMethod):
         self.uses_counts = options.priors == "counts" and task.objective.weights is None
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
+        # Equal priors and class weights are ways to move the cut, which a fitted one would undo.
+        self.has_cuts = task.objective.is_multi_label and options.cuts == "fitted" and self.uses_counts
+        if self.has_cuts:
+            self.cuts = cuts_at_one_half(len(self.features), len(task.class_names))
+
+    def thresholds(self) -> Tensor | None:
+        return self.cuts if self.has_cuts else None
 
     def forward(self, batch: Batch) -> Tensor:
         return self.prior + self.evidence(batch)
@@ -85,18 +93,20 @@ class MultiLabelGaussian(ClosedFormMethod):
         is_open = (having > 0) & (having < rows)  # a label that no row has must not get even odds
         fitted = {"prior": prior if self.uses_counts else prior.where(~is_open, 0)}
         class_sums = {modality: sums[f"{modality}/sums"][:-1] for modality in self.features}
+        sides = dict.fromkeys(self.features, Sides.calibrated(torch.zeros_like(prior)))
         for modality, features in self.features.items():
             if sums[f"{modality}/counts"].any():
                 moments = LabelMoments(
                     *(sums[f"{modality}/{name}"] for name in ("counts", "sums", "products"))
                 )
                 head = self._fit(moments, features.blocks, self.stand_ins.weights(modality, class_sums)[0])
-                fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"] = head
+                fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"], sides[modality] = head
+        if self.has_cuts:
+            lines = [Sides.of_sum([*sides.values()]), *sides.values()]
+            fitted["cuts"] = torch.stack([fitted_cuts(prior, having / rows, own) for own in lines])
         return fitted
 
-    def _fit(
-        self, moments: LabelMoments, blocks: Sequence[slice], stand_ins: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _fit(self, moments: LabelMoments, blocks: Sequence[slice], stand_ins: Tensor) -> LabelHead:
         """Without stand-ins, a label that all of the modality's rows have, or none, gets no evidence."""
         if len(blocks) > 1 or len(stand_ins):
             return fit_mix(moments, blocks, stand_ins, self.options.shrinkage)
@@ -106,4 +116,12 @@ class MultiLabelGaussian(ClosedFormMethod):
         shrunk = (1 - shrinkage) * covariance + shrinkage * spread * torch.eye(width).double()
         weight = torch.linalg.solve(shrunk, moments.difference.T).T
         middle = moments.mean + (0.5 - moments.shares[:, None]) * moments.difference
-        return weight, -(weight * middle).sum(1)
+        bias = -(weight * middle).sum(1)
+
+        # Some of the gap between a label's two sides is its rows' own noise, which new rows do not share.
+        noise = torch.linalg.solve(shrunk, covariance).trace() / (moments.rows * moments.variances)
+        gap = ((weight * moments.difference).sum(1) - noise).clamp(min=0).where(moments.is_known, 0)
+        mean = weight @ moments.mean + bias
+        variance = (weight @ covariance * weight).sum(1) - moments.variances * gap**2
+        sides = Sides(mean - moments.shares * gap, mean + (1 - moments.shares) * gap, variance)
+        return LabelHead(weight, bias, sides)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedmm.baselines.multimodal import private_fit, private_sums
+from fedmm.baselines.multimodal.cuts import best_thresholds
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.private_fit import Evidence
 from fedmm.baselines.multimodal.private_scales import Scales
@@ -45,16 +46,14 @@ class PrivateGaussian(MultiLabelGaussian):
         self.is_multi_label, classes = task.objective.is_multi_label, len(self.prior)
         self.beliefs = private_fit.SEVERAL_LABELS if self.is_multi_label else private_fit.ONE_LABEL
         self.alone = nn.Parameter(torch.ones(len(self.features)))  # of a modality's evidence, with no other
-        if self.is_multi_label:
+        self.has_cuts = self.is_multi_label and options.cuts == "fitted"
+        if self.has_cuts:
             self.cuts = nn.Parameter(torch.full((classes,), THRESHOLD))
 
     def forward(self, batch: Batch) -> Tensor:
         present = torch.stack([batch.present[modality] for modality in self.features], 1)
         multiples = torch.where(present.sum(1) == 1, (present * self.alone).sum(1), 1)
         return self.prior + multiples[:, None] * self.evidence(batch)
-
-    def thresholds(self) -> Tensor | None:
-        return self.cuts if self.is_multi_label else None
 
     @cached_property
     def sums(self) -> PrivateSums:
@@ -116,9 +115,9 @@ class PrivateGaussian(MultiLabelGaussian):
         fitted = {"prior": prior, "alone": alone / together}
         for modality, head in heads.items():
             fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"], _ = head.times(together)
-        if self.is_multi_label:
+        if self.has_cuts:
             separation = together * torch.stack([own.separation for own in scored.values()]).sum(0)
-            fitted["cuts"] = private_fit.best_thresholds(prior, shares, separation)
+            fitted["cuts"] = best_thresholds(prior, shares, separation)
         return fitted
 
     def _head_of(self, sums: Tensors, modality: Modality, shares: Tensor) -> Evidence:

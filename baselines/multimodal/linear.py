@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from fedmm.baselines.multimodal.cuts import Cuts
 from fedmm.baselines.multimodal.gaussian import Gaussian
 from fedmm.baselines.multimodal.joined import features_for, inputs_of
+from fedmm.baselines.multimodal.measured_cuts import MeasuredCuts
 from fedmm.baselines.multimodal.stand_ins import StandIns, reliance_on
 from fedmm.data.rows import Modality, Row
 from fedmm.encoders.inputs import Batch
@@ -26,9 +28,13 @@ from fedmm.method.tensors import count_values, prefixed, under
 from fedmm.task import Task
 
 SCALE = 4  # of the features, or the bias would learn far faster than the weights
+SUMS_FOR_CUTS = "with several labels a row, once: each label's count, and sums of its logits"
 
 
 class Linear(Method):
+    class Options(Method.Options):
+        cuts: Cuts = "fitted"
+
     needs_all_modalities = False
     reads_records = True
     vectorises = True
@@ -40,15 +46,22 @@ class Linear(Method):
         "weight_decay": 0.003,
         "batch_size": 16,
     }
+    sent_sums = SentSums(SUMS_FOR_CUTS)
     sums_for_stand_ins = SentSums(
         "if an encoder is a CLIP or a SigLIP, once: each class's count and sum of features, "
-        "and the features' summed products",
+        f"and the features' summed products; {SUMS_FOR_CUTS}",
         by_class=True,
     )
 
     @classmethod
     def for_task(cls, task: Task) -> type[Method]:
-        return LinearWithStandIns if cls is Linear and StandIns(task, features_for(task)).modalities else cls
+        if cls is not Linear:
+            return cls
+        # Class weights are a way to move the cut, which a fitted one would undo.
+        has_cuts = task.objective.is_multi_label and task.objective.weights is None and task.fits_cuts
+        if StandIns(task, features_for(task)).modalities:
+            return LinearWithStandInsAndCuts if has_cuts else LinearWithStandIns
+        return LinearWithCuts if has_cuts else cls
 
     def __init__(self, options: Method.Options, task: Task) -> None:
         super().__init__(options, task)
@@ -85,7 +98,8 @@ class LinearWithStandIns(Linear):
 
     def __init__(self, options: Method.Options, task: Task) -> None:
         super().__init__(options, task)
-        self.start = Gaussian.for_task(task)(Gaussian.Options(name="gaussian", calibration="sums"), task)
+        own_options = Gaussian.Options(name="gaussian", calibration="sums", cuts="half")
+        self.start = Gaussian.for_task(task)(own_options, task)
         self.is_multi_label, self.stands_in_for = task.objective.is_multi_label, self.start.stands_in_for
         self.reliance = nn.ParameterDict({each: torch.ones(len(task.class_names)) for each in self.features})
 
@@ -125,3 +139,11 @@ class LinearWithStandIns(Linear):
 
     def lacking_classes(self, model: Tensors) -> dict[Modality, list[int]]:
         return self.start.lacking_classes(under("start.", model))
+
+
+class LinearWithCuts(MeasuredCuts, Linear):
+    vectorises = True
+
+
+class LinearWithStandInsAndCuts(MeasuredCuts, LinearWithStandIns):
+    vectorises = True

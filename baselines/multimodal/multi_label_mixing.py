@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fedmm.baselines.multimodal.cuts import Sides
 from fedmm.baselines.multimodal.stand_ins import centred, reliance_on
 
 STRENGTH = 2  # of each encoder's shrinkage, as imaginary rows for each dimension
@@ -38,10 +39,18 @@ class Scores(NamedTuple):
     covariances: Tensor  # [labels, terms, terms], over all rows
 
 
+class LabelHead(NamedTuple):
+    """Each label's evidence from one input, which is added to its prior's log-odds."""
+
+    weight: Tensor
+    bias: Tensor
+    sides: Sides
+
+
 def fit_mix(
     moments: LabelMoments, blocks: Sequence[slice], stand_ins: Tensor, shrinkage: float | None
-) -> tuple[Tensor, Tensor]:
-    """The weight and bias of each label's evidence, which is added to its prior's log-odds.
+) -> LabelHead:
+    """The evidence is a calibrated log-likelihood ratio.
 
     Args:
         moments: Of the joined features.
@@ -72,7 +81,7 @@ def fit_mix(
     gaps = torch.lerp((alone @ moments.covariance * alone).sum(1), gaps, reliance)
 
     # 3. The evidence is zero halfway between the rows with the label and those without.
-    return weight, -(weight @ moments.mean + (0.5 - moments.shares) * gaps)
+    return LabelHead(weight, -(weight @ moments.mean + (0.5 - moments.shares) * gaps), Sides.calibrated(gaps))
 
 
 def _ridge(moments: LabelMoments, block: slice, shrinkage: float | None) -> tuple[Tensor, float]:

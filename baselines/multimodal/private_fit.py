@@ -247,16 +247,3 @@ def _likely_apart(offsets: Tensor, noise: Tensor, expected: float, spread: float
     variances = tried[:, None] / width + noise
     likelihood = -(offsets.square().sum(1) / variances + width * variances.log()).sum(1) / 2
     return (likelihood - ((tried.log() - log(expected)) / APART_DOUBT).square() / 2).softmax(0) @ tried
-
-
-def best_thresholds(prior: Tensor, shares: Tensor, separation: Tensor) -> Tensor:
-    """For each label, the probability over which giving it has the best expected F1.
-
-    A calibrated log-likelihood ratio whose two sides lie d apart is normal about ±d/2, with variance d.
-    """
-    deviation = separation.clamp(min=1e-6).sqrt()[:, None]
-    cuts = torch.linspace(-3, 3, 121).double()  # in deviations from halfway
-    hits = shares[:, None] * torch.special.ndtr(deviation / 2 - cuts)
-    false = (1 - shares[:, None]) * torch.special.ndtr(-deviation / 2 - cuts)
-    best = (hits / (hits + false + shares[:, None])).argmax(1)
-    return (prior + cuts[best] * deviation[:, 0]).sigmoid()

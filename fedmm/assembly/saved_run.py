@@ -210,10 +210,9 @@ class SavedRun:
         places = list(shown)
         for batch, logits in self._logits([*shown.values()], [owners[place] for place in shown]):
             own = [places[number] for number in batch]
-            calibrated = scaled(
-                logits, [shown[place] for place in own], self.task.modalities, self.results.scales
-            )
-            yield own, decide(self.inference.method, self.task.objective, logits, calibrated)
+            seen = [shown[place] for place in own]
+            calibrated = scaled(logits, seen, self.task.modalities, self.results.scales)
+            yield own, decide(self.inference.method, self.task.objective, seen, logits, calibrated)
             if bar is not None:
                 bar.update(len(batch))
 

@@ -61,6 +61,7 @@ def define_task(
         stand_ins=config.has_stand_ins,
         kinds=kinds,
         fields=fields or {},
+        fits_cuts=getattr(config.method, "cuts", None) == "fitted" and not config.privacy.is_on,
     )
 
 

@@ -63,7 +63,7 @@ class Evaluator:
         candidates = self.scenario.candidates(rows[0].label, classes)
         logits = self._logits(evaluation_set.batch(number), candidates)
         calibrated = scaled(logits, rows, self.inference.method.modalities, request.scales)
-        chances, said, sure = decide(self.inference.method, objective, logits, calibrated)
+        chances, said, sure = decide(self.inference.method, objective, rows, logits, calibrated)
         is_ranked = objective.is_multi_label or len(candidates) == classes <= MOST_RANKED
         nothing = np.empty((len(rows), 0))
         return Answers(

@@ -47,8 +47,12 @@ class Client:
     personal: Tensors = field(default_factory=dict)  # scored, but never trained on
 
     def fit(self, broadcast: Tensors, context: RoundContext) -> Update:
-        assignment = self.assignment(context)
-        return self.finish(self.setup.training.run(broadcast, *assignment), broadcast, assignment.context)
+        assignment, training = self.assignment(context), self.setup.training
+        if self.personal and training.method.is_closing(context):  # its own model is finished likewise
+            own = self.version_of(broadcast)
+            sums = training.run(own, {}, self.rows, assignment.context).sums
+            self.personal.update(methods_step(training.method, own, sums, context))
+        return self.finish(training.run(broadcast, *assignment), broadcast, assignment.context)
 
     def evaluate(self, model: Tensors, context: RoundContext, request: Request) -> Statistics:
         setup = self.setup

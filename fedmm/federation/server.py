@@ -90,7 +90,7 @@ class Server:
             yield round_context(number, self.rounds, self.optim, self.seed)
 
     def exchanges(self, context: RoundContext) -> list[RoundContext]:
-        return [replace(context, exchange=number) for number in range(self.method.exchanges)]
+        return [replace(context, exchange=number) for number in range(self.method.exchanges_in(context))]
 
     def sample(self, context: RoundContext) -> list[int]:
         return drawn_for(context.round, self.method, self.settings, self.clients, self.seed)
@@ -122,6 +122,10 @@ class Server:
             raise UserError(
                 f"Every client diverged in round {context.round}. Lower optim.lr, in a new output."
             )
+        if method.is_closing(context):  # an aggregator's momentum must not move the finished model
+            if total.sums:
+                state.shared = state.shared | methods_step(method, state.shared, total.sums, context)
+            return state.shared
         shared = total.mean
         if not self.aggregator.needs_single_updates:
             shared = self.aggregator.server_update(shared, state)

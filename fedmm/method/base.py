@@ -45,6 +45,7 @@ class BaseMethod(nn.Module, ABC):
     # The round.
     takes_steps: ClassVar[bool]  # if not, it has no use for live views, dropout or a sample of the clients
     exchanges = 1  # how often in a round the clients reply and the server steps
+    has_closing_exchange = False  # whether the last round has one more, for sums about the finished model
     in_one_exchange: ClassVar[dict[str, Any]] = {}  # options with which it needs no second exchange
     bounds_rows = False  # whether one row moves all that `client_update` sends by a length of at most 1
     preview_share = 0.0  # of the privacy budget, which it spends on `LocalWork.preview`
@@ -96,6 +97,7 @@ class BaseMethod(nn.Module, ABC):
         """With several labels a row, the `[classes]` probabilities over which each is given; None for 0.5.
 
         Read them from the loaded model's parameters. They apply to the probabilities before calibration.
+        `[1 + inputs, classes]` adds a line for the rows that have only one input, for each of `modalities`.
         """
         return None
 
@@ -121,6 +123,14 @@ class BaseMethod(nn.Module, ABC):
     def plan_rounds(self, wanted: int) -> int:
         """How many rounds to run, when the settings ask for `wanted`."""
         return wanted if self.trained() else 1
+
+    def exchanges_in(self, context: RoundContext) -> int:
+        """How many that round has."""
+        return self.exchanges + (self.has_closing_exchange and context.round == context.rounds)
+
+    def is_closing(self, context: RoundContext) -> bool:
+        """Whether this is the closing exchange, in which nothing is trained."""
+        return context.exchange >= self.exchanges
 
     def enter_round(self, context: RoundContext) -> None:
         """Called before the model is trained or scored in `context`'s round, with its tensors in place."""

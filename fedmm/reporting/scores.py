@@ -26,7 +26,7 @@ VERDICTS = {
 
 
 def title(results: Scores) -> str:
-    unused = {"calibration"} if results.objective == "multi_label" else set()
+    unused = {"calibration"} if results.objective == "multi_label" else {"cuts"}
     options = [(name, value) for name, value in results.method_options.items() if name not in unused]
     variant = ", ".join(f"{name}: {value}" for name, value in options if isinstance(value, str))
     data, aggregator = results.config["data"], results.config["aggregator"]["name"]

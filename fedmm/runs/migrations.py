@@ -56,7 +56,8 @@ def migrate_terms(terms: Record) -> Record:
         "several labels a row": bool(terms.get("data.label_separator")),
     }
     migrated = terms | changes_to(terms) | facts
-    unshared = ("format", "encoders.text_prefix", "completion.stand_ins")  # none changed what a site sent
+    # None of these changed what a site sent.
+    unshared = ("format", "encoders.text_prefix", "completion.stand_ins", "method.cuts")
     return {key: value for key, value in migrated.items() if key not in unshared}
 
 

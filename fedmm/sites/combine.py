@@ -101,7 +101,8 @@ def _objection(config: Config, task: Task, method: BaseMethod) -> str | None:
         earlier = None
     if not earlier or not earlier.federation or earlier.federation.by != "files":
         return "holds something that fedmm combine did not make"
-    unshared = (*UNSHARED, *CLASSES, "privacy.edition", "completion.stand_ins", *one_exchange_keys(method))
+    of_the_fit = ("completion.stand_ins", "method.cuts", *one_exchange_keys(method))
+    unshared = (*UNSHARED, *CLASSES, "privacy.edition", *of_the_fit)
     other = [
         each for each in config.differences_from(earlier.config) if not is_under(each.split()[0], unshared)
     ]

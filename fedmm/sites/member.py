@@ -116,7 +116,8 @@ class Member:
         shared = {name: value for name, value in self.method.trained().items() if name not in private}
         rounds, step = self.method.plan_rounds(config.federation.rounds), [context.round, context.exchange]
         if not (
-            0 < context.round <= context.rounds <= rounds and 0 <= context.exchange < self.method.exchanges
+            0 < context.round <= context.rounds <= rounds
+            and 0 <= context.exchange < self.method.exchanges_in(context)
         ):
             return "asked for a round that the plan does not have"
         if shapes_of(asked.tensors) != shapes_of(dict(shared)):

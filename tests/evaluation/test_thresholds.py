@@ -48,7 +48,8 @@ def test_a_saved_run_predicts_by_them(lab, monkeypatch, no_pages):
     monkeypatch.setattr(BaseMethod, "thresholds", lambda self: torch.tensor([0.0, 1, 0]))
     records = noisy_survey(lab.folder)
     table = save(lab.folder / "rows.csv", [each | {"label": f"{each['label']}|red"} for each in records])
-    run = lab.train(*words_for(table, "data.label_separator=|", "method=linear", "federation.rounds=1"))
+    words = words_for(table, "data.label_separator=|", "method={name: linear, cuts: half}")
+    run = lab.train(*words, "federation.rounds=1")
     first, _, last = names = run.results["classes"]
     assert [run.results["by_class"][name]["recall"] for name in names] == [1, 0, 1]
     answer = fedmm.load(run.folder).predict(text="red")

@@ -20,7 +20,8 @@ from fedmm.assembly.dataset import load_data
 from fedmm.assembly.imputation import complete_data
 from fedmm.assembly.simulating import simulate
 from fedmm.assembly.tasks import method_to_train, task_for
-from fedmm.baselines.multimodal import gaussian_private, private_fit
+from fedmm.baselines.multimodal import gaussian_private
+from fedmm.baselines.multimodal.cuts import best_thresholds
 from fedmm.baselines.multimodal.private_sums import Block, PrivateSums, Rows
 from fedmm.federation.messages import Update
 from fedmm.federation.privacy import stages
@@ -259,7 +260,7 @@ def test_when_the_noise_drowns_the_sums_the_class_names_still_answer(lab, colour
 
 def test_a_threshold_has_the_best_f1_on_drawn_rows():
     shares, separation = torch.tensor([0.03, 0.2, 0.5]).double(), torch.tensor([2.0, 6, 1]).double()
-    cuts, rng = private_fit.best_thresholds(shares.logit(), shares, separation), np.random.default_rng(0)
+    cuts, rng = best_thresholds(shares.logit(), shares, separation), np.random.default_rng(0)
     for share, apart, cut in zip(shares.tolist(), separation.tolist(), cuts.tolist(), strict=True):
         has = rng.random(200_000) < share
         values = rng.normal(has * sqrt(apart))

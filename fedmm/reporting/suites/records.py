@@ -73,6 +73,8 @@ class SuiteRun:
     @cached_property
     def settings(self) -> dict[str, Any]:
         settings = protocol_of(flat_with_defaults(self.results.config))
+        if self.results.objective != "multi_label":  # where it has no effect
+            settings.pop("method.cuts", None)
         return settings | {"completion.stand_ins": bool(self.results.stand_ins)}  # whether any was used
 
     @property

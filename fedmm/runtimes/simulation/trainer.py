@@ -32,7 +32,8 @@ def obstacle_to_vectorising(
 ) -> str | None:
     if not promises_to_vectorise(method):
         return f"{method.options.name} does not allow it, by setting `vectorises` in its own class"
-    if type(method).client_update is not Method.client_update and not method.surveys_first:
+    sends_sums_apart = method.surveys_first or method.has_closing_exchange
+    if type(method).client_update is not Method.client_update and not sends_sums_apart:
         return f"{method.options.name} has its own `client_update`"
     if penalty and not penalty.vectorises:
         return "the aggregator's penalty on their loss does not allow it"
@@ -69,7 +70,8 @@ class Trainer:
 
     def fit(self, clients: Sequence[Client], broadcast: Tensors, context: RoundContext) -> Iterator[Update]:
         """`clients` come largest first."""
-        done, is_survey = 0, self.local.method.surveys_first and context.round == 1
+        done, method = 0, self.local.method
+        is_survey = (method.surveys_first and context.round == 1) or method.is_closing(context)
         while group := clients[done : done + (1 if is_survey else self.at_once)]:
             try:
                 if len(group) == 1:

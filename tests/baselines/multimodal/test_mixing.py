@@ -203,7 +203,7 @@ def test_with_several_labels_names_stand_in_and_nonsense_costs_nothing(count):
     moments = label_moments(features[kept], members[kept])
 
     def areas(stand_ins):
-        weight, bias = multi_label_mixing.fit_mix(moments, BLOCKS, stand_ins, None)
+        weight, bias, _ = multi_label_mixing.fit_mix(moments, BLOCKS, stand_ins, None)
         scores = test @ weight.T + bias
         by_label = np.array([roc_auc_score(truth[:, label], scores[:, label]) for label in range(CLASSES)])
         return by_label[LACKING].mean(), by_label[~LACKING].mean()
@@ -216,7 +216,7 @@ def test_with_several_labels_names_stand_in_and_nonsense_costs_nothing(count):
 def test_with_several_labels_probabilities_are_calibrated_even_on_few_rows():
     (features, members), (test, truth) = tagged(150, seed=0), tagged(3000, seed=1)
     moments = label_moments(features, members)
-    weight, bias = multi_label_mixing.fit_mix(moments, BLOCKS, as_weights(NAMES), None)
+    weight, bias, _ = multi_label_mixing.fit_mix(moments, BLOCKS, as_weights(NAMES), None)
     chances = (test @ weight.T + bias + moments.shares.logit()).sigmoid().flatten()
     excess = torch.zeros(11).double().index_add(0, (10 * chances).long(), chances - truth.flatten())
     assert excess.abs().sum() / len(chances) < 0.03
