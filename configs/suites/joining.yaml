@@ -2,7 +2,8 @@ title: "Each site alone, federated and pooled"
 base:
   extends: table
   partition: column
-  scenario: {name: personalised, model: adapted}  # the model that a site ends with, on its own test rows
+  # The model that a site ends with, on its own test rows. Each of those counts once, as in `fedmm train`.
+  scenario: {name: personalised, model: adapted, site_weights: test_rows}
 grid:
   training:
     alone: {aggregator: local}

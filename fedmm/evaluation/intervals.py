@@ -60,11 +60,11 @@ class Estimate:
     def _is_clustered(self) -> bool:
         return 0 < 2 * len(self.shifts) < min(self.rows, FOLDS)
 
-    def _margin(self, more_variance: float = 0) -> float:
+    def _margin(self, more_variance: float = 0, among: int = 1) -> float:
         from scipy.special import stdtrit
 
         freedom = len(self.shifts) - 1
-        return float(stdtrit(freedom, 0.975)) * sqrt(self._variance + more_variance)
+        return float(stdtrit(freedom, 1 - 0.025 / among)) * sqrt(self._variance + more_variance)
 
     @property
     def _variance(self) -> float:
@@ -82,10 +82,13 @@ class Estimate:
         half = sqrt(slack * max(spread, 0) + slack**2 / 4)
         return [round(abs(self.score + slack / 2 + side * half) / (1 + slack), 6) for side in (-1, 1)]
 
-    def margin_over(self, other: "Estimate") -> float | None:
-        """Of the difference. It allows for one more row on which they differ, as there may be none."""
+    def margin_over(self, other: "Estimate", among: int = 1) -> float | None:
+        """Of the difference. It allows for one more row on which they differ, as there may be none.
+
+        If it is one `among` several, it is widened so that all hold together 19 times in 20 (Bonferroni).
+        """
         difference = Estimate.combined(0, self.rows, [(1, self), (-1, other)])
-        return difference._margin(1 / self.rows**2) if len(difference.shifts) > 1 else None
+        return difference._margin(1 / self.rows**2, among) if len(difference.shifts) > 1 else None
 
 
 def _decision_shifts(folds: list[Counts], metric: str) -> Any:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from math import ceil
 from typing import Literal
 
@@ -19,6 +20,9 @@ class Personalised(Scenario):
         model: Literal["auto", "local", "adapted"] = Field(
             "auto", description="`auto` is `adapted` if the method personalises, and otherwise `local`."
         )
+        site_weights: Literal["training_rows", "test_rows"] = Field(
+            "training_rows", description="What a table's sites count by. `test_rows` gives `global`'s mean."
+        )
 
     options: Options
     personalised = True
@@ -35,7 +39,8 @@ class Personalised(Scenario):
         return self.options.model
 
     def held_out(self, context: EvaluationContext) -> list[HeldOut]:
-        share_out = _at_their_sites if context.data.sites else _in_their_proportions
+        at_their_sites = partial(_at_their_sites, by_size=self.options.site_weights == "training_rows")
+        share_out = at_their_sites if context.data.sites else _in_their_proportions
         tests, validations = (
             share_out(context, rows) for rows in (context.data.test, context.data.validation)
         )
@@ -50,13 +55,13 @@ class Personalised(Scenario):
         return held_out
 
 
-def _at_their_sites(context: EvaluationContext, rows: Sequence[Row]) -> list[list[Query]]:
+def _at_their_sites(context: EvaluationContext, rows: Sequence[Row], by_size: bool) -> list[list[Query]]:
     """A real site has its own held-out rows. One with no training rows is no client, and is not scored."""
     by_site = defaultdict(list)
     for row in rows:
         by_site[row.site].append(row)
     return [
-        [Query(row, held.total() / len(by_site[site])) for row in by_site[site]]
+        [Query(row, held.total() / len(by_site[site]) if by_size else 1) for row in by_site[site]]
         for site, held in zip(context.data.sites or (), context.holdings, strict=True)
     ]
 

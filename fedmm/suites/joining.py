@@ -1,6 +1,7 @@
 """The suite that a table stands for, and when its row for real sites' default privacy is left out."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ def suite_for_table(table: str, changes: dict[str, Any]) -> dict[str, Any]:
     """It takes out of `changes` what is for the federated runs only: an aggregator, and an epsilon."""
     own = {"output": f"runs/{Path(table).stem}-joining", "base": {"data": {"root": table}}}
     suite = overlay(from_yaml(registry.suites()["joining"], "joining"), own)
+    if weights := _site_weights_in(Path(str(changes.get("output") or own["output"])).expanduser()):
+        suite["base"]["scenario"]["site_weights"] = weights
     rows = suite["grid"][AXIS]
     if "aggregator" in changes:
         aggregator = changes.pop("aggregator")
@@ -30,6 +33,14 @@ def suite_for_table(table: str, changes: dict[str, Any]) -> dict[str, Any]:
         del rows[DEFAULT_ROW]
         say(left_out(ALREADY_SET))
     return suite
+
+
+def _site_weights_in(folder: Path) -> str | None:
+    """A folder that has runs goes on with their mean. One from before that setting weighed sites by size."""
+    for file in sorted(folder.glob("*/config.yaml")):
+        with suppress(OSError, UserError, LookupError, TypeError, AttributeError):  # its run will say so
+            return from_yaml(file.read_bytes(), file.name)["scenario"].get("site_weights", "training_rows")
+    return None
 
 
 def is_default_row(labels: Mapping[str, str]) -> bool:

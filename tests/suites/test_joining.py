@@ -1,11 +1,17 @@
-"""The row of `fedmm compare TABLE` for what real sites get by default."""
+"""`fedmm compare TABLE`: its mean, its verdicts, and its row for what real sites get by default."""
 
+from statistics import stdev
+
+import numpy as np
 import pandas
 import pytest
 from consortium import command
 from lab import StoredRun
+from scipy.stats import t
 from surveys import noisy_survey, save
 
+from fedmm.evaluation.intervals import Estimate
+from fedmm.reporting.suites.joining import SiteScores
 from fedmm.suites.checks import check_suite
 from fedmm.suites.definition import load_suite
 
@@ -74,3 +80,38 @@ def test_an_aggregator_or_an_epsilon_is_for_the_federated_rows(words):
     alone, pooled = ("local", None), ("centralised", None)
     assert rows("aggregator=fedprox") == [alone, ("fedprox", None), ("fedprox", 8), pooled]
     assert rows("privacy.epsilon=2") == [alone, ("fedavg", 2), pooled]
+
+
+def test_the_mean_is_the_one_that_train_gives_and_each_margin_allows_for_the_sites(lab, words):
+    """Oslo has most of the test rows, and the fewest training rows."""
+    records = noisy_survey(lab.folder, 54)
+    save(lab.folder / "rows.csv", [each | {"client": "Oslo"} for each in records[-12:]] + records[:-12])
+    command("train", *words, f"output={lab.folder / 'run'}")
+    said = " ".join(command("compare", *words, "grid.training=[alone, federated]").split())
+    compared = StoredRun(lab.folder / "suite/training=federated").results["metrics"]
+    assert compared == pytest.approx(StoredRun(lab.folder / "run").results["metrics"])
+    assert compared["accuracy"] < 1 and "counts once" in said and "there being 3 sites" in said
+
+
+def test_a_folder_from_when_sites_counted_by_size_goes_on_so(lab, words):
+    (run := lab.folder / "suite/training=alone").mkdir(parents=True)
+    (run / "config.yaml").write_text("scenario: {name: personalised, model: adapted}")
+    assert {cell.config.scenario.site_weights for cell in load_suite(words).cells} == {"training_rows"}
+
+
+def test_of_many_sites_that_gain_nothing_hardly_ever_is_one_named():
+    def estimate(right):
+        shifts = (right.sum() - right) / (len(right) - 1) - right.mean()
+        return Estimate(right.mean(), len(right), dict(enumerate(shifts)))
+
+    def gain(rows, among):
+        return SiteScores("any", {"alone": estimate(rows[0]), "federated": estimate(rows[1])}, among).gain()
+
+    trials = (np.random.default_rng(0).random((40, 20, 2, 60)) < 0.6).astype(float)
+    named = [
+        sum(any(gain(own, n).verdict != "unclear" for own in sites) for sites in trials) for n in (1, 20)
+    ]
+    assert named[0] > 15 and named[1] <= 4
+    alone, joined = rows = trials[0, 0]
+    error = (stdev(joined - alone) ** 2 / 60 + 1 / 60**2) ** 0.5
+    assert gain(rows, 20).margin == pytest.approx(t.ppf(1 - 0.05 / 20 / 2, 59) * error)

@@ -96,12 +96,22 @@ def differences(table: SuiteTable) -> Grid:
     return [header, *([Shown(row), *(cell(row, column) for column in columns)] for row in others)]
 
 
+def _mean_over_sites(run: SuiteRun) -> str | None:
+    """Where each site is scored on its own rows, the mean may not be that of a plain run."""
+    if not (run.is_finished and run.results.sites and "scenario.site_weights" in run.settings):
+        return None
+    if run.settings["scenario.site_weights"] == "training_rows":
+        return "Sites count by their training rows, whereas fedmm train counts each test row once."
+    return "Each test row of a site that trains counts once, as in fedmm train."
+
+
 def caption(table: SuiteTable) -> str:
     metric = " or ".join(dict.fromkeys(each.results.metric for each in table.records if each.is_finished))
     sentences = [
         f"{table.layout.split.capitalize()} {table.layout.metric or metric or 'accuracy'} in percent at "
         f"{ROUNDS[table.layout.round]}: the mean ± the population deviation (number of seeds)."
     ]
+    sentences += dict.fromkeys(filter(None, (_mean_over_sites(each) for each in table.records)))
     if table.layout.tune:
         sentences.append(f"{' and '.join(table.layout.tune)}: chosen on validation rows.")
     if any(record.results.synthetic_data for record in table.records if record.is_finished):

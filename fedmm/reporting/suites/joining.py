@@ -22,6 +22,7 @@ MOST_LINES = 50
 class Gain:
     joined: Estimate
     alone: Estimate
+    among: int  # sites with a verdict. Of many, some would seem to gain or lose by chance
 
     @property
     def size(self) -> float:
@@ -29,7 +30,7 @@ class Gain:
 
     @property
     def margin(self) -> float | None:
-        return self.joined.margin_over(self.alone)
+        return self.joined.margin_over(self.alone, self.among)
 
     @property
     def verdict(self) -> str:
@@ -46,9 +47,10 @@ class Gain:
 class SiteScores:
     name: str
     scores: dict[str, Estimate]  # alone, federated, and perhaps by default and pooled
+    among: int
 
     def gain(self, way: str = "federated") -> Gain:
-        return Gain(self.scores[way], self.scores["alone"])
+        return Gain(self.scores[way], self.scores["alone"], self.among)
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class Joining:
             f"{METRICS[self.metric]} in percent on each site's own test rows{seeds}, with 95% intervals.",
             "The gain is federated minus alone, paired by row.",
         ]
+        if len(self.sites) > 1:
+            sentences.append(f"Its margin and verdict allow for there being {len(self.sites):,} sites.")
         if len(self.sites) > MOST_LINES:
             sentences.append(f"joining.csv has all {len(self.sites):,} sites.")
         if self.unscored:
@@ -188,15 +192,12 @@ def _compare(where: Place, ways: dict[str, dict[int, SuiteRun]]) -> Joining | No
         seed for seed in alone if all(rows_of(own.get(seed)) == rows_of(alone[seed]) for own in ways.values())
     ]
     estimates = {way: [_estimates(own[seed]) for seed in seeds] for way, own in ways.items()}
-    sites, results = [], next(iter(alone.values())).results
+    scores, results = {}, next(iter(alone.values())).results
     for name in dict.fromkeys(name for own in estimates["alone"] for name in own):
         shared = [n for n in range(len(seeds)) if all(name in own[n] for own in estimates.values())]
         if shared:
-            sites.append(
-                SiteScores(
-                    name, {way: _mean([own[n][name] for n in shared]) for way, own in estimates.items()}
-                )
-            )
+            scores[name] = {way: _mean([own[n][name] for n in shared]) for way, own in estimates.items()}
+    sites = [SiteScores(name, own, len(scores)) for name, own in scores.items()]
     unscored = sorted({*(results.sites or ()), *(results.by_site or ())} - {site.name for site in sites})
     sites.sort(key=lambda site: (site.gain().verdict != "loses", site.gain().size))
     private = next(iter(ways.get("default", {}).values()), None)
