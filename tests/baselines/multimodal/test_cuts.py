@@ -144,6 +144,11 @@ def test_a_clients_own_model_has_its_own(lab, words, change):
     )
 
 
+def test_stand_ins_have_them_too(lab, words):
+    run = lab.train(*words, f"encoders.image={lab.tiny['clip']}", "completion.stand_ins=true")
+    assert run.results["stand_ins"] and (run.weights["cuts"] != 0.5).any()
+
+
 def test_client_privacy_sends_no_sums_for_them(lab, words):
     assert "cuts" not in lab.train(*words, "privacy={epsilon: 8, unit: client}").weights
 

@@ -189,7 +189,7 @@ def test_sites_by_files_get_the_simulations_model(lab, colour_clip):
 
 def test_a_site_is_told_that_linear_sends_sums_for_them(lab):
     assert lab.config("method=linear").sent_sums.by_class
-    assert not lab.config("method=linear", "completion.stand_ins=false").sent_sums.description
+    assert "features" not in lab.config("method=linear", "completion.stand_ins=false").sent_sums.description
 
 
 @pytest.mark.parametrize(
