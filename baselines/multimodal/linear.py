@@ -101,6 +101,7 @@ class LinearWithStandIns(Linear):
         super().__init__(options, task)
         own_options = Gaussian.Options(name="gaussian", calibration="sums", cuts="half")
         self.start = Gaussian.for_task(task)(own_options, task)
+        self.features, self.inputs = self.start.features, self.start.inputs  # a batch holds each only once
         self.is_multi_label, self.stands_in_for = task.objective.is_multi_label, self.start.stands_in_for
         self.reliance = nn.ParameterDict({each: torch.ones(len(task.class_names)) for each in self.features})
 

@@ -60,6 +60,9 @@ class Drawn:
     def of(self, batch):
         return batch.inputs[self.name]
 
+    def present(self, batch):
+        return batch.present[self.name]
+
     def variants(self, work):
         (batch,) = work.batches()
         yield Variants(self.of(batch).double(), torch.arange(len(batch)), batch.labels)
@@ -78,7 +81,7 @@ def fitted(kind, batch):
     task = SimpleNamespace(
         class_names=list("abcde"), modalities=MODALITIES, objective=batch.objective, templates={"coop": "{}"}
     )
-    task.row_privacy, task.stand_ins, task.fits_cuts = False, False, True
+    task.row_privacy, task.stand_ins, task.has_records, task.fits_cuts = False, False, False, True
     method = kind.for_task(task)(kind.Options(name="any"), task)
     for _ in range(100 * method.takes_steps):
         heads = list(method.heads.parameters())
