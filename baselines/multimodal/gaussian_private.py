@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedmm.baselines.multimodal import private_fit, private_sums
+from fedmm.baselines.multimodal.cuts import best_thresholds
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.private_fit import Evidence
 from fedmm.baselines.multimodal.private_scales import Scales
@@ -47,16 +48,14 @@ class PrivateGaussian(MultiLabelGaussian):
         self.is_multi_label, classes = task.objective.is_multi_label, len(self.prior)
         self.beliefs = private_fit.SEVERAL_LABELS if self.is_multi_label else private_fit.ONE_LABEL
         self.alone = nn.Parameter(torch.ones(len(self.features)))  # of a modality's evidence, with no other
-        if self.is_multi_label:
+        self.has_cuts = self.is_multi_label and options.cuts == "fitted"
+        if self.has_cuts:
             self.cuts = nn.Parameter(torch.full((classes,), THRESHOLD))
 
     def forward(self, batch: Batch) -> Tensor:
         present = torch.stack([own.present(batch) for own in self.features.values()], 1)
         multiples = torch.where(present.sum(1) == 1, (present * self.alone).sum(1), 1)
         return self.prior + multiples[:, None] * self.evidence(batch)
-
-    def thresholds(self) -> Tensor | None:
-        return self.cuts if self.is_multi_label else None
 
     @cached_property
     def sums(self) -> PrivateSums:
@@ -118,8 +117,8 @@ class PrivateGaussian(MultiLabelGaussian):
         fitted, separation = self._fitted(
             {key: self._head_of(sums, key, shares) for key in self.features}, sums, shares
         )
-        if self.is_multi_label:
-            fitted["cuts"] = private_fit.best_thresholds(prior, shares, separation)
+        if self.has_cuts:
+            fitted["cuts"] = best_thresholds(prior, shares, separation)
         return fitted | {"prior": prior}
 
     def _fitted(
