@@ -20,6 +20,7 @@ from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from fedmm.baselines.multimodal.groups import Fellows, batches_with_fellows
 from fedmm.baselines.multimodal.joined import JoinedFeatures, features_for, inputs_of
+from fedmm.baselines.multimodal.multi_label_records import MultiLabelRecordGaussian
 from fedmm.baselines.multimodal.private_records import PrivateRecordGaussian
 from fedmm.baselines.multimodal.stand_ins import StandIns
 from fedmm.data.rows import Modality
@@ -58,11 +59,13 @@ class Gaussian(ClosedFormMethod):
     def for_task(cls, task: Task) -> type[ClosedFormMethod]:
         if task.row_privacy:
             return PrivateRecordGaussian if task.has_records else PrivateGaussian
-        if task.has_records:  # whose classes build on this one
-            from fedmm.baselines.multimodal.gaussian_records import RecordGaussian
+        if task.objective.is_multi_label:
+            return MultiLabelRecordGaussian if task.has_records else MultiLabelGaussian
+        if task.has_records:
+            from fedmm.baselines.multimodal.gaussian_records import RecordGaussian  # which builds on this
 
             return RecordGaussian
-        return MultiLabelGaussian if task.objective.is_multi_label else cls
+        return cls
 
     def __init__(self, options: Options, task: Task) -> None:
         super().__init__(options, task)

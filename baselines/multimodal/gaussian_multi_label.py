@@ -12,8 +12,10 @@ from fedmm.baselines.multimodal.discriminant import Moments
 from fedmm.baselines.multimodal.joined import features_for, inputs_of
 from fedmm.baselines.multimodal.multi_label_mixing import LabelHead, LabelMoments, fit_mix
 from fedmm.baselines.multimodal.stand_ins import StandIns
+from fedmm.data.rows import Modality
 from fedmm.encoders.inputs import Batch
 from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, Shapes, Tensors
+from fedmm.method.tensors import under
 from fedmm.task import Task
 from fedmm.utils.errors import UserError
 
@@ -92,19 +94,32 @@ class MultiLabelGaussian(ClosedFormMethod):
         prior = ((having + 0.5) / (rows - having + 0.5)).log()
         is_open = (having > 0) & (having < rows)  # a label that no row has must not get even odds
         fitted = {"prior": prior if self.uses_counts else prior.where(~is_open, 0)}
-        class_sums = {modality: sums[f"{modality}/sums"][:-1] for modality in self.features}
         sides = dict.fromkeys(self.features, Sides.calibrated(torch.zeros_like(prior)))
-        for modality, features in self.features.items():
-            if sums[f"{modality}/counts"].any():
-                moments = LabelMoments(
-                    *(sums[f"{modality}/{name}"] for name in ("counts", "sums", "products"))
-                )
-                head = self._fit(moments, features.blocks, self.stand_ins.weights(modality, class_sums)[0])
-                fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"], sides[modality] = head
+        for modality, head in self._heads(sums).items():
+            fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"], sides[modality] = head
+        combining, together = self._together([*sides.values()], having / rows, sums)
         if self.has_cuts:
-            lines = [Sides.of_sum([*sides.values()]), *sides.values()]
+            lines = [together, *sides.values()]
             fitted["cuts"] = torch.stack([fitted_cuts(prior, having / rows, own) for own in lines])
-        return fitted
+        return fitted | combining
+
+    def _heads(self, sums: Tensors) -> dict[Modality, LabelHead]:
+        """Of the inputs that some row has."""
+        nothing = {
+            each: torch.zeros(len(self.prior) + 1, width).double() for each, width in self.widths.items()
+        }
+        class_sums = {each: sums.get(f"{each}/sums", zeros)[:-1] for each, zeros in nothing.items()}
+        heads = {}
+        for modality, features in self.features.items():
+            own = under(f"{modality}/", sums)
+            if own and own["counts"].any():
+                stand_ins = self.stand_ins.weights(modality, class_sums)[0]
+                heads[modality] = self._fit(LabelMoments(**own), features.blocks, stand_ins)
+        return heads
+
+    def _together(self, sides: Sequence[Sides], shares: Tensor, sums: Tensors) -> tuple[Tensors, Sides]:
+        """Any parameters that combine the inputs, and how a row with all of them then scores."""
+        return {}, Sides.of_sum(sides)
 
     def _fit(self, moments: LabelMoments, blocks: Sequence[slice], stand_ins: Tensor) -> LabelHead:
         """Without stand-ins, a label that all of the modality's rows have, or none, gets no evidence."""

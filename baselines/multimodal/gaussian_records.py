@@ -18,7 +18,7 @@ AS_IT_IS = int(OCTAVES.abs().argmin())  # the place of the multiple 1
 
 class RecordGaussian(Gaussian):
     follows_objective = True
-    sums_by_class = (*Gaussian.sums_by_class, "/evidence", "/labels")
+    sums_by_class = (*Gaussian.sums_by_class, *weighing.SUMS_BY_CLASS)
 
     def __init__(self, options: Gaussian.Options, task: Task) -> None:
         super().__init__(options, task)

@@ -16,6 +16,7 @@ from fedmm.data.rows import Modality
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Shapes, Tensors
 
+SUMS_BY_CLASS = ("/evidence", "/labels")
 SIGNIFICANT = (
     2  # deviations of chance; an input whose evidence follows the labels by fewer counts for nothing
 )

@@ -32,7 +32,16 @@ MODELS = ("encoders.image", "encoders.text", "encoders.vilt", "encoders.clip", "
 # Each party has its own.
 OWN = (*PLACES, *(f"data.{key}" for key in Reading.model_fields), "privacy.min_rows", "aggregator.probe")
 # These need not be the same for every party, or are compared in another way.
-UNSHARED = (*OWN, *MODELS, "format", "federation.clients", "encoders.text_prefix", "privacy.exact", "sites")
+UNSHARED = (
+    *OWN,
+    *MODELS,
+    "format",
+    "federation.clients",
+    "encoders.text_prefix",
+    "privacy.exact",
+    "sites",
+    "data.rules",
+)
 SEVERAL_LABELS = "several labels a row"  # one of the terms
 SIMULATED = (
     "data.classes",

@@ -1,5 +1,7 @@
 """From `SUITE [key=value ...]` to the config of every run."""
 
+import glob
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -9,7 +11,7 @@ from typing import Any
 from pydantic import Field
 
 from fedmm import registry
-from fedmm.config.defaults import extended
+from fedmm.config.defaults import extended, format_1_settings
 from fedmm.config.files import read_overrides, read_settings, resolve, validate
 from fedmm.config.schema import Config, flatten, overlay, protocol_of
 from fedmm.data.tables.reading import TABLE_SUFFIXES
@@ -100,7 +102,8 @@ def load_suite(words: Sequence[str]) -> Suite:
             as_written = _settings(base, point, notes.setdefault)
             settings = overlay(as_written, changes, notes.setdefault)
             _require_true_labels(point, labels, as_written, settings)
-            config = resolve(settings | {"output": output / folder})
+            earlier = format_1_settings(output / folder) or _settings_of_other_seeds(output, folder)
+            config = resolve(settings | {"output": output / folder}, earlier=earlier)
             config = shrink_config(config) if file.smoke else config
         except UserError as error:
             problems.setdefault(str(error), []).append(folder)
@@ -183,6 +186,12 @@ def _settings(
     for key in sorted(point, key=lambda key: (key.count("."), not key.endswith(".name"))):
         base = overlay(base, point[key].settings, tell)
     return base
+
+
+def _settings_of_other_seeds(output: Path, folder: str) -> dict[str, Any]:
+    """If format 1 began them, a further seed takes the defaults of its day too, and so is pooled with them."""
+    pattern = re.sub(r"(?<![^,])seed=\d+", "seed=*", glob.escape(folder))
+    return next(filter(None, map(format_1_settings, sorted(output.glob(pattern)))), {})
 
 
 def _is_papers(file: SuiteFile, grids: list[Axes], point: dict[str, Value], config: Config) -> bool:

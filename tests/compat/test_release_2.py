@@ -130,8 +130,11 @@ def test_exact_contributions_combine_as_they_did_and_beside_new_ones(stored):
     place, table = stored / "files/plain", stored / "table/rows.csv"
     assert_predicts(place / "run", table, place / "run.csv")
     again, released = words_for(stored, "files/plain/Alta.safetensors"), contents(place)
-    assert "privacy.epsilon" in command(*again, status=1) and contents(place) == released
-    for words in ([], ["privacy.exact=true", "method.calibration=sums"]):
+    assert "another plan" in command(*again, status=1) and contents(place) == released
+    for words in (
+        [],
+        ["privacy.exact=true", "method.calibration=sums", "encoders.reading=drawn", "data.rules=1"],
+    ):
         if words:
             command(*again, *words)
         command(*words_for(stored, "files/plain/run"), *words)
@@ -145,8 +148,10 @@ def test_noised_contributions_combine_and_their_noise_is_not_drawn_again(stored,
     released = sum(load_file(place / f"{site}.safetensors")["image/sums"][:-1] for site in SITES)
     command(*words_for(stored, "files/private/run"))
     torch.testing.assert_close(seen[0]["image/sums"], private_sums.FEATURES * released)
-    assert "No row is new" in command(*words_for(stored, "files/private/Alta.safetensors"))
-    command(*words_for(stored, "files/private/run"))
+    assert "No row is new" in command(
+        *words_for(stored, "files/private/Alta.safetensors"), "encoders.reading=drawn"
+    )
+    command(*words_for(stored, "files/private/run"), "encoders.reading=drawn")
     torch.testing.assert_close(seen[1], seen[0])
 
 
