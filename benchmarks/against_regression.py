@@ -17,7 +17,7 @@ from statistics import fmean
 
 import numpy as np
 import torch
-from sample_tables import DATASETS, WITHOUT_CLIP, write_table
+from sample_tables import AS_IN_PAPERS, DATASETS, WITHOUT_CLIP, write_table
 from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import normalize
 
@@ -95,7 +95,7 @@ def main(arguments: argparse.Namespace) -> None:
             runs = [
                 scores_of(
                     method,
-                    [str(table), *WITHOUT_CLIP, *GAPS[gaps], f"seed={seed}", "trackers=[]"],
+                    [str(table), *WITHOUT_CLIP, *AS_IN_PAPERS, *GAPS[gaps], f"seed={seed}", "trackers=[]"],
                     arguments.overrides,
                     arguments.folder / f"{name}-{gaps}-{method}-{seed}",
                 )

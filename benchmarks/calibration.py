@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import films
-from sample_tables import WITHOUT_CLIP, write_table
+from sample_tables import AS_IN_PAPERS, WITHOUT_CLIP, write_table
 
 import fedmm
 from fedmm.testing.lab import without_pages
@@ -19,6 +19,7 @@ GAPS = ["missing={ratio: 0.5, test_ratio: 0}", "federation={rounds: 10, score_ev
 def main(samples: Path, folder: Path) -> None:
     birds = [
         write_table("birds", samples, folder / "birds.csv"),
+        *AS_IN_PAPERS,
         *WITHOUT_CLIP,
         "data.classes=15",
         "federation.clients=3",

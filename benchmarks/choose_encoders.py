@@ -11,7 +11,7 @@ import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from sample_tables import CLIP, DINO, MINILM, READING, WITHOUT_CLIP, write_table
+from sample_tables import AS_IN_PAPERS, CLIP, DINO, MINILM, READING, WITHOUT_CLIP, write_table
 
 import fedmm
 from fedmm.testing.lab import without_pages
@@ -27,7 +27,13 @@ NAMES = ("birds", "flowers", "genres", "products", "xrays", "houses")
 def scores(name: str, candidate: str, samples: Path, folder: Path) -> str:
     """From the image, and from the text if there is one."""
     table = write_table(name, samples, folder / f"{name}.csv", for_choosing=True)
-    words = [*CANDIDATES[candidate], *READING.get(name, ()), f"output={folder / name / candidate}"]
+    words = [
+        *CANDIDATES[candidate],
+        *AS_IN_PAPERS,
+        "method.cuts=half",
+        *READING.get(name, ()),
+        f"output={folder / name / candidate}",
+    ]
     with redirect_stdout(sys.stderr), without_pages():
         results = fedmm.run(table, *words, "trackers=[]").results
     figures = (results["metrics"][f"{each}_only_{results['headline']}"] for each in results["modalities"])
@@ -41,7 +47,7 @@ def cold_seconds(candidate: str, samples: Path, folder: Path) -> float:
         f"output={folder / 'cold' / candidate / 'run'}",
     ]
     start = time.perf_counter()
-    command = [sys.executable, "-m", "fedmm", "train", table, *CANDIDATES[candidate], *places]
+    command = [sys.executable, "-m", "fedmm", "train", table, *CANDIDATES[candidate], *AS_IN_PAPERS, *places]
     subprocess.run(command, stdout=sys.stderr, check=True)
     return time.perf_counter() - start
 

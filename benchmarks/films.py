@@ -13,10 +13,13 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
+from sample_tables import AS_IN_PAPERS
+
 import fedmm
 from fedmm.testing.lab import without_pages
 
 PROTOCOL = [
+    *AS_IN_PAPERS,
     "data={label_separator: '|', columns: {client: era}}",
     "missing={ratio: 0.7, test_ratio: 0.7}",
     "encoders={image: timm/vit_base_patch32_clip_224.openai, text: sentence-transformers/all-MiniLM-L6-v2}",

@@ -11,6 +11,7 @@ Line = dict[str, str]
 CLIP = "timm/vit_base_patch32_clip_224.openai"
 DINO, MINILM = "facebook/dinov2-small", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 WITHOUT_CLIP = [f"encoders.image={DINO}", f"encoders.text={MINILM}"]  # the first of a table's encoders alone
+AS_IN_PAPERS = ["encoders.reading=drawn", "data.rules=1"]  # an image's middle, and the start of a text
 SOME_FILMS = 900
 
 

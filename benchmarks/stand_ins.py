@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 import torch
-from sample_tables import CLIP, READING, WITHOUT_CLIP, write_table
+from sample_tables import AS_IN_PAPERS, CLIP, READING, WITHOUT_CLIP, write_table
 
 from fedmm import experiment
 from fedmm.assembly.dataset import load_data
@@ -57,6 +57,8 @@ def configs(name: str, rival: str, words: list[str], folder: Path) -> list[Confi
     words = [
         str(table),
         *READING.get(name, ()),
+        *AS_IN_PAPERS,
+        "per_method={gaussian: {cuts: half}, linear: {cuts: half}}",
         *RIVALS[rival],
         *words,
         "trackers=[]",

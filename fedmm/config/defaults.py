@@ -87,8 +87,9 @@ def defaults_taken_by(earlier: Mapping[str, Any], method: str, dataset: str) -> 
     return layer
 
 
-def with_first_encoders(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """In format 1 the preset `table` named only the first model of each of its lists."""
-    lists = {key: own for key, own in table_defaults()["encoders"].items() if isinstance(own, list)}
-    taken = {key: own[0] for key, own in lists.items() if settings.get("encoders", {}).get(key) == own}
+def with_former_encoders(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """In format 1 the preset `table` named only the first model of each of its lists, and no reading."""
+    now, given = table_defaults()["encoders"], settings.get("encoders", {})
+    then = {"image": now["image"][0], "text": now["text"][0], "reading": "drawn"}
+    taken = {key: former for key, former in then.items() if key in now and given.get(key) == now[key]}
     return overlay(dict(settings), {"encoders": taken})

@@ -90,7 +90,7 @@ def resolve(
     begun_with = defaults.defaults_taken_by(earlier, method, config.data.name)
     if begun_with:
         as_begun = overlay(overlay(overlay(beneath, begun_with), for_method), given)
-        config = validate(defaults.with_first_encoders(as_begun))
+        config = validate(defaults.with_former_encoders(as_begun))
 
     has_usual_unit = "unit" not in config.privacy.model_fields_set
     if is_table and "partition" not in given and _has_sites(config):

@@ -189,7 +189,7 @@ def _settings(
 
 
 def _settings_of_other_seeds(output: Path, folder: str) -> dict[str, Any]:
-    """If format 1 began them, a further seed takes the defaults of its day too, and so is pooled with them."""
+    """If format 1 began them, a further seed takes the defaults of that day, and is pooled with them."""
     pattern = re.sub(r"(?<![^,])seed=\d+", "seed=*", glob.escape(folder))
     return next(filter(None, map(format_1_settings, sorted(output.glob(pattern)))), {})
 
