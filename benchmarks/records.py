@@ -24,6 +24,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from fedmm.assembly.parties import inference_for
 from fedmm.data.fields import Range
 from fedmm.data.rows import Row
+from fedmm.evaluation.statistics import BINS
 
 SEEDS, NOISE = (0, 1, 2), [f"noise_{number}" for number in range(10)]
 TASKS = {
@@ -97,6 +98,18 @@ def rivals_scores(run: Experiment) -> dict[str, float]:
     return {f"{prefix}accuracy": model.score(matrix(own, weight), truth) for prefix, own in cases.items()}
 
 
+def sureness_of(run: Experiment) -> dict[str, float]:
+    """The scored model's mean confidence, and the calibration error that chance alone would give it."""
+    rows = run.completed.completion.after.test
+    sure = inference_for(run.config, run.task, run.method).logits(rows).softmax(1).amax(1).numpy()
+    bins, draws = (
+        np.minimum(sure * BINS, BINS - 1).astype(int),
+        np.random.default_rng(0).random((200, len(rows))),
+    )
+    errors = [np.abs(np.bincount(bins, sure - (own < sure))).sum() / len(rows) for own in draws]
+    return {"confidence": sure.mean(), "by_chance": fmean(errors)}
+
+
 def measure(name: str, samples: Path, folder: Path, seeds: Sequence[int] = SEEDS) -> list[str]:
     (dataset, columns, fields), ours, rivals, noised = TASKS[name], [], [], []
     table = samples / dataset / "table.csv"
@@ -104,7 +117,7 @@ def measure(name: str, samples: Path, folder: Path, seeds: Sequence[int] = SEEDS
     longer = with_noise(table, folder / f"{name}.csv")
     for seed in seeds:
         run = Experiment(str(table), f"data.columns={{{columns}, fields: {fields}}}", root, f"seed={seed}")
-        ours.append(run.scores())
+        ours.append(run.scores() | sureness_of(run))
         rivals.append(rivals_scores(run))
         wider = f"data.columns={{{columns}, fields: {[*fields, *NOISE]}}}"
         noised.append(Experiment(str(longer), wider, root, f"seed={seed}").scores())
@@ -119,7 +132,12 @@ def measure(name: str, samples: Path, folder: Path, seeds: Sequence[int] = SEEDS
         without, alone = f"no_{each}_accuracy", mean(ours, f"{each}_only_accuracy")
         lines.append(f"| without {each} | {mean(ours, without)} | {mean(rivals, without)} | {alone} |")
     lines.append(f"| with ten columns of noise | {mean(noised, 'accuracy')} | | |")
-    return [*lines, f"| calibration error | {mean(ours, 'calibration_error')} | | |"]
+    titles = {
+        "confidence": "mean confidence",
+        "calibration_error": "calibration error",
+        "by_chance": "the same by chance alone",
+    }
+    return lines + [f"| {title} | {mean(ours, key)} | | |" for key, title in titles.items()]
 
 
 def main(samples: Path, folder: Path, names: list[str]) -> None:

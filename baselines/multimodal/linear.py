@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fedmm.baselines.multimodal.cuts import Cuts
 from fedmm.baselines.multimodal.gaussian import Gaussian
+from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.joined import features_for, inputs_of
 from fedmm.baselines.multimodal.measured_cuts import MeasuredCuts
 from fedmm.baselines.multimodal.stand_ins import StandIns, reliance_on
@@ -101,6 +102,7 @@ class LinearWithStandIns(Linear):
         super().__init__(options, task)
         own_options = Gaussian.Options(name="gaussian", calibration="sums", cuts="half")
         self.start = Gaussian.for_task(task)(own_options, task)
+        assert isinstance(self.start, Gaussian | MultiLabelGaussian)
         self.features, self.inputs = self.start.features, self.start.inputs  # a batch holds each only once
         self.is_multi_label, self.stands_in_for = task.objective.is_multi_label, self.start.stands_in_for
         self.reliance = nn.ParameterDict({each: torch.ones(len(task.class_names)) for each in self.features})

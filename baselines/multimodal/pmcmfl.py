@@ -57,7 +57,7 @@ class PmcmFL(Method):
             own[each].where(shown[each], self.stand_in(each, own[OTHER[each]]) * shown[OTHER[each]])
             for each in MODALITIES
         ]
-        return {**own, "fused": self.fuse(torch.cat(filled, 1)).tanh().float()}  # type: ignore[dict-item]
+        return {**own, "fused": self.fuse(torch.cat(filled, 1)).tanh().float()}
 
     def stand_in(self, missing: Any, present: Tensor) -> Tensor:
         """A mix of the prototypes of the classes that the present vector is most like. No label is read."""

@@ -38,7 +38,7 @@ class PrivateRecordGaussian(PrivateGaussian):
     def _fitted(
         self, heads: dict[Modality, Evidence], sums: Tensors, shares: Tensor
     ) -> tuple[Tensors, Tensor]:
-        fitted, separations = {}, []
+        fitted, separations = Tensors(), []
         for key, head in heads.items():
             scales = Scales(sums, {key: self.widths[key]}, shares, self.is_multi_label, self.beliefs.caution)
             weight, bias, scored = head.times(scales.multiple_for({key: head.scored}))

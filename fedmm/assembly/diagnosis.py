@@ -8,7 +8,7 @@ from fedmm import registry
 from fedmm.config.schema import Config
 from fedmm.data.rows import MODALITIES, OTHER, are_usual
 
-ALL_BUT_CERTAIN, ENOUGH_ROWS = 0.98, 10
+ALL_BUT_CERTAIN, ENOUGH_ROWS = 0.98, 5
 MOST_UNPREDICTED = 1 / 3
 
 
@@ -46,7 +46,7 @@ def diagnose(
         return [*warnings, f"The model is no better than a guess: it scores {scores('')}. {remedy}"]
     inputs = [key.removesuffix("_only_rows") for key in metrics if key.endswith("_only_rows")]
     if not are_usual(inputs):
-        telling = [name for name in inputs if _gives_the_label(metrics, f"{name}_only_")]
+        telling = [name for name in inputs if _gives_the_label(metrics, answers, f"{name}_only_")]
         advice = "Check that it is known before the label is, or leave it out of data.columns."
         return warnings + [f"The input '{name}' alone gives the label. {advice}" for name in telling]
     for modality in MODALITIES:
@@ -67,6 +67,7 @@ def diagnose(
     return warnings
 
 
-def _gives_the_label(metrics: Mapping[str, Any], prefix: str) -> bool:
-    score = metrics[f"{prefix}balanced_accuracy"] or 0
-    return score >= ALL_BUT_CERTAIN and metrics[f"{prefix}rows"] >= ENOUGH_ROWS
+def _gives_the_label(metrics: Mapping[str, Any], answers: Mapping[str, Any], prefix: str) -> bool:
+    """The few rows that have an input may all be of one class, which is no sign of that."""
+    wrong_by_constant = metrics[f"{prefix}rows"] * (1 - answers.get(f"{prefix}constant_accuracy", 1))
+    return wrong_by_constant >= ENOUGH_ROWS and metrics[f"{prefix}balanced_accuracy"] >= ALL_BUT_CERTAIN
