@@ -91,6 +91,7 @@ def test_the_sdist_runs_its_own_tests_on_its_own_code(sdist):
     assert tested.returncode == 0, tested.stdout
 
 
+@pytest.mark.soak
 def test_a_plug_in_may_be_named_like_a_package_beside_the_launch_script(tmp_path):
     (tmp_path / "data.py").write_text("raise SystemExit('my own data.py')")
     launched = run([sys.executable, str(REPOSITORY / "fedmm/train.py"), "data.name=data:Mine"], tmp_path)

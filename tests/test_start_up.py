@@ -17,6 +17,7 @@ print(*sys.modules)
 """
 
 
+@pytest.mark.soak
 def test_a_probe_on_a_warm_cache_imports_no_slow_library(lab, no_pages):
     lab.train("method=linear")
     done = run([sys.executable, "-c", TRAIN, *lab.words("method=linear", output="warm")])

@@ -39,6 +39,7 @@ class Linear(Method):
     needs_all_modalities = False
     reads_records = True
     vectorises = True
+    trained_by: ClassVar[TrainedBy] = {"image": ["heads.image."], "text": ["heads.text."]}
     optim_defaults: ClassVar[dict[str, Any]] = {
         "optimizer": "sgd",
         "lr": 0.3,

@@ -115,6 +115,7 @@ def test_a_removed_hook_is_refused_with_its_replacement(shared_copy, word, advic
     [each for each in OUTCOMES if each not in WITH_REMOVED_HOOKS],
     ids=lambda each: " ".join(each["words"]),
 )
+@pytest.mark.soak
 def test_every_method_and_aggregator_gives_what_it_gave(shared_copy, tmp_path, outcome):
     former = former_defaults(outcome["words"][0].removeprefix("method="))
     run = fedmm.run(shared_copy / "base.yaml", *outcome["words"], *former, f"output={tmp_path}")

@@ -158,7 +158,7 @@ def test_noised_contributions_combine_and_their_noise_is_not_drawn_again(stored,
 @pytest.fixture
 def table_lists_clip(stored, monkeypatch):
     """The preset names the stored models where it named DINOv2 and MiniLM, and a CLIP after each."""
-    presets, models = registry.presets(), stored / "models"
+    presets, models = dict(registry.presets()), stored / "models"
     lists = {each: [str(models / first), str(models / "clip")] for each, first in FIRST_ENCODERS.items()}
     presets["table"] = yaml.safe_dump(yaml.safe_load(presets["table"]) | {"encoders": lists})
     monkeypatch.setattr(registry, "presets", lambda: presets)

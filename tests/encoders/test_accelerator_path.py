@@ -56,6 +56,7 @@ def step(method, feed, rows, size=6):
 
 
 @pytest.mark.parametrize("name", NEVER_WAIT)
+@pytest.mark.soak
 def test_a_step_reads_nothing_back_from_the_device(lab, monkeypatch, name):
     """Meta tensors have no values, so whatever would wait for one fails, as does mixing up the devices."""
     method_and_feed(lab, name, CPU)  # fills the cache

@@ -219,6 +219,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize(("modality", "method"), REFUSED)
+@pytest.mark.soak
 def test_a_method_learns_through_an_encoder_or_refuses_it_by_name(lab, modality, method):
     refused = set()
     for name in IMAGE_MODELS if modality == "image" else TEXT_MODELS:

@@ -98,6 +98,7 @@ def test_names_that_are_no_words_leave_the_search_to_the_texts(lab, words):
 
 
 @pytest.mark.parametrize("name", COPIES)
+@pytest.mark.soak
 def test_no_copy_of_a_held_out_or_hidden_picture_is_used(lab, words, pool, name):
     records = palette(lab.folder, rows=5)[0]
     (pool / "copies").mkdir()

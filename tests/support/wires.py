@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import nullcontext
+from functools import cache
 from types import SimpleNamespace
 
 import torch
@@ -14,6 +15,7 @@ from fedmm.runtimes.network.mailbox import Mailbox
 from fedmm.sites import coordinator, invitations, join
 
 CPU = torch.device("cpu")
+provisioned_once = cache(invitations.provision)  # the keys for TLS take longer than a whole federation
 
 
 class Wires:
@@ -33,7 +35,9 @@ class Wires:
         monkeypatch.setattr(coordinator, "listening", lambda *_: nullcontext(self))
         self.now = 0  # the coordinator's clock, which runs only while it waits
         monkeypatch.setattr(runtime, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=self._wait))
-        self.sites.invite()
+        with monkeypatch.context() as patch:
+            patch.setattr(invitations, "provision", provisioned_once)
+            self.sites.invite()
         self.join(*SITES)
 
     def _wait(self, _):

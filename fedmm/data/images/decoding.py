@@ -9,7 +9,7 @@ from pillow_heif import register_heif_opener
 
 from fedmm.data.images.depth import in_eight_bits, is_deep
 from fedmm.data.images.dicom import decode_dicom, is_dicom
-from fedmm.data.images.flaws import TOO_LARGE, BadPicture, require_usable_size
+from fedmm.data.images.flaws import BadPicture, require_usable_size, too_large
 from fedmm.utils import limits
 
 PICTURE = re.compile(
@@ -41,7 +41,7 @@ def decode(content: bytes, *, only_to_check: bool = False, stretches: bool = Tru
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at an eighth of the size
         return as_shown(image, stretches)
     except Image.DecompressionBombError:
-        raise BadPicture(TOO_LARGE) from None
+        raise too_large() from None
     except (BadPicture, MemoryError):
         raise
     except Exception as error:  # each format's reader fails in its own way

@@ -2,8 +2,6 @@
 
 from fedmm.utils import limits
 
-TOO_LARGE = f"has more than {limits.PIXELS:,} pixels"
-
 
 class BadPicture(Exception):
     """Its message completes "The picture ..."."""
@@ -11,6 +9,10 @@ class BadPicture(Exception):
 
 def require_usable_size(width: int, height: int) -> None:
     if width * height > limits.PIXELS:
-        raise BadPicture(TOO_LARGE)
+        raise too_large()
     if max(width, height) > limits.ELONGATION * min(width, height):
         raise BadPicture(f"is more than {limits.ELONGATION} times as long as it is wide")
+
+
+def too_large() -> BadPicture:
+    return BadPicture(f"has more than {limits.PIXELS:,} pixels")

@@ -90,6 +90,7 @@ def test_sample_cub(sample_data):
     ("split", "expected"),
     [("official", (531, 384, 1125)), ("coop", (1020, 408, 612)), ("fedmvp", (1836, 0, 204))],
 )
+@pytest.mark.soak
 def test_sample_flowers_agree_with_coops_own_labels(sample_data, split, expected):
     root = sample_data / "flowers102"
     splits = splits_of(name="flowers102", root=root, split=split)
