@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from fedmm.testing.lab import run
 
 SLOW_TO_IMPORT = {"sympy", "sklearn", "matplotlib", "torch._dynamo", "transformers.modeling_utils"}
