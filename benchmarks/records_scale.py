@@ -2,7 +2,7 @@
 
 python benchmarks/records_scale.py
 
-The text model is tiny and random, so that fedmm's own work shows. Each run has a process and a cache of its own.
+The text model is tiny and random, so that our own work shows. Each run has its own process and cache.
 """
 
 import csv
