@@ -178,7 +178,8 @@ def _picture(image: ImageSource, stretches: bool) -> Picture | None:
         return Picture.from_file(PicturePaths(Path()).find(name))
     except BadCell as flaw:
         raise UserError(
-            f"{name:.200} is not a file: the picture {flaw.args[0]}. Give its path, or pass a text as text=."
+            f"{name:.200} is not a file: the picture {flaw.args[0]}. Give its path, or pass a text as text=. "
+            "A record's several pictures go in a list."
         ) from None
 
 

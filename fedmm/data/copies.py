@@ -1,9 +1,10 @@
-"""What rows have in common: equal texts, and pictures that were saved again. Some of it tells nothing."""
+"""What rows have in common: equal texts or fields, and copies of pictures. Some of it tells nothing."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
+from math import prod
 from statistics import median_low
 
 from fedmm.data.images.checking import likeness_of, look_of
@@ -15,6 +16,7 @@ Keys = list[set[Hashable]]  # for each row; copies have the same key
 # Up to FEW rows with one picture or text are copies. Beyond MANY, it may be stock even in a large table.
 FEW, MANY = 10, 50
 PHRASE, PASSAGE = 30, 120  # in letters: "no acute findings" is shorter than one, and a caption than the other
+BY_CHANCE = 0.05  # other rows that may be expected to have all of a row's fields, if those are to tell it
 BETWEEN_DIGITS = re.compile(r"(?<=\d)[\s.,:/-]+(?=\d)")
 
 
@@ -50,6 +52,28 @@ def text_keys(rows: Sequence[Row]) -> Keys:
         passages = [text for cell in cells for text in cell if len(text) >= PASSAGE]
         keys.append({*(" ".join(sorted(cell)) for cell in cells), *passages})
     return keys
+
+
+def field_keys(rows: Sequence[Row], left_out: Container[str] = ()) -> Keys:
+    """A row's fields as one key, if two people are unlikely to have them all in common."""
+    names = (
+        [name for name, kind in rows[0].inputs.items() if kind == "field" and name not in left_out]
+        if rows
+        else []
+    )
+    if not names:
+        return [set() for _ in rows]
+    cells = [tuple(str(row.values.get(name, "")).casefold() for name in names) for row in rows]
+    distinct = set(cells)
+    shares = [Counter(column) for column in zip(*distinct, strict=True)]
+    return [
+        {own}
+        if len(distinct)
+        * prod(counts[cell] / len(distinct) for counts, cell in zip(shares, own, strict=True))
+        < BY_CHANCE
+        else set()
+        for own in cells
+    ]
 
 
 def without_placeholders(pictures: Keys) -> Keys:

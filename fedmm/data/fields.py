@@ -24,7 +24,7 @@ THOUSANDS_BY_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
 SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,", "$€£¥₹%")  # other spellings, and what says nothing
 WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*+\s*([^\d\s]\S{0,11})")
 MOSTLY = 0.8  # of a column's cells: if so many are numbers, the others are mistakes and not categories
-LEAST_ROWS = 3  # of a category that is learned. A rarer one teaches nothing, and could give a row away
+LEAST_ROWS = 3  # or groups, of a category that is learned. A rarer one could give a row away
 
 
 class Range(Section):
@@ -77,8 +77,7 @@ def plain_value(cell: str) -> str:
 def learned_from(train: Sequence[Row], names: Sequence[str], declared: Fields) -> dict[str, FieldValues]:
     """The values of each of these fields: as declared, or else as the training rows have them."""
     return {
-        name: declared.get(name)
-        or _values_of(name, [str(row.values[name]) for row in train if name in row.values])
+        name: declared.get(name) or _values_of(name, [row for row in train if name in row.values])
         for name in names
     }
 
@@ -101,7 +100,8 @@ def require_few_categories(declared: Fields) -> None:
             )
 
 
-def _values_of(name: str, cells: Sequence[str]) -> FieldValues:
+def _values_of(name: str, rows: Sequence[Row]) -> FieldValues:
+    cells = [str(row.values[name]) for row in rows]
     given = [cell for cell in cells if cell.casefold() not in NO_NUMBER]
     looking_so = sum(map(looks_like_a_number, given))
     if given and looking_so >= MOSTLY * len(given):
@@ -119,8 +119,10 @@ def _values_of(name: str, cells: Sequence[str]) -> FieldValues:
             f"The field '{name}' has {len(spellings):,} different values, and the limit is "
             f"{limits.CATEGORIES:,}. List a text under data.columns.text, and leave an id out."
         )
+    holders = {(cell, row.group or row.id) for cell, row in zip(cells, rows, strict=True)}
+    counts = Counter(key for key, _ in {(key_of(cell), holder) for cell, holder in holders})
     return tuple(
-        own.most_common(1)[0][0] for _, own in sorted(spellings.items()) if own.total() >= LEAST_ROWS
+        own.most_common(1)[0][0] for key, own in sorted(spellings.items()) if counts[key] >= LEAST_ROWS
     )
 
 

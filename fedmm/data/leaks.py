@@ -8,6 +8,7 @@ from functools import cache
 
 from fedmm.data.copies import (
     Keys,
+    field_keys,
     letters_of,
     picture_keys,
     text_keys,
@@ -45,6 +46,7 @@ def overlaps(
         "picture": (pictures, without_placeholders(pictures)),
         "group": (groups, groups),
         "text": (texts, without_stock_phrases(text_keys(rows))),
+        "fields": (field_keys(rows),) * 2,
     }
     for what, (every, telling) in kinds.items():
         trained, told = (set().union(*keys[: len(train)]) for keys in (every, telling))
@@ -53,7 +55,7 @@ def overlaps(
             ids = [
                 row.id
                 for place, row in enumerate(own, start)
-                if (every[place] and every[place] <= trained) or telling[place] & told
+                if (every[place] and every[place] <= trained and not row.is_record) or telling[place] & told
             ]
             start += len(own)
             if ids:

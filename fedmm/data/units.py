@@ -7,6 +7,7 @@ from dataclasses import replace
 from fedmm.data.copies import (
     FEW,
     Keys,
+    field_keys,
     picture_keys,
     text_keys,
     without_placeholders,
@@ -26,7 +27,7 @@ def units_of(rows: Sequence[Row]) -> list[Unit]:
 
 
 def units_with_copies(rows: Sequence[Row], by_texts: bool = True) -> list[Unit]:
-    """Rows are linked by a group, a picture that was saved again or an equal text, but by nothing stock."""
+    """Rows are linked by a group, a picture that was saved again, or equal texts or fields, if not stock."""
     texts = text_keys(rows) if by_texts else [set() for _ in rows]
     return _units(rows, _related(rows, picture_keys(rows), texts))
 
@@ -65,7 +66,7 @@ def without_repeats(rows: Sequence[Row]) -> list[Row]:
 
 def _related(rows: Sequence[Row], pictures: Keys, texts: Keys) -> list[int]:
     """A few columns of recurring texts can chain most rows together. Texts then count only as a whole."""
-    firm = _groups(rows), without_placeholders(pictures)
+    firm = _groups(rows), without_placeholders(pictures), field_keys(rows)
     plain = _linked(*firm)
     most = max(FEW, LARGEST_SHARE * len(rows), 2 * _largest(plain))
     whole: Keys = [{" ".join(sorted(map(str, own)))} if own else set() for own in texts]

@@ -123,4 +123,5 @@ def _draw_curves(figure: Figure, axes: Axes, rounds: list[int], curves: dict[str
         axes.plot(rounds, np.array(values, float), label=name, marker="." if len(rounds) <= 30 else None)
     axes.grid(axis="y", alpha=0.3)
     if curves:
-        figure.legend(loc="outside upper center", ncols=3, frameon=False)
+        for text in figure.legend(loc="outside upper center", ncols=3, frameon=False).get_texts():
+            text.set_parse_math(False)  # it may be a column's heading

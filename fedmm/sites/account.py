@@ -16,11 +16,12 @@ from typing import Any
 import torch
 
 from fedmm.data.rows import Row
+from fedmm.data.sources.declared_table import content_of
 from fedmm.federation.privacy.accounting import Guarantee
 from fedmm.federation.privacy.noise import Noise
 from fedmm.method import NOISE_VARIANCE, PREVIEW, BaseMethod, Tensors
 from fedmm.runs.ledger import Entry, Ledger, Release
-from fedmm.runs.marks import Marks, content_mark
+from fedmm.runs.marks import Marks
 from fedmm.sites.class_lines import can_carry_over, carried_over
 from fedmm.sites.contributions import one_exchange_keys
 from fedmm.sites.plan import Plan, differences, is_under
@@ -185,10 +186,7 @@ class Account:
     def _content(self) -> str:
         names = self.plan.class_names
         return digest(
-            sorted(
-                digest(content_mark(row), row.all_texts, _fields(row), _labels(row, names))
-                for row in self.rows
-            )
+            sorted(digest(content_of(row), row.all_texts, _labels(row, names)) for row in self.rows)
         )
 
     @property
@@ -332,10 +330,6 @@ def _without(rows: Sequence[Row], ids: set[str]) -> list[Row]:
     """A group goes or stays as a whole."""
     groups = {row.group for row in rows if row.id in ids and row.group}
     return [row for row in rows if row.id not in ids and row.group not in groups]
-
-
-def _fields(row: Row) -> list[str]:
-    return [value for value in row.values.values() if isinstance(value, str)]
 
 
 def _labels(row: Row, class_names: Sequence[str]) -> list[str]:

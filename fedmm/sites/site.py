@@ -96,8 +96,17 @@ def named_by_content(rows: Sequence[Row]) -> list[Row]:
 
 
 def _in_units(rows: Sequence[Row]) -> list[Row]:
-    """Rows with the same image, or with no image and the same text, are protected together as one."""
-    return [row if row.group else replace(row, group=digest(content_of(row))) for row in rows]
+    """Pairs with the same image, or with no image and the same text, are protected together as one."""
+    grouped = [
+        row if row.group or row.is_record else replace(row, group=digest(content_of(row))) for row in rows
+    ]
+    units = len({row.group or row.id for row in grouped})
+    if 2 * units < len({row.group or row.id for row in rows}):
+        say(
+            f"Warning: {len(rows):,} rows count as {units:,}, since equal images or texts are protected "
+            "together. Empty the cells of a placeholder, or have the plan name ids as data.columns.group."
+        )
+    return grouped
 
 
 def guard_small_classes(plan: Plan, task: Task, data: FederatedData) -> None:

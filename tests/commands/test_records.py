@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from safetensors.torch import load_file
 from surveys import reopen, save
 
 import fedmm
+from fedmm.assembly.dataset import load_data
 from fedmm.utils.errors import UserError
 
 FIELDS_ALONE = {"image": None, "text": None}
@@ -140,3 +142,36 @@ def test_sites_send_records_under_masks(trained, privacy):
         command("train", plan, *words)
         models = (load_file(folder / each / "model.safetensors") for each in ("shared", "simulated"))
         torch.testing.assert_close(*models, rtol=5e-3, atol=5e-3)
+
+
+def answers(count, seed=0):
+    """Twelve questions, and a label that has nothing to do with them."""
+    draw = random.Random(seed)
+    return [
+        {f"q{n}": draw.choice("abcd") for n in range(12)} | {"label": draw.choice("xy")} for _ in range(count)
+    ]
+
+
+def test_repeated_records_stay_on_one_side_and_are_known_again_without_a_column(lab, no_pages):
+    rows, fields = answers(40) * 3, [f"q{n}" for n in range(12)]
+    words = words_for_records(lab.folder / "rows.csv", rows, "partition=iid", **FIELDS_ALONE, fields=fields)
+    run, splits = lab.train(*words), load_data(lab.config(*words)).splits
+    assert not {str(row.values) for row in splits.train} & {str(row.values) for row in splits.test}
+    narrower = [
+        {key: own for key, own in row.items() if key != "q3"} for row in [*rows, *answers(10, seed=1)]
+    ]
+    command("evaluate", run.folder, save(lab.folder / "new.csv", narrower), "--out", lab.folder / "scores")
+    assert (
+        json.loads((lab.folder / "scores/results.json").read_text())["metrics"]["rows"]
+        == len(splits.test) + 10
+    )
+
+
+def test_a_category_of_one_patient_is_not_stored(lab):
+    rows = [
+        {"patient": n // 3, "town": f"town {min(n // 3, 4)}", "label": "xy"[n // 3 % 2]} for n in range(45)
+    ]
+    words = words_for_records(
+        lab.folder / "rows.csv", rows, "partition=iid", **FIELDS_ALONE, fields=["town"], group="patient"
+    )
+    assert load_data(lab.config(*words)).splits.fields == {"town": ("town 4",)}

@@ -1,5 +1,6 @@
 """The stated epsilon is all that was ever spent on a row."""
 
+import re
 import shutil
 
 import pytest
@@ -182,3 +183,43 @@ def test_one_key_serves_two_projects(sites, rows):
     _, first = send(sites, rows[:6], *key)
     _, second = send(sites, rows[6:], *key, f"encoders.image={sites.lab.tiny['clip']}")
     assert cost(first) == cost(second)
+
+
+def patients(count, start=0):
+    """Each has a history of its own, a stock note, and an age and a sex that others have too."""
+    return [
+        {
+            "history": f"patient number {n} has a photo",
+            "note": "red",
+            "age": n * 7 % 20,
+            "sex": "FM"[n % 2],
+            "label": CLASSES[n % 3],
+        }
+        for n in range(start, start + count)
+    ]
+
+
+def reading(texts="null"):
+    values = "data.field_values={age: {min: 0, max: 20}, sex: [F, M]}"
+    return f"data.columns={{image: null, text: {texts}, fields: [age, sex]}}", values
+
+
+def test_a_record_is_known_by_any_text_of_its_own_and_by_no_stock_note(sites):
+    words, rows = reading("[note, history]"), patients(60)
+    said, _ = send(sites, rows, *words)
+    assert 5 < int(re.search(r"(\d+) row\(s\) are held out", said)[1]) < 20
+    trained = [row | {"split": "train"} for row in rows]
+    send(sites, trained, *words)
+    corrected = [row | {"note": "blue", "age": 3} for row in trained]
+    assert (
+        "Only 9 new row(s)"
+        in send(sites, corrected + [row | {"split": "train"} for row in patients(9, 60)], *words)[0]
+    )
+
+
+def test_rows_of_two_fields_are_known_only_in_their_own_table(sites):
+    rows = [row | {"split": "train"} for row in patients(80)]
+    send(sites, rows[:50], *reading())
+    assert "Only 10 new row(s)" in send(sites, rows[:60], *reading())[0]
+    others = [row | {"age": row["age"] // 2} for row in rows[:30]]
+    assert "released before" not in send(sites, others, *reading(), name="others")[0]

@@ -8,14 +8,14 @@ from typing import Any
 from fedmm.data.classes import names_as_declared
 from fedmm.data.dataset_table import class_names_of
 from fedmm.data.images.checking import look_of
-from fedmm.data.rows import Inputs, Row
+from fedmm.data.rows import Inputs, Picture, Row
 from fedmm.data.sources.own_data import question_about
 from fedmm.data.sources.table import Table
 from fedmm.data.tables.pairs import PairsTable
 from fedmm.data.tables.splitting_columns import ROLES, Candidate
 from fedmm.utils.console import silenced
 from fedmm.utils.errors import UserError, first_few
-from fedmm.utils.hashing import derive_seed
+from fedmm.utils.hashing import derive_seed, digest
 
 
 class DeclaredTable(Table):
@@ -94,9 +94,11 @@ class SiteTable(DeclaredTable):
 
 def content_of(row: Row) -> str | tuple[str, ...]:
     """What tells a row from others, whatever its label and its place in the table."""
-    if pictures := row.pictures:
-        return look_of(pictures[0])
-    return row.all_texts or tuple(map(str, row.values.values()))
+    if not row.is_record:
+        return look_of(row.image) if row.image else row.texts
+    # Any one input may be a placeholder or a stock phrase, so all of them count.
+    cells = ([*map(look_of, own.each)] if isinstance(own, Picture) else own for own in row.values.values())
+    return digest(dict(zip(row.values, cells, strict=True)))
 
 
 def drawn_singly(

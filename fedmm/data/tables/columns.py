@@ -73,6 +73,9 @@ class Columns(Section):
         if are_usual(name for name, *_ in inputs) and not self.fields and not self.flags:
             return self
         headings = Counter(key_of(heading) for *_, heading in inputs)
+        without = {f"no_{name}" for name, *_ in inputs}
+        if alike := sorted(without & {f"{name}_only" for name, *_ in inputs}):
+            raise ValueError(f"two inputs would both have scores named {alike[0]}. Rename one")
         for name, kind, heading in inputs:
             if headings[key_of(heading)] > 1 or key_of(heading) in labels:
                 raise ValueError(

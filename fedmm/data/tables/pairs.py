@@ -237,7 +237,9 @@ class PairsTable:
         if names:
             stem = names[0] if self.legacy else composed(names[0])
         else:
-            stem = f"text-{digest(self._content_of(cells))[:12]}"
+            stem = (
+                f"{'text' if self.inputs is USUAL_INPUTS else 'row'}-{digest(self._content_of(cells))[:12]}"
+            )
         self._uses[stem] += 1
         return Row(f"{stem}#{self._uses[stem]}", NO_LABEL, values, inputs=self.inputs)
 
