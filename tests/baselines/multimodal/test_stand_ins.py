@@ -74,7 +74,9 @@ def test_masking_never_predicts_it_and_the_run_says_so(lab, words, method, capsy
 @pytest.mark.parametrize("modality", ["image", "text"])
 def test_with_names_that_mean_nothing_the_other_modality_stands_in(lab, colour_clip, modality):
     table = palette(lab.folder, name=list(HUES).index)[1]
-    run = lab.train(*words_with(lab, colour_clip, table), f"missing.classes_without_{modality}=[0, 2]")
+    # A second encoder's discriminant may take a colour that it never saw for an extreme one of its own.
+    words = words_with(lab, colour_clip, table, f"encoders.{modality}={colour_clip}")
+    run = lab.train(*words, f"missing.classes_without_{modality}=[0, 2]")
     assert apart(run, modality) == (1, 1)
 
 
