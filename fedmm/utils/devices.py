@@ -30,6 +30,13 @@ def tensor_cores(device: torch.device) -> Iterator[None]:
         products.fp32_precision = before
 
 
+def use_built_in_kernels() -> None:
+    """Newer torch compiles a few CUDA kernels at first use, which fails without a C compiler and Python.h."""
+    triton = getattr(getattr(torch.backends, "python_native", None), "triton", None)
+    if triton is not None and triton.enabled:
+        triton.enabled = False
+
+
 def has_fast_bf16(device: torch.device) -> bool:
     """As far as is known. Emulated, it is several times slower than float32."""
     if device.type == "cuda":

@@ -10,6 +10,7 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object, parse_flag_from_env, reduce
 
+from fedmm.utils.devices import use_built_in_kernels
 from fedmm.utils.errors import UserError
 
 T = TypeVar("T")
@@ -30,6 +31,8 @@ class Processes:
         self.device = torch.device("cpu") if device.type == "cpu" else device  # Accelerate's is "cpu:0"
         if device.type == "cuda" and device.index is None:  # which diffusers would take for the first GPU
             self.device = torch.device("cuda", torch.cuda.current_device())
+        if device.type == "cuda":
+            use_built_in_kernels()
         launched = int(os.environ.get("WORLD_SIZE", "1"))
         if launched != self.count:
             raise UserError(
