@@ -4,9 +4,11 @@ So they may as well belong to several launches, and one that is slow or dead hol
 """
 
 import gc
+import re
 import sys
 import time
 import traceback
+import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
@@ -33,6 +35,9 @@ from fedmm.utils.permissions import OWNER_ONLY
 from fedmm.utils.processes import Processes, work_alone
 from fedmm.utils.storage import write_json
 
+# In the cause of a failure that may be one process's alone, as when another program fills its GPU.
+NO_MEMORY = re.compile("OutOfMemoryError|out of memory|ALLOC_FAILED|does not fit in memory")
+
 
 def compare(words: Sequence[str], only_plan: bool = False) -> None:
     started, leads = time.time(), is_speaker()
@@ -48,8 +53,10 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
     _list_runs(suite)
 
     def is_due(config: Config) -> bool:
+        if status_of(config.output) == "finished" or config.output in runner.tried:
+            return False
         failure = failure_in(config.output)
-        return status_of(config.output) != "finished" and not (failure and failure["time"] >= started)
+        return not failure or failure["time"] < started or _is_lack_of_memory(failure["error"])
 
     runner = Runner(
         {config.output: f"[{n}/{len(waiting)}] {config.output.name}" for n, config in enumerate(waiting, 1)},
@@ -57,20 +64,33 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
     )
     # Runs that were tried before go last: one that kills its process must not hold up the rest every time.
     trainings.sort(key=lambda together: (together[0].output / "log.txt").exists())
-    for patient in (False, True):  # the second pass waits for the others, and takes over from any that died
-        for together in trainings:
-            with suppress(Timeout), ExitStack() as locks:
-                for name in sorted(config.output.name for config in together):
-                    locks.enter_context(FileLock(suite.output / ".locks" / name, blocking=patient))
-                for configs in _by_round(list(filter(is_due, together))):
-                    runner.run(configs)
+    with FileLock(suite.output / ".locks" / f"{uuid.uuid4().hex}.worker"):
+        for patient in (False, True):  # the second pass waits for others, and takes over what they left
+            for together in trainings:
+                with suppress(Timeout), ExitStack() as locks:
+                    for name in sorted(config.output.name for config in together):
+                        locks.enter_context(FileLock(suite.output / ".locks" / name, blocking=patient))
+                    for configs in _by_round(list(filter(is_due, together))):
+                        runner.run(configs)
     if leads:
+        if runner.lacked_memory:  # others may yet finish those runs, and a failed exit would end them
+            _wait_for_workers(suite)
         _list_runs(suite)
         report(suite.output)
         if failed := [config for config in waiting if status_of(config.output) != "finished"]:
             raise UserError(
                 f"{len(failed)} of {len(suite.cells)} runs failed. The same command tries them again."
             )
+
+
+def _is_lack_of_memory(cause: str | None) -> bool:
+    return bool(NO_MEMORY.search(str(cause)))
+
+
+def _wait_for_workers(suite: Suite) -> None:
+    for worker in (suite.output / ".locks").glob("*.worker"):
+        with FileLock(worker):
+            pass
 
 
 def _list_runs(suite: Suite) -> None:
@@ -92,11 +112,14 @@ def _by_round(configs: Sequence[Config]) -> list[list[Config]]:
 class Runner:
     def __init__(self, titles: Mapping[Path, str], hides_test: bool) -> None:
         self.titles, self.hides_test, self.backbones = titles, hides_test, BackboneCache()
+        self.tried: set[Path] = set()
+        self.lacked_memory = False
 
     def run(self, configs: Sequence[Config]) -> None:
         """They train the same model. If that fails, each is tried alone, as one may have failed the rest."""
         first, *others = configs
         for config in configs:
+            self.tried.add(config.output)
             print(f"{self.titles[config.output]}: started", flush=True)
             config.output.mkdir(parents=True, exist_ok=True)
             (config.output / FAILURE).unlink(missing_ok=True)
@@ -112,6 +135,7 @@ class Runner:
             elif others:
                 self.run([config])
             else:
+                self.lacked_memory |= _is_lack_of_memory(cause)
                 write_json(config.output / FAILURE, {"error": cause, "time": time.time()}, OWNER_ONLY)
                 print(printable(f"{self.titles[config.output]}: FAILED. {cause}"), flush=True)
 

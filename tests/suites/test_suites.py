@@ -1,11 +1,14 @@
 """Suites: their grids, the packaged ones, and running them."""
 
 import json
+import threading
+import time
 
 import pandas
 import pytest
 import torch
 import yaml
+from filelock import FileLock
 from lab import StoredRun
 from PIL import Image
 from typer.testing import CliRunner
@@ -16,6 +19,7 @@ from fedmm.encoders.clip import from_transformers
 from fedmm.suites.definition import load_suite
 from fedmm.suites.runner import compare
 from fedmm.utils.errors import UserError
+from fedmm.utils.storage import write_json
 
 pytestmark = pytest.mark.usefixtures("no_pages", "no_figures")
 
@@ -172,6 +176,44 @@ def test_a_failure_stops_no_other_run_and_only_unfinished_runs_run_again(lab, mo
     ]
     with pytest.raises(UserError, match=r"federation.rounds was 2 and is now 3"):
         compare([file, "federation.rounds=3"])
+
+
+@pytest.mark.parametrize(("error", "tries"), [("OutOfMemoryError: CUDA", 1), ("ZeroDivisionError", 0)])
+def test_only_another_process_lack_of_memory_is_tried_again_and_only_once(lab, monkeypatch, error, tries):
+    file, tried = lab.suite({"seed": [0]}), []
+    (folder := lab.folder / "suite/seed=0").mkdir(parents=True)
+    write_json(folder / "failure.json", {"error": error, "time": time.time() + 600})
+
+    def train(config, *_, **__):
+        tried.append(config)
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(experiment, "train", train)
+    with pytest.raises(UserError):
+        compare([file])
+    assert len(tried) == tries
+
+
+def test_a_leader_without_memory_reports_after_the_others_have_ended(lab, monkeypatch):
+    file, events = lab.suite({"seed": [0]}), []
+    is_working = threading.Event()
+
+    def work():
+        with FileLock(lab.folder / "suite/.locks/other.worker"):
+            is_working.set()
+            time.sleep(0.5)
+            events.append("ended")
+
+    def train(*_, **__):
+        threading.Thread(target=work).start()
+        assert is_working.wait(10)
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(experiment, "train", train)
+    monkeypatch.setattr("fedmm.suites.runner.report", lambda _: events.append("reported"))
+    with pytest.raises(UserError, match="1 of 1 runs failed"):
+        compare([file])
+    assert events == ["ended", "reported"]
 
 
 def test_the_backbone_stays_loaded_and_carries_nothing_over(lab, monkeypatch):
