@@ -8,6 +8,7 @@ from fedmm.data.gaps import Missing, choose_lacking, open_class_gaps, open_clien
 from fedmm.data.partitions import Partition
 from fedmm.data.rows import Row
 from fedmm.data.splits import Splits
+from fedmm.data.units import with_copies_marked
 from fedmm.utils.hashing import digest
 
 
@@ -49,7 +50,10 @@ def distribute(
         held = Counter(splits.train[number].label for number in shares[-1])
         assert set(held.values()) == {shots}, "load_splits was given another number of clients"
     lacking = choose_lacking(splits.class_names, missing, seed)
-    held_rows = [open_class_gaps([splits.train[n] for n in share], lacking) for share in shares]
+    held_rows = [[splits.train[number] for number in share] for share in shares]
+    if splits.knows_copies:  # as a real site would, from its own rows alone
+        held_rows = [with_copies_marked(rows) for rows in held_rows]
+    held_rows = [open_class_gaps(rows, lacking) for rows in held_rows]
     return FederatedData(
         splits.class_names,
         clients=open_client_gaps(held_rows, missing, seed),

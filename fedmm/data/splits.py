@@ -12,7 +12,7 @@ from fedmm.data.images.checking import require_readable
 from fedmm.data.objectives import stratified
 from fedmm.data.rows import Inputs, Picture, Row, pictures_of
 from fedmm.data.sources.base import Contents, Source
-from fedmm.data.units import Unit, units_of, units_with_copies, with_copies_marked
+from fedmm.data.units import Unit, units_of, units_with_copies
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import derive_seed, digest
@@ -31,6 +31,7 @@ class Splits:
     has_text: bool = True
     is_multi_label: bool = False
     fields: Fields = field(default_factory=dict)
+    knows_copies: bool = False  # whether each client is to look for copies among its rows
 
     @property
     def inputs(self) -> Inputs:
@@ -105,7 +106,6 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
     train, validation, test = (
         with_known_values(own, fields, tells=own is train) for own in (train, validation, test)
     )
-    train = with_copies_marked(train) if rows.knows_copies else train
     grouping = ["grouped"] if rows.are_grouped else []
     dataset = digest(class_names, ids, labels, texts_of(table).to_pylist(), *grouping)
     return Splits(
@@ -118,6 +118,7 @@ def load_splits(source: Source, seed: int, clients: int = 1, by_site: bool = Fal
         has_text,
         is_multi_label,
         fields,
+        rows.knows_copies,
     )
 
 
