@@ -49,6 +49,7 @@ def read(path):
     return pandas.read_csv(path, keep_default_na=False)
 
 
+@pytest.mark.soak
 def test_a_moved_run_predicts_what_it_scored_without_its_data(lab, words, monkeypatch):
     run = lab.train(*words, *LEARN, *lab.blip())
     assert "<b>=blue" not in (run.folder / "report.html").read_text()

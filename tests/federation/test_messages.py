@@ -106,6 +106,7 @@ def federate(config, cache_of):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.soak
 def test_a_federation_over_bytes_gives_the_simulations_weights_and_scores(lab, case):
     run, config = lab.train(*SITES, *CASES[case]), lab.config(*SITES, *CASES[case])
     weights, records, carried = federate(config, lambda _: config.cache_dir)

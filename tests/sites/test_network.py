@@ -29,6 +29,7 @@ MORE = {
 
 
 @pytest.mark.parametrize("name", METHODS | MORE)
+@pytest.mark.soak
 def test_sites_give_the_simulations_weights_and_scores_and_keep_their_rows(lab, monkeypatch, name):
     wires = Wires(lab, monkeypatch, **(METHODS | MORE)[name])
     assert "Every site has the model" in wires.coordinate()

@@ -274,6 +274,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("name", KINDS)
+@pytest.mark.soak
 def test_a_suite_of_each_kind_runs_in_smoke_form(lab, data_folder, name):
     tiny = yaml.safe_load(lab.file.read_text())["encoders"]
     words = [word.replace("{data}", str(data_folder)) for word in KINDS[name]]

@@ -66,6 +66,7 @@ def assert_alike(together, alone, tolerance=1e-4):
     ],
     ids=" ".join,
 )
+@pytest.mark.soak
 def test_vectorised_clients_equal_clients_in_turn(lab, groups, words):
     together = lab.train(*UNEVEN, *words, "speed.together=3", output="together")
     assert len(groups) == 2 and len({-(-size // 4) for size in groups[0]}) > 1
