@@ -46,15 +46,9 @@ class Head(nn.Module):
         return self._among_known(features, self.discriminant.left_out(features, labels), multiple, prior)
 
     def evidence_without(
-        self,
-        fellows: Fellows,
-        features: Tensor,
-        labels: Tensor,
-        multiple: Tensor,
-        prior: Tensor | None = None,
+        self, fellows: Fellows, features: Tensor, labels: Tensor, multiple: Tensor, prior: Tensor
     ) -> Tensor:
-        """`left_out_evidence` if each row's fellows are left out too. Only a `MixedHead` needs no `prior`."""
-        assert prior is not None
+        """`left_out_evidence` if each row's fellows are left out too."""
         return self._among_known(features, self._logits_without(fellows, features, labels), multiple, prior)
 
     def _logits_without(self, fellows: Fellows, features: Tensor, labels: Tensor) -> Tensor:
@@ -120,12 +114,7 @@ class MixedHead(Head):
         return self._of_known(features, own, multiple)
 
     def evidence_without(
-        self,
-        fellows: Fellows,
-        features: Tensor,
-        labels: Tensor,
-        multiple: Tensor,
-        prior: Tensor | None = None,
+        self, fellows: Fellows, features: Tensor, labels: Tensor, multiple: Tensor, prior: Tensor
     ) -> Tensor:
         return self._of_known(features, self._logits_without(fellows, features, labels), multiple)
 

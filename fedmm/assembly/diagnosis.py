@@ -7,6 +7,7 @@ from typing import Any
 from fedmm import registry
 from fedmm.config.schema import Config
 from fedmm.data.rows import MODALITIES, OTHER, are_usual
+from fedmm.evaluation.scenarios import inputs_scored_in
 
 ALL_BUT_CERTAIN, ENOUGH_ROWS = 0.98, 5
 MOST_UNPREDICTED = 1 / 3
@@ -44,7 +45,7 @@ def diagnose(
         warnings.append(f"The model never predicts {never}. {remedy}")
     if is_guessing(""):
         return [*warnings, f"The model is no better than a guess: it scores {scores('')}. {remedy}"]
-    inputs = [key.removesuffix("_only_rows") for key in metrics if key.endswith("_only_rows")]
+    inputs = inputs_scored_in(metrics)
     if not are_usual(inputs):
         telling = [name for name in inputs if _gives_the_label(metrics, answers, f"{name}_only_")]
         advice = "Check that it is known before the label is, or leave it out of data.columns."

@@ -75,13 +75,12 @@ class FlatStatistics:
         if self.request.wanted == "losses":
             losses: Shapes = {"sums": (len(OCTAVES),), "weight": (), "rows": ()}
             return {("losses", pattern): losses for pattern in PATTERNS}
-        layout = {("case", name): self._shapes_of_counts() for name in titles_of_cases(self.inputs)}
+        cases = titles_of_cases(self.inputs)
+        layout = {("case", name): self._shapes_of_counts() for name in cases}
         if self.request.wanted == "scores":  # which has the validation rows only as a whole
             return layout | {("validation", ""): self._shapes_of_counts()}
-        layout |= {("validation", name): self._shapes_of_counts() for name in titles_of_cases(self.inputs)}
-        return layout | {
-            ("details", name): self._shapes_of_details() for name in titles_of_cases(self.inputs)
-        }
+        layout |= {("validation", name): self._shapes_of_counts() for name in cases}
+        return layout | {("details", name): self._shapes_of_details() for name in cases}
 
     def _shapes_of_counts(self) -> Shapes:
         shapes: Shapes = {"rows": (), "bins": (BINS, 3)}

@@ -32,11 +32,13 @@ def titles_of_cases(inputs: Sequence[Modality]) -> Mapping[str, str]:
     """`CASES`, for a method that reads these inputs."""
     if are_usual(inputs):
         return CASES
-    without, alone = (
-        {f"no_{name}_": f"Without {name}" for name in inputs},
-        {f"{name}_only_": f"Only {name}" for name in inputs},
-    )
+    without = {f"no_{name}_": f"Without {name}" for name in inputs}
+    alone = {f"{name}_only_": f"Only {name}" for name in inputs}
     return {"": CASES[""], "complete_": "Complete records", **without, **alone}
+
+
+def inputs_scored_in(metrics: Mapping[str, Any]) -> list[Modality]:
+    return [key.removesuffix("_only_rows") for key in metrics if key.endswith("_only_rows")]
 
 
 class Query(NamedTuple):

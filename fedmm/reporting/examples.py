@@ -34,9 +34,8 @@ def render_examples(
     if config.privacy.is_on:
         return None
     inputs = [*completion.after.test[0].inputs] if completion.after.test else []
-    titles = (
-        CASES if are_usual(inputs) else {"": CASES[""]}
-    )  # a record's many cases would repeat its mistakes
+    # A record's many cases would repeat its mistakes.
+    titles = CASES if are_usual(inputs) else {"": CASES[""]}
     cases: dict[str, Sequence[Mistake]] = {}
     for prefix, case in titles.items():
         if mistakes.get(prefix) and mistakes[prefix] not in cases.values():

@@ -74,10 +74,8 @@ def labels_by_client(
 def gaps_by_client(data: FederatedData) -> Figure:
     figure, axes = _canvas("Client", "Rows")
     if data.train[0].is_record:  # which may lack several inputs
-        titles, complete = (
-            ["Complete", "Some input missing"],
-            [count_gaps(rows)["complete"] for rows in data.clients],
-        )
+        titles = ["Complete", "Some input missing"]
+        complete = [count_gaps(rows)["complete"] for rows in data.clients]
         counts = np.array([complete, np.array([*map(len, data.clients)]) - complete])
     else:
         titles = ["Complete", "No image", "No text"]

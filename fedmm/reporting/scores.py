@@ -5,7 +5,7 @@ from typing import Any
 
 from fedmm.data.rows import MODALITIES, OTHER, are_usual
 from fedmm.evaluation.metrics import METRICS
-from fedmm.evaluation.scenarios import CASES, titles_of_cases
+from fedmm.evaluation.scenarios import CASES, inputs_scored_in, titles_of_cases
 from fedmm.reporting.wording import MOST_NAMED, Table, describe_cuts, percent
 from fedmm.runs.results import Evaluation, Results, Scores
 from fedmm.utils.errors import first_few
@@ -57,7 +57,7 @@ def headline_context(results: Scores) -> str:
 
 def shown_cases(metrics: dict[str, Any]) -> dict[str, str]:
     """A case that is just all the rows again is not shown twice."""
-    inputs = [key.removesuffix("_only_rows") for key in metrics if key.endswith("_only_rows")]
+    inputs = inputs_scored_in(metrics)
     if not are_usual(inputs):
         titles = titles_of_cases(inputs).items()
         is_all = metrics["complete_rows"] == metrics["rows"]

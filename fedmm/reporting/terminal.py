@@ -52,7 +52,8 @@ def show_clients(data: FederatedData) -> None:
     ]
     for client, rows in enumerate(data.clients[:MAX_CLIENT_LINES]):
         labels = Counter(data.class_names[label] for row in rows for label in row.all_labels)
-        figures = [len(rows), *(count_gaps(rows).get(key, 0) for key in shown), len(labels)]
+        gaps = count_gaps(rows)
+        figures = [len(rows), *(gaps.get(key, 0) for key in shown), len(labels)]
         commonest = ", ".join(f"{name} ({count:,})" for name, count in labels.most_common(3))
         table.append(
             [data.sites[client] if data.sites else str(client), *(f"{n:,}" for n in figures), commonest]
