@@ -11,4 +11,4 @@ per_method:
   fedprime: {backbone: clip}
   missing_prompts: {backbone: clip}
   gaussian: {cuts: half}  # the protocol gives a label above one half, whatever the method
-  linear: {cuts: half}
+  linear: {cuts: half, unfamiliar: false}

@@ -28,6 +28,7 @@ class Task:
         row_privacy: Whether the method's sums will get noise, so that it must bound each row's part.
         stand_ins: Whether a paired model may stand in for the rows that a class lacks.
         fits_cuts: Whether a method that takes steps may send sums, to fit a cut for each of several labels.
+        fits_familiarity: Whether such a method may send sums, to learn which rows are unlike its own.
     """
 
     class_names: Sequence[str]
@@ -43,6 +44,7 @@ class Task:
     kinds: Inputs = field(default_factory=lambda: USUAL_INPUTS)
     fields: Fields = field(default_factory=dict)
     fits_cuts: bool = True
+    fits_familiarity: bool = False
 
     @property
     def inputs(self) -> Inputs:

@@ -12,6 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from fedmm.baselines.multimodal import familiarity
 from fedmm.baselines.multimodal.calibration import OCTAVES, best_multiples
 from fedmm.baselines.multimodal.cuts import Cuts
 from fedmm.baselines.multimodal.discriminant import ENOUGH, Moments
@@ -19,14 +20,23 @@ from fedmm.baselines.multimodal.gaussian_heads import OVERLAP, Head, MixedHead
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from fedmm.baselines.multimodal.groups import Fellows, batches_with_fellows
-from fedmm.baselines.multimodal.joined import JoinedFeatures, features_for, inputs_of
 from fedmm.baselines.multimodal.multi_label_records import MultiLabelRecordGaussian
 from fedmm.baselines.multimodal.private_records import PrivateRecordGaussian
 from fedmm.baselines.multimodal.stand_ins import StandIns
 from fedmm.data.rows import Modality
 from fedmm.encoders.clip.text import from_template
 from fedmm.encoders.inputs import Batch
-from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, SentSums, Shapes, Tensors
+from fedmm.method import (
+    ByInput,
+    ClosedFormMethod,
+    FeatureModel,
+    LocalWork,
+    RoundContext,
+    SentSums,
+    Shapes,
+    Tensors,
+)
+from fedmm.method.joined import JoinedFeatures, features_for, inputs_of
 from fedmm.method.tensors import prefixed, read_from, under, write_to
 from fedmm.task import Task
 from fedmm.utils.errors import UserError
@@ -34,7 +44,7 @@ from fedmm.utils.errors import UserError
 OWN_LOSSES = "losses/"  # begins the names of those that go with the first reply
 
 
-class Gaussian(ClosedFormMethod):
+class Gaussian(FeatureModel, ClosedFormMethod):
     class Options(ClosedFormMethod.Options):
         calibration: Literal["rows", "own_rows", "sums", "none"] = Field(
             "rows", description="`rows` takes a second, small reply; `own_rows` sends it with the first."
@@ -86,20 +96,15 @@ class Gaussian(ClosedFormMethod):
         self.prior = nn.Parameter(torch.zeros(len(task.class_names)))  # its logarithm
         self.uses_counts = options.priors == "counts" and task.objective.weights is None
         self.exchanges = 2 if options.calibration == "rows" else 1
+        self.add_familiarity()
 
-    def forward(self, batch: Batch) -> Tensor:
-        prior, features = self.prior.log_softmax(0), self._features(batch)
-        is_paired, logits = (batch.has_image & batch.has_text)[:, None] & (len(features) > 1), prior
-        with torch.autocast(prior.device.type, enabled=False):
-            for modality, own in features.items():
-                head = self.heads[modality]
-                multiple = torch.where(is_paired, head.trust[1], head.trust[0])
-                evidence = head.evidence(own, multiple, prior)
-                logits = logits + evidence * batch.present[modality][:, None]
-        return logits
-
-    def _features(self, batch: Batch) -> dict[Modality, Tensor]:
-        return {modality: features.of(batch) for modality, features in self.features.items()}
+    def terms(self, features: ByInput, weights: Tensor) -> list[Tensor]:
+        prior, is_paired = self.prior.log_softmax(0), weights.sum(1, keepdim=True) > 1
+        terms = [prior.expand(len(weights), -1)]
+        for place, (modality, head) in enumerate(self.heads.items()):
+            multiple = torch.where(is_paired, head.trust[1], head.trust[0])
+            terms.append(weights[:, place, None] * head.evidence(features[modality], multiple, prior))
+        return terms
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:
@@ -147,7 +152,7 @@ class Gaussian(ClosedFormMethod):
         """For each input, its `[multiples, rows, classes]`; and for which rows that can be had."""
         prior, labels, evidence, usable = self.prior.log_softmax(0), batch.labels, {}, {}
         multiples = 2 ** OCTAVES.to(prior)[:, None, None]
-        for modality, features in self._features(batch).items():
+        for modality, features in self.features_in(batch).items():
             head = self.heads[modality]
             counts = head.discriminant.counts[labels]
             if modality in fellows:
@@ -190,7 +195,7 @@ class Gaussian(ClosedFormMethod):
         sums = {name: value.cpu() for name, value in sums.items()}
         if context.exchange:
             return self._calibrated(model, sums) | self._finished(model)
-        fitted = self._fitted(sums)
+        fitted = self._fitted(sums) | self._familiarity_from(sums)
         if self.exchanges > 1:
             return fitted
         whole = {name: fitted.get(name, value).to(value) for name, value in model.items()}
@@ -209,6 +214,15 @@ class Gaussian(ClosedFormMethod):
                 self.stand_ins.weights(modality, class_sums),
             )
             fitted |= prefixed(f"{modality}.", head.fit(moments, stand_ins, fitted["prior"]))
+        return fitted
+
+    def _familiarity_from(self, sums: Tensors) -> Tensors:
+        fitted = {}
+        for key in self.familiarity:
+            own = Moments(**under(f"{key}/", sums))
+            fitted[f"familiarity.{key}"] = familiarity.from_sums(
+                own.counts.sum().item(), own.sums.sum(0), own.products, self.features[key].blocks
+            )
         return fitted
 
     def _finished(self, model: Tensors) -> Tensors:

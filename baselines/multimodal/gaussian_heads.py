@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from fedmm.baselines.multimodal.calibration import STRENGTHS, tune
 from fedmm.baselines.multimodal.discriminant import Discriminant, Gaussians, Moments
 from fedmm.baselines.multimodal.groups import Fellows
-from fedmm.baselines.multimodal.joined import JoinedFeatures
 from fedmm.baselines.multimodal.mixing import fit_mix, untried
 from fedmm.baselines.multimodal.stand_ins import centred
 from fedmm.method import Tensors
+from fedmm.method.joined import JoinedFeatures
 
 OVERLAP = 0.8  # what a modality's evidence is worth beside the other's, until paired rows say more
 NEVER = -1e30

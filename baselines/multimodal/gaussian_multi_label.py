@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from fedmm.baselines.multimodal import familiarity
 from fedmm.baselines.multimodal.cuts import Sides, cuts_at_one_half, fitted_cuts
 from fedmm.baselines.multimodal.discriminant import Moments
-from fedmm.baselines.multimodal.joined import features_for, inputs_of
 from fedmm.baselines.multimodal.multi_label_mixing import LabelHead, LabelMoments, fit_mix
 from fedmm.baselines.multimodal.stand_ins import StandIns
 from fedmm.data.rows import Modality
-from fedmm.encoders.inputs import Batch
-from fedmm.method import ClosedFormMethod, LocalWork, RoundContext, Shapes, Tensors
+from fedmm.method import ByInput, ClosedFormMethod, FeatureModel, LocalWork, RoundContext, Shapes, Tensors
+from fedmm.method.joined import features_for, inputs_of
 from fedmm.method.tensors import under
 from fedmm.task import Task
 from fedmm.utils.errors import UserError
@@ -22,7 +22,7 @@ from fedmm.utils.errors import UserError
 STRENGTH = 4  # of the shrinkage, as imaginary rows for each dimension
 
 
-class MultiLabelGaussian(ClosedFormMethod):
+class MultiLabelGaussian(FeatureModel, ClosedFormMethod):
     follows_objective = True
     sums_by_class: ClassVar[tuple[str, ...]] = ("rows", "/counts", "/sums")
 
@@ -42,6 +42,7 @@ class MultiLabelGaussian(ClosedFormMethod):
         self.uses_counts = options.priors == "counts" and task.objective.weights is None
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
+        self.add_familiarity()
         # Equal priors and class weights are ways to move the cut, which a fitted one would undo.
         self.has_cuts = task.objective.is_multi_label and options.cuts == "fitted" and self.uses_counts
         if self.has_cuts:
@@ -50,16 +51,10 @@ class MultiLabelGaussian(ClosedFormMethod):
     def thresholds(self) -> Tensor | None:
         return self.cuts if self.has_cuts else None
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.prior + self.evidence(batch)
-
-    def evidence(self, batch: Batch) -> Tensor:
-        with torch.autocast(self.prior.device.type, enabled=False):
-            parts = [
-                self.heads[modality](features.of(batch)) * features.present(batch)[:, None]
-                for modality, features in self.features.items()
-            ]
-        return torch.stack(parts).sum(0)
+    def terms(self, features: ByInput, weights: Tensor) -> list[Tensor]:
+        heads = enumerate(self.heads.items())
+        evidence = [weights[:, place, None] * head(features[key]) for place, (key, head) in heads]
+        return [self.prior.expand(len(weights), -1), *evidence]
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:
@@ -101,6 +96,11 @@ class MultiLabelGaussian(ClosedFormMethod):
         if self.has_cuts:
             lines = [together, *sides.values()]
             fitted["cuts"] = torch.stack([fitted_cuts(prior, having / rows, own) for own in lines])
+        for key in self.familiarity:
+            own = under(f"{key}/", sums)
+            fitted[f"familiarity.{key}"] = familiarity.from_sums(
+                own["counts"][-1].item(), own["sums"][-1], own["products"], self.features[key].blocks
+            )
         return fitted | combining
 
     def _heads(self, sums: Tensors) -> dict[Modality, LabelHead]:

@@ -9,17 +9,16 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from fedmm.baselines.multimodal import private_fit, private_sums
+from fedmm.baselines.multimodal import familiarity, private_fit, private_sums
 from fedmm.baselines.multimodal.cuts import best_thresholds
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
-from fedmm.baselines.multimodal.private_fit import Evidence
+from fedmm.baselines.multimodal.private_fit import Evidence, Means
 from fedmm.baselines.multimodal.private_scales import Scales
 from fedmm.baselines.multimodal.private_sums import Block, PrivateSums, Rows
 from fedmm.data.objectives import THRESHOLD
 from fedmm.data.rows import Modality
 from fedmm.encoders.clip.paired import Paired
-from fedmm.encoders.inputs import Batch
-from fedmm.method import NOISE_VARIANCE, PREVIEW, LocalWork, RoundContext, Shapes, Tensors
+from fedmm.method import NOISE_VARIANCE, PREVIEW, ByInput, LocalWork, RoundContext, Shapes, Tensors
 from fedmm.task import Task
 from fedmm.utils.errors import UserError
 
@@ -52,10 +51,11 @@ class PrivateGaussian(MultiLabelGaussian):
         if self.has_cuts:
             self.cuts = nn.Parameter(torch.full((classes,), THRESHOLD))
 
-    def forward(self, batch: Batch) -> Tensor:
-        present = torch.stack([own.present(batch) for own in self.features.values()], 1)
-        multiples = torch.where(present.sum(1) == 1, (present * self.alone).sum(1), 1)
-        return self.prior + multiples[:, None] * self.evidence(batch)
+    def weights_of_evidence(self, weights: Tensor) -> Tensor:
+        return weights * torch.where(weights.sum(1, keepdim=True) == 1, self.alone, 1)
+
+    def terms(self, features: ByInput, weights: Tensor) -> list[Tensor]:
+        return super().terms(features, self.weights_of_evidence(weights))
 
     @cached_property
     def sums(self) -> PrivateSums:
@@ -114,9 +114,13 @@ class PrivateGaussian(MultiLabelGaussian):
         sums, classes = {name: value.cpu() for name, value in sums.items()}, len(self.prior)
         shares = private_fit.class_shares(sums, list(self.features), classes, self.is_multi_label)
         prior = (shares.logit() if self.is_multi_label else shares.log()) * self.uses_counts
-        fitted, separation = self._fitted(
-            {key: self._head_of(sums, key, shares) for key in self.features}, sums, shares
-        )
+        means = {
+            key: list(private_fit.means_in(sums, key, self.sums.blocks[key], classes))
+            for key in self.features
+        }
+        heads = {key: self._head_of(own, key, shares) for key, own in means.items()}
+        fitted, separation = self._fitted(heads, sums, shares)
+        fitted |= {f"familiarity.{key}": familiarity.from_noisy_means(means[key]) for key in self.familiarity}
         if self.has_cuts:
             fitted["cuts"] = best_thresholds(prior, shares, separation)
         return fitted | {"prior": prior}
@@ -134,8 +138,7 @@ class PrivateGaussian(MultiLabelGaussian):
             fitted[f"heads.{modality}.weight"], fitted[f"heads.{modality}.bias"], _ = head.times(together)
         return fitted, together * torch.stack([own.separation for own in scored.values()]).sum(0)
 
-    def _head_of(self, sums: Tensors, modality: Modality, shares: Tensor) -> Evidence:
-        means = private_fit.means_in(sums, modality, self.sums.blocks[modality], len(shares))
+    def _head_of(self, means: Sequence[Means], modality: Modality, shares: Tensor) -> Evidence:
         having = shares * self.is_multi_label
         parts = [
             private_fit.evidence_of(own, self.features[modality].kind, self.beliefs, having) for own in means

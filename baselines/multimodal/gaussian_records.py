@@ -9,14 +9,14 @@ from fedmm.baselines.multimodal.gaussian import Gaussian
 from fedmm.baselines.multimodal.groups import Fellows
 from fedmm.data.rows import Modality
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Shapes, Tensors
+from fedmm.method import ByInput, Shapes, Tensors
 from fedmm.method.tensors import prefixed, under
 from fedmm.task import Task
 
 AS_IT_IS = int(OCTAVES.abs().argmin())  # the place of the multiple 1
 
 
-class RecordGaussian(Gaussian):
+class RecordGaussian(weighing.Weighed, Gaussian):
     follows_objective = True
     sums_by_class = (*Gaussian.sums_by_class, *weighing.SUMS_BY_CLASS)
 
@@ -24,17 +24,12 @@ class RecordGaussian(Gaussian):
         super().__init__(options, task)
         self.weighing = weighing.Weighing(len(self.heads))
 
-    def forward(self, batch: Batch) -> Tensor:
+    def terms(self, features: ByInput, weights: Tensor) -> list[Tensor]:
         prior = self.prior.log_softmax(0)
-        with torch.autocast(prior.device.type, enabled=False):
-            weights = self.weighing(torch.stack([own.present(batch) for own in self.features.values()], 1))
-            logits = prior.expand(len(batch), -1)
-            for (key, head), weight in zip(self.heads.items(), weights.T, strict=True):
-                if weight.any():
-                    logits = logits + weight[:, None] * head.evidence(
-                        self.features[key].of(batch), head.trust[0], prior
-                    )
-        return logits
+        terms = [prior.expand(len(weights), -1)]
+        for place, (key, head) in enumerate(self.heads.items()):
+            terms.append(weights[:, place, None] * head.evidence(features[key], head.trust[0], prior))
+        return terms
 
     def _loss_shapes(self) -> Shapes:
         together = weighing.shapes_of_sums(len(self.heads), len(self.prior))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fedmm.baselines.multimodal.joined import JoinedFeatures
 from fedmm.data.rows import Modality
 from fedmm.encoders.inputs import Batch
 from fedmm.method import LocalWork
+from fedmm.method.joined import JoinedFeatures
 
 
 class Fellows(NamedTuple):

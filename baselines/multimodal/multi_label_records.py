@@ -16,22 +16,18 @@ from fedmm.baselines.multimodal import weighing
 from fedmm.baselines.multimodal.cuts import Sides
 from fedmm.baselines.multimodal.gaussian_multi_label import MultiLabelGaussian
 from fedmm.baselines.multimodal.multi_label_mixing import LabelHead, LabelMoments, fit_mix
-from fedmm.encoders.inputs import Batch
 from fedmm.method import LocalWork, RoundContext, Shapes, Tensors
 from fedmm.method.tensors import prefixed, under
 from fedmm.task import Task
 
 
-class MultiLabelRecordGaussian(MultiLabelGaussian):
+class MultiLabelRecordGaussian(weighing.Weighed, MultiLabelGaussian):
     follows_objective = True
     sums_by_class = (*MultiLabelGaussian.sums_by_class, *weighing.SUMS_BY_CLASS)
 
     def __init__(self, options: Any, task: Task) -> None:
         super().__init__(options, task)
         self.weighing = weighing.Weighing(len(self.features))
-
-    def evidence(self, batch: Batch) -> Tensor:
-        return weighing.weighed_evidence(self.weighing, self.heads, self.features, batch)
 
     @torch.no_grad()
     def client_update(self, work: LocalWork) -> Tensors:

@@ -98,6 +98,8 @@ class Means:
         names: `[classes, width]`, the class names in its space, if it is a paired model.
         along: How far the rows lie along their names, as the clients measured it; times its precision.
         along_precision: One over the variance of that.
+        mean: The mean row as the classes' sums have it. Its noise is not the centre's.
+        mean_noise: The variance of each of its values.
     """
 
     offsets: Tensor
@@ -111,6 +113,8 @@ class Means:
     names: Tensor | None
     along: float
     along_precision: float
+    mean: Tensor
+    mean_noise: float
 
 
 class Evidence(NamedTuple):
@@ -170,6 +174,8 @@ def means_in(sums: Tensors, modality: Modality, blocks: Sequence[Block], classes
             block.names,
             sums[f"{modality}/named"][number].item() * named / variance,
             named**2 / variance,
+            shares @ means,
+            variance * len(counts) * (unit / counts.sum()).item() ** 2,
         )
 
 

@@ -12,16 +12,15 @@ from torch import Tensor
 from fedmm.baselines.multimodal.gaussian_private import PrivateGaussian
 from fedmm.baselines.multimodal.private_fit import Evidence
 from fedmm.baselines.multimodal.private_scales import Scales
-from fedmm.baselines.multimodal.weighing import USUAL_CORRELATION, Weighing, weighed_evidence, weights_for
+from fedmm.baselines.multimodal.weighing import USUAL_CORRELATION, Weighed, Weighing, weights_for
 from fedmm.data.rows import Modality
-from fedmm.encoders.inputs import Batch
 from fedmm.method import Tensors
 from fedmm.task import Task
 
 SAME_KIND_CORRELATION = 0.5  # of the errors of two columns of images, or two of texts
 
 
-class PrivateRecordGaussian(PrivateGaussian):
+class PrivateRecordGaussian(Weighed, PrivateGaussian):
     follows_objective = True
 
     def __init__(self, options: Any, task: Task) -> None:
@@ -29,8 +28,8 @@ class PrivateRecordGaussian(PrivateGaussian):
         del self.alone
         self.weighing = Weighing(len(self.features))
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.prior + weighed_evidence(self.weighing, self.heads, self.features, batch)
+    def weights_of_evidence(self, weights: Tensor) -> Tensor:
+        return weights
 
     def _multiplied(self) -> list[list[Modality]]:
         return [[key] for key in self.features]

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedmm.baselines.multimodal.joined import JoinedFeatures
 from fedmm.data.rows import OTHER, Modality
 from fedmm.encoders.clip.paired import SCALE, Paired, prompts_for
+from fedmm.method.joined import JoinedFeatures
 from fedmm.task import Task
 
 PLENTY = 8  # a class with so many rows needs nothing to stand in for them

@@ -6,15 +6,10 @@ with R for how the inputs' errors are correlated, input i has the weight (R⁻¹
 that is alone or independent, and a third for each of three copies.
 """
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor, nn
 
-from fedmm.baselines.multimodal.joined import JoinedFeatures
-from fedmm.data.rows import Modality
-from fedmm.encoders.inputs import Batch
-from fedmm.method import Shapes, Tensors
+from fedmm.method import FeatureModel, Shapes, Tensors
 
 SUMS_BY_CLASS = ("/evidence", "/labels")
 SIGNIFICANT = (
@@ -47,14 +42,16 @@ def weights_for(present: Tensor, apart: Tensor, correlation: Tensor, belief: Ten
         used = used & (weights >= 0)
 
 
-def weighed_evidence(
-    weighing: Weighing, heads: nn.ModuleDict, features: Mapping[Modality, JoinedFeatures], batch: Batch
-) -> Tensor:
-    """`[rows, classes]`, from a linear head for each input."""
-    with torch.autocast(weighing.apart.device.type, enabled=False):
-        weights = weighing(torch.stack([own.present(batch) for own in features.values()], 1))
-        evidence = torch.stack([heads[key](own.of(batch)) for key, own in features.items()], 1)
-        return (weights[..., None] * evidence).sum(1)
+class Weighed(FeatureModel):
+    """To be listed before the model whose inputs it weighs."""
+
+    weighing: Weighing
+
+    def weigh(self, present: Tensor) -> Tensor:
+        return self.weighing(present)
+
+    def weighing_values(self) -> Tensors:
+        return dict(self.weighing.named_parameters())
 
 
 def shapes_of_sums(inputs: int, classes: int) -> Shapes:

@@ -8,9 +8,10 @@ from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from fedmm.encoders.clip.images import ClipFeatures
 from fedmm.encoders.clip.text import from_template
-from fedmm.encoders.inputs import Batch
-from fedmm.method import Method, Tensors
+from fedmm.encoders.inputs import Batch, Features
+from fedmm.method import FixedHead, Method, Tensors
 from fedmm.task import Task
 from fedmm.utils.console import progress
 from fedmm.utils.errors import UserError
@@ -54,6 +55,30 @@ class PromptMethod(Method):
     def image_features(self, batch: Batch) -> Tensor:
         """The images of `batch` as unit vectors, or zeros where one is missing."""
         return unit(batch[self.inputs[0]].summary, batch)
+
+    def class_features(self) -> Tensor:
+        """`[classes, joint width]`, for a method that compares every image with the same texts."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.logits(self.image_features(batch), self.class_features())
+
+    def fixed_head(self) -> FixedHead | None:
+        """A subclass that has its own `forward` must give its own, or go without."""
+        return self.head_of(self.class_features()) if type(self).forward is PromptMethod.forward else None
+
+    def head_of(self, classes: Tensor) -> FixedHead:
+        return FixedHead(self.features_of_pixels, lambda images: self.logits(normalize(images), classes))
+
+    def features_of_pixels(self, pixels: Tensor) -> Tensor:
+        """`image_features`, with no cache in between."""
+        read: dict[Any, Any] = {self.task.encoders.clip_pixels: pixels}
+        for source in self.inputs:
+            if isinstance(source, ClipFeatures):
+                features = self.clip.vision(pixels, source.patches)
+                read[source] = Features(features[:, 0], features[:, 1:], features[:, 1:, 0].isfinite())
+        present = pixels.new_ones(len(pixels), dtype=torch.bool)
+        return self.image_features(Batch(read, present.long(), {"image": present}))
 
     def logits(self, images: Tensor, classes: Tensor) -> Tensor:
         """CLIP's logits of unit `images`, `[B, width]`, against unit `classes`, `[classes, width]`."""

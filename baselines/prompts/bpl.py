@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from fedmm.baselines.prompts.base import FLIP_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
-from fedmm.method import Losses
+from fedmm.method import FixedHead, Losses
 from fedmm.options import Size
 from fedmm.task import Task
 
@@ -43,15 +44,29 @@ class BPL(PromptFL):
         return self.mean[None], self.log_variance[None]
 
     def forward(self, batch: Batch) -> Tensor:
-        """The logarithm of the draws' mean probabilities."""
-        images, samples = self.image_features(batch), self.options.samples
+        images = self.image_features(batch)
+        return self._mean_answer(images, self._drawn_classes(images))
+
+    def _drawn_classes(self, images: Tensor) -> Tensor:
+        """`[samples, B or 1, classes, joint width]`."""
         mean, log_variance = self.distribution(images)
         # In scoring all rows get the same draws, so that a row's answer does not depend on its place.
-        noise = torch.randn(samples, len(mean) if self.training else 1, mean.shape[1], device=mean.device)
+        shape = self.options.samples, len(mean) if self.training else 1, mean.shape[1]
         deviation = self.options.noise_scale * (log_variance / 2).exp()
-        classes = self.shifted_class_features(mean + deviation * noise)
-        logits = self.logits(images.view(len(mean), -1, images.shape[1]), classes).flatten(1, 2)
-        return logits.log_softmax(-1).logsumexp(0) - log(samples)
+        return self.shifted_class_features(mean + deviation * torch.randn(shape, device=mean.device))
+
+    def _mean_answer(self, images: Tensor, classes: Tensor) -> Tensor:
+        """The logarithm of the draws' mean probabilities."""
+        logits = self.logits(images.view(classes.shape[1], -1, images.shape[1]), classes).flatten(1, 2)
+        return logits.log_softmax(-1).logsumexp(0) - log(len(classes))
+
+    def fixed_head(self) -> FixedHead | None:
+        if self.options.conditional:
+            return None
+        classes = self._drawn_classes(torch.empty(0))
+        return FixedHead(
+            self.features_of_pixels, lambda images: self._mean_answer(normalize(images), classes)
+        )
 
     def loss(self, batch: Batch) -> Losses:
         mean, log_variance = self.distribution(self.image_features(batch))

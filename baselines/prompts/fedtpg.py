@@ -10,7 +10,7 @@ from torch.nn.functional import gelu
 from fedmm.baselines.prompts.base import FLIP_RECIPE
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.encoders.inputs import Batch
-from fedmm.method import RoundContext
+from fedmm.method import FixedHead, RoundContext
 from fedmm.task import Task
 from fedmm.utils.console import say
 from fedmm.utils.devices import send
@@ -60,3 +60,6 @@ class FedTPG(PromptFL):
         if self.training and self.unheld is not None:
             return logits.masked_fill(self.unheld, -torch.inf)
         return logits
+
+    def fixed_head(self) -> FixedHead:
+        return self.head_of(self.class_features())

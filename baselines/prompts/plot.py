@@ -11,6 +11,7 @@ from fedmm.baselines.prompts.base import full_precision, unit
 from fedmm.baselines.prompts.promptfl import PromptFL
 from fedmm.baselines.prompts.transport import transport_plan
 from fedmm.encoders.inputs import Batch
+from fedmm.method import FixedHead
 from fedmm.options import Size
 from fedmm.utils.vectorising import for_all_clients
 
@@ -28,8 +29,11 @@ class Plot(PromptFL):
     vectorises = True
 
     def forward(self, batch: Batch) -> Tensor:
-        options, classes = self.options, self.encode(self.contexts())
         patches = unit(batch[self.inputs[0]].tokens, batch)
+        return self._matched(self.image_features(batch), patches, self.encode(self.contexts()))
+
+    def _matched(self, pooled: Tensor, patches: Tensor, classes: Tensor) -> Tensor:
+        options = self.options
         with full_precision(patches):
             cosines = torch.einsum("bmd,pcd->bcpm", patches, normalize(classes, dim=-1))
         settings = options.model_dump(include={"epsilon", "mass", "iterations", "tolerance"})
@@ -37,5 +41,14 @@ class Plot(PromptFL):
         plan = for_all_clients(solver, 1 - cosines.detach())
         logits = self.clip.scale * (plan * cosines).sum((2, 3))
         if options.add_pooled:
-            return logits + self.logits(self.image_features(batch), normalize(classes.mean(0), dim=-1))
+            return logits + self.logits(pooled, normalize(classes.mean(0), dim=-1))
         return logits
+
+    def fixed_head(self) -> FixedHead:
+        classes = self.encode(self.contexts())
+
+        def logits(features: Tensor) -> Tensor:
+            tokens = normalize(features.unflatten(1, (-1, self.clip.joint_width)), dim=-1)
+            return self._matched(tokens[:, 0], tokens[:, 1:], classes)
+
+        return FixedHead(lambda pixels: self.clip.vision(pixels, True).flatten(1), logits)

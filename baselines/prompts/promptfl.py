@@ -10,7 +10,7 @@ from torch.nn.functional import normalize, pad
 
 from fedmm.baselines.prompts.base import PromptMethod, depth_within, random_prompt
 from fedmm.encoders.clip.text import Position, Texts, around_names
-from fedmm.encoders.inputs import Batch, Input
+from fedmm.encoders.inputs import Input
 from fedmm.method import RoundContext
 from fedmm.options import Size
 from fedmm.task import Task
@@ -96,6 +96,3 @@ class PromptFL(PromptMethod):
         contexts = self.context + by_layer[..., None, :, None, :]
         features = normalize(self.encode(contexts.flatten(end_dim=-4)), dim=-1)
         return features.unflatten(0, contexts.shape[:-3]).mean(-3)
-
-    def forward(self, batch: Batch) -> Tensor:
-        return self.logits(self.image_features(batch), self.class_features())

@@ -22,11 +22,12 @@ def transport_plan(
     kernel = (-cost / epsilon).reshape(-1, prompts, patches)
     u, v = torch.zeros_like(kernel[:, :1]), torch.zeros_like(kernel[:, :, :1])
     is_open = torch.ones_like(kernel[:, :1, :1], dtype=torch.bool)
+    may_stop = (may_wait or not is_accelerator(cost.device)) and not torch.compiler.is_exporting()
     for _ in range(1 if prompts == mass == 1 else iterations):  # one prompt that takes all has no choice
         given = -log(patches) - (kernel + v).logsumexp(1, keepdim=True)
         u = (given.clamp(max=0) if mass < 1 else given).where(is_open, u)
         before, v = v, log(mass / prompts) - (kernel + u).logsumexp(2, keepdim=True)
-        is_open &= (v - before).abs().amax(1, keepdim=True) >= tolerance
-        if (may_wait or not is_accelerator(cost.device)) and not is_open.any():
+        is_open = is_open & ((v - before).abs().amax(1, keepdim=True) >= tolerance)
+        if may_stop and not is_open.any():
             break
     return (kernel + u + v).exp().view(cost.shape)

@@ -24,5 +24,8 @@ class VPT(PromptMethod):
         self.visual = VisualPrompt(vit, task.encoders, options.length, options.depth, "depth")
         self.inputs = [self.visual.pixels]
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.logits(self.visual(batch), self.handwritten(self.options.template))
+    def image_features(self, batch: Batch) -> Tensor:
+        return self.visual(batch)
+
+    def class_features(self) -> Tensor:
+        return self.handwritten(self.options.template)

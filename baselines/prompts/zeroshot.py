@@ -3,7 +3,6 @@
 from torch import Tensor
 
 from fedmm.baselines.prompts.base import PromptMethod, Template
-from fedmm.encoders.inputs import Batch
 from fedmm.task import Task
 
 
@@ -15,5 +14,5 @@ class ZeroShot(PromptMethod):
         super().__init__(options, task)
         self.inputs = [task.encoders.clip_features()]
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.logits(self.image_features(batch), self.handwritten(self.options.template))
+    def class_features(self) -> Tensor:
+        return self.handwritten(self.options.template)

@@ -62,6 +62,7 @@ def define_task(
         kinds=kinds,
         fields=fields or {},
         fits_cuts=getattr(config.method, "cuts", None) == "fitted" and not config.privacy.is_on,
+        fits_familiarity=getattr(config.method, "unfamiliar", False) and not config.privacy.is_on,
     )
 
 

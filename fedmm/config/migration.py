@@ -24,7 +24,7 @@ FORMER_OPTIONS: dict[str, dict[str, Any]] = {
         "optim.batch_size": 64,
     },
     "gaussian": {"completion.stand_ins": False, "method.cuts": "half"},
-    "linear": {"completion.stand_ins": False, "method.cuts": "half"},
+    "linear": {"completion.stand_ins": False, "method.cuts": "half", "method.unfamiliar": False},
     "bpl": {"method.noise_scale": 1.0},
     "plot": {"method.add_pooled": False},
     "fedotp": {"method.add_pooled": False},

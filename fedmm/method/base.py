@@ -1,9 +1,9 @@
 """What every kind of method is: a model, and the client's and the server's side of a round."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
@@ -22,6 +22,13 @@ class SentSums:
     description: str = ""
     by_class: bool = False  # whether they could give away a class's only row
     add_up: bool = True  # if not, the server needs each client's own
+
+
+class FixedHead(NamedTuple):
+    """A prompt method with its class features worked out, so that it needs no text tower."""
+
+    features: Callable[[Tensor], Tensor]  # from the pixels of `encoders.clip` to `[B, width]`
+    logits: Callable[[Tensor], Tensor]  # from any multiple of those
 
 
 class BaseMethod(nn.Module, ABC):
@@ -108,6 +115,10 @@ class BaseMethod(nn.Module, ABC):
             f"{self.options.name} knows only the classes that it trains on. Choose a prompt method, "
             "or another scenario."
         )
+
+    def fixed_head(self) -> FixedHead | None:
+        """The loaded model in that form, for `fedmm export`, if it has one."""
+        return None
 
     def trained(self) -> dict[str, nn.Parameter]:
         """The parameters that require a gradient, by name."""

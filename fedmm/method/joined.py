@@ -12,7 +12,7 @@ from fedmm.data.rows import MODALITIES, Modality
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.inputs import Batch, Variants
 from fedmm.encoders.whole import Averaged, FieldFeatures, WholeInput
-from fedmm.method import LocalWork
+from fedmm.method.work import LocalWork
 from fedmm.task import Task
 
 
@@ -23,6 +23,7 @@ class JoinedFeatures:
         edges = [0, *accumulate(each.width for each in inputs)]
         self.blocks = [slice(*pair) for pair in pairwise(edges)]  # each encoder's columns
         self.width = edges[-1]
+        self.is_whole = isinstance(inputs[0], WholeInput)  # if not, one image or text of a row is read
 
     @classmethod
     def for_input(
