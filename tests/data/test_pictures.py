@@ -1,7 +1,9 @@
 """Every source's pictures are read as a viewer shows them, or named before any work."""
 
 import io
+import runpy
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +12,8 @@ from stand_ins import sizes, splits_of
 from surveys import draw, save, survey, words_for
 
 from fedmm.assembly.dataset import load_data
-from fedmm.data.images import checking
+from fedmm.data.images import checking, decoding
+from fedmm.data.images.flaws import BadPicture
 from fedmm.data.rows import Picture
 from fedmm.utils.errors import UserError
 
@@ -58,6 +61,16 @@ def test_heic_is_read_and_other_files_are_counted_and_named(tmp_path, capsys):
     assert (
         "3 file(s) of a kind that fedmm does not read (2 .cr2, 1 .nii): a/scan.nii" in capsys.readouterr().out
     )
+
+
+def test_heic_names_its_extra_if_that_is_not_installed(monkeypatch):
+    content = saved("HEIF")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.setitem(Image.OPEN, "HEIF", (None, lambda start: False))
+    decode = runpy.run_path(decoding.__file__)["decode"]
+    assert decode(saved("PNG")).size == (8, 6)
+    with pytest.raises(BadPicture, match=r"fedmm\[heic\]"):
+        decode(content)
 
 
 def test_all_bad_files_in_class_folders_are_listed_at_once(tmp_path):

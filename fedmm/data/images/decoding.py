@@ -5,7 +5,6 @@ import re
 from contextlib import suppress
 
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
-from pillow_heif import register_heif_opener
 
 from fedmm.data.images.depth import in_eight_bits, is_deep
 from fedmm.data.images.dicom import decode_dicom, is_dicom
@@ -15,6 +14,7 @@ from fedmm.utils import limits
 PICTURE = re.compile(
     r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|hei[cf]|ppm|pgm|dcm|dicom)", re.IGNORECASE | re.DOTALL
 )
+HEIC = re.compile(rb".{4}ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)  # how such a file begins
 UPRIGHT = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -27,7 +27,13 @@ UPRIGHT = {  # by EXIF's orientation
 
 Image.MAX_IMAGE_PIXELS = limits.PIXELS
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors leave megabytes of history there
-register_heif_opener()
+try:  # it is an extra, since its wheels hold GPL code
+    from pillow_heif import register_heif_opener
+except ImportError:
+    READS_HEIC = False
+else:
+    READS_HEIC = True
+    register_heif_opener()
 
 
 def decode(content: bytes, *, only_to_check: bool = False, stretches: bool = True) -> Image.Image:
@@ -45,6 +51,8 @@ def decode(content: bytes, *, only_to_check: bool = False, stretches: bool = Tru
     except (BadPicture, MemoryError):
         raise
     except Exception as error:  # each format's reader fails in its own way
+        if not READS_HEIC and HEIC.match(content):
+            raise BadPicture("is a HEIC file, which needs pillow-heif (pip install 'fedmm[heic]')") from error
         raise BadPicture("does not open as an image" if content else "is an empty file") from error
 
 
