@@ -14,6 +14,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 
+from fedmm.encoders import hub_cache, hub_errors
 from fedmm.utils.console import shows_bars
 from fedmm.utils.errors import UnsuitableModel, UserError, first_few
 from fedmm.utils.files import folder_digest
@@ -21,6 +22,10 @@ from fedmm.utils.hashing import own_random_state
 
 Pooling = Literal["own", "pooler"]
 LOADING = {"USE_HUB_KERNELS": "0", "DISABLE_SAFETENSORS_CONVERSION": "1"}
+
+
+class NoSuchFile(UnsuitableModel):
+    """The hub answered that the file does not exist, which says more than a failed download."""
 
 
 class Pretrained:
@@ -38,16 +43,30 @@ class Pretrained:
         if self.is_folder:
             self.file(self.index_file)
             return folder_digest(Path(self.name), self.cache_dir)
-        return self._download(self.index_file, self.wanted or None).parent.name
+        return self._snapshot.name
+
+    @cached_property
+    def _snapshot(self) -> Path:
+        """The hub cache's folder for the commit."""
+        return self._download(self.index_file, self.wanted or None).parent
 
     def _download(self, name: str, revision: str | None) -> Path:
         try:
             return Path(hf_hub_download(self.location, name, revision=revision))
-        except (OSError, ValueError) as error:
-            absent = "it" if name == self.index_file else f"its {name}"
-            raise self.refusal(
-                f"it is not a folder, and the Hugging Face hub does not serve {absent}"
-            ) from error
+        except Exception as error:  # a proxy's errors and the downloader's are no OSError
+            what = "it" if name == self.index_file else f"its {name}"
+            unserved = f"it is not a folder, and the Hugging Face hub does not serve {what}"
+            if hub_errors.says_no_file(error):
+                raise self.refusal(unserved, NoSuchFile) from error
+            if hub_errors.says_no_model(error):
+                raise self.refusal(f"{unserved} (a private model needs `hf auth login`)") from error
+            raise self._failed_download(what, hub_errors.obstacle(error)) from error
+
+    def _failed_download(self, what: str, cause: str) -> UserError:
+        return UnsuitableModel(
+            f"Cannot use the model '{self.name}': it is not a folder, and asking the Hugging Face hub for "
+            f"{what} failed: {cause}. Set {self.setting} to the model's folder if you have one."
+        )
 
     def file(self, name: str) -> Path:
         if not self.is_folder:
@@ -57,13 +76,28 @@ class Pretrained:
         return Path(self.name, name)
 
     def has(self, name: str) -> bool:
+        """It raises if the hub cannot say, since a guess would give other features at the same revision."""
+        if self.is_folder:
+            return Path(self.name, name).is_file()
+        if hub_cache.is_noted_absent(self._snapshot, name):
+            return False
         try:
             return self.file(name).is_file()
-        except UserError:
+        except NoSuchFile:
+            hub_cache.note_absent(self._snapshot, name)
             return False
 
     def exists(self) -> bool:
-        return self.has(self.index_file)
+        """Whether it has its index file. As `has`, it raises if the hub cannot say."""
+        try:
+            return self.has(self.index_file)
+        except NoSuchFile:
+            return False
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether its index file was downloaded before."""
+        return not self.is_folder and hub_cache.is_cached(self.location, self.index_file, self.wanted or None)
 
     def json(self, name: str) -> Any:
         try:
@@ -89,6 +123,8 @@ class Pretrained:
             with own_random_state(), _loading():
                 return loader.from_pretrained(self.location, **pinned, **arguments)
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            if not self.is_folder and (cause := hub_errors.known_obstacle(error)):
+                raise self._failed_download("one of its files", cause) from error
             raise self.refusal(str(error).strip().splitlines()[0].rstrip(".")) from error
 
     @cached_property
@@ -164,8 +200,8 @@ class Pretrained:
             detail = str(error).strip().partition("\n")[0][:120]
             raise self.refusal(f"{cause} ({type(error).__name__}: {detail})") from error
 
-    def refusal(self, cause: str) -> UserError:
-        return UnsuitableModel(
+    def refusal(self, cause: str, kind: type[UserError] = UnsuitableModel) -> UserError:
+        return kind(
             f"Cannot use the model '{self.name}': {cause}. "
             f"Set {self.setting} to the hub id or the folder of a suitable model."
         )

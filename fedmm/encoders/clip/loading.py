@@ -8,24 +8,37 @@ from fedmm.encoders.clip import from_open_clip, from_transformers
 from fedmm.encoders.clip.backbone import Backbone
 from fedmm.encoders.pretrained import Pretrained
 
+CONFIG = "config.json"  # transformers' index file
+
 
 def is_backbone(name: str, setting: str) -> bool:
-    source = Pretrained(name, setting)
-    if source.exists() and source.model_type:
+    source = _by_either_index(name, setting)
+    if source is None:
+        return False
+    if source.has(CONFIG) and source.model_type:
         return source.model_type in from_transformers.KINDS
-    return Pretrained(name, setting, from_open_clip.INDEX).exists()
+    return source.has(from_open_clip.INDEX)
 
 
 def find_backbone(
     name: str, setting: str, kind: type[Pretrained] = Pretrained, cache_dir: Path | None = None
 ) -> Pretrained:
     """It reads no weights. A model that is published for both libraries is read with transformers."""
-    source, other = (kind(name, setting, index, cache_dir) for index in ("config.json", from_open_clip.INDEX))
-    if other.exists() and not (source.exists() and source.model_type in from_transformers.KINDS):
-        return other
+    found = _by_either_index(name, setting)
+    is_for_transformers = found and found.has(CONFIG) and found.model_type in from_transformers.KINDS
+    if found and not is_for_transformers and found.has(from_open_clip.INDEX):
+        return kind(name, setting, from_open_clip.INDEX, cache_dir)
+    source = kind(name, setting, CONFIG, cache_dir)
     if source.model_type not in from_transformers.KINDS:
         raise source.refusal(f"it is a {source.model_type} model, not a CLIP or a SigLIP")
     return source
+
+
+def _by_either_index(name: str, setting: str) -> Pretrained | None:
+    """Either file gives the commit, at which the cache can tell with no connection if the other exists."""
+    sources = [Pretrained(name, setting, index) for index in (CONFIG, from_open_clip.INDEX)]
+    cached_first = sorted(sources, key=lambda source: not source.is_cached)
+    return next((source for source in cached_first if source.exists()), None)
 
 
 def load_backbone(source: Pretrained, device: torch.device) -> Backbone:

@@ -3,9 +3,11 @@
 import json
 import shutil
 from functools import cache
+from unittest.mock import Mock
 
 import pytest
 import torch
+from huggingface_hub.errors import RemoteEntryNotFoundError
 from hypothesis import given
 from hypothesis import strategies as st
 from open_clip.modified_resnet import ModifiedResNet
@@ -187,11 +189,13 @@ def test_patch_features_are_every_token_through_the_last_projection(tiny):
 
 
 def test_an_open_clip_model_is_read_from_the_hub_at_one_revision(tiny, tmp_path, monkeypatch):
-    snapshot, asked = shutil.copytree(tiny["open_resnet"], tmp_path / "c0ffee"), []
+    snapshot, asked = shutil.copytree(tiny["open_resnet"], tmp_path / "snapshots/c0ffee"), []
 
     def download(repository, name, revision):
         asked.append((name, revision))
-        return (snapshot / name).resolve(strict=True)
+        if not (snapshot / name).exists():
+            raise RemoteEntryNotFoundError("", response=Mock(status_code=404))
+        return snapshot / name
 
     monkeypatch.setattr("fedmm.encoders.pretrained.hf_hub_download", download)
     assert load_backbone(find_backbone("someone/resnet", ""), CPU).source.revision == "c0ffee"
