@@ -123,6 +123,13 @@ class SavedRun:
                     f"{model['name']} is not the model that the run in {self.folder} was trained with. "
                     f"Set {setting} to an unchanged copy of {trained.name}."
                 )
+            then, now = (trained.pooling, trained.length), (model.get("pooling"), model.get("length"))
+            if trained.pooling and "pooling" in model and now != then:
+                raise UserError(
+                    f"The run in {self.folder} read {trained.name} with {then[0]} pooling over {then[1]} "
+                    f"tokens, and here it has {now[0]} pooling over {now[1]}. Set {setting} to a whole copy "
+                    "of the model, with its sentence-transformers files, or train again."
+                )
         shapes, stored = {name: value.shape for name, value in method.trained().items()}, self.state.shared
         if odd := [name for name, value in stored.items() if shapes.get(name) != value.shape]:
             raise UserError(

@@ -20,7 +20,7 @@ from fedmm.encoders.image import ImageFeatures, Pixels
 from fedmm.encoders.image_models import ImageModel
 from fedmm.encoders.pretrained import Pooling, Pretrained
 from fedmm.encoders.text import TextFeatures, Tokens
-from fedmm.encoders.text_models import TextModel
+from fedmm.encoders.text_models import MAX_TOKENS, TextModel
 from fedmm.options import ModelName, ModelNames, Repeats, Section, entries_of, setting_of
 from fedmm.utils import limits
 from fedmm.utils.processes import Processes
@@ -105,6 +105,7 @@ class Encoders:
         self._sources: dict[str, Pretrained] = {}
         self._paired: set[str] = set()  # the sources that are backbones
         self._tokens: list[Tokens] = []
+        self._own_pooling: dict[str, TextModel] = {}  # by setting, the text models that pool in their own way
         self._loaded = SharedBackbones()
         self._all_summaries: dict[Modality, list[FrozenEncoder[Any]]] = {}
         self._reader: Any = cache(lambda kind, *arguments: kind(*arguments))
@@ -196,7 +197,13 @@ class Encoders:
         if is_image:
             return ImageFeatures(self._reader(ImageModel, source, pooling), *places, grid)
         prefix = self.settings.text_prefix if name == "text" else None
-        return TextFeatures(self._reader(TextModel, source, pooling, prefix), *places, tokens)
+        return TextFeatures(self._text_reader(source, pooling, prefix), *places, tokens)
+
+    def _text_reader(self, source: Pretrained, pooling: Pooling, prefix: str | None) -> TextModel:
+        reader = self._reader(TextModel, source, pooling, prefix)
+        if reader.pool != "pooler":
+            self._own_pooling[source.setting] = reader
+        return reader
 
     def _use(self, name: str, encoder: FrozenEncoder[Any]) -> FrozenEncoder[Any]:
         self.used[name] = encoder
@@ -240,7 +247,7 @@ class Encoders:
 
     def text_model(self, name: str = "text") -> TextModel:
         prefix = self.settings.text_prefix if name == "text" else ""
-        return self._reader(TextModel, self.plain_source(name), self.pooling, prefix)
+        return self._text_reader(self.plain_source(name), self.pooling, prefix)
 
     def tokens(self, name: str, reserved: int = 0) -> Tokens:
         self._tokens.append(Tokens(self.text_model(name), self.processes.device, reserved))
@@ -251,7 +258,12 @@ class Encoders:
         return max((tokens.count_unreadable(texts) for tokens in self._tokens if texts), default=0)
 
     def models(self) -> dict[str, Any]:
-        return {source.setting: source.describe() for source in self._sources.values()}
+        """By setting, for the run's record. A text model's own pooling and length come from its files."""
+        models = {source.setting: source.describe() for source in self._sources.values()}
+        for setting, reader in self._own_pooling.items():
+            length = min(reader.positions or MAX_TOKENS, MAX_TOKENS)
+            models[setting] |= {"pooling": reader.pool, "length": length}
+        return models
 
     def forget(self) -> None:
         """Let go of all that was prepared, so that a stream of rows takes no more memory than one chunk."""

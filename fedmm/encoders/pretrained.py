@@ -110,7 +110,7 @@ class Pretrained:
         """As its config.json has it, even if transformers does not know the kind."""
         return self.json("config.json").get("model_type")
 
-    def describe(self) -> dict[str, str]:
+    def describe(self) -> dict[str, Any]:
         return {"name": self.name, "revision": self.revision}
 
     def load(self, loader: Any, **arguments: Any) -> Any:

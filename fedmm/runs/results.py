@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, model_serializer
 
 from fedmm import registry
 from fedmm.data.fields import FieldValues
@@ -23,6 +23,13 @@ class _Record(BaseModel):
 class ModelUsed(_Record):
     name: str
     revision: str
+    # Of a text model that pools in its own way. Older runs lack them.
+    pooling: str | None = None
+    length: int | None = None  # the most tokens that it reads at once
+
+    @model_serializer(mode="wrap")
+    def _without_absent_keys(self, serialize: Any) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value is not None}
 
 
 class Scale(_Record):

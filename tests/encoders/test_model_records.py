@@ -1,0 +1,31 @@
+"""A run records how it read its models, and is reopened only to read them in the same way."""
+
+import json
+
+import pytest
+
+from fedmm.assembly.saved_run import SavedRun
+from fedmm.utils.errors import UserError
+
+pytestmark = pytest.mark.usefixtures("no_pages")
+
+
+def reopened(run, setting, record):
+    results = run.results | {"models": run.results["models"] | {setting: record}}
+    (run.folder / "results.json").write_text(json.dumps(results))
+    saved = SavedRun(run.folder)
+    _ = saved.inference
+    return saved
+
+
+def test_a_run_is_refused_if_its_pooling_or_length_was_another(lab):
+    run = lab.train("method=gaussian", f"encoders.text={lab.tiny['sentence_mean']}")
+    record = run.results["models"]["encoders.text"]
+    older = {key: record[key] for key in ("name", "revision")}
+    assert record == older | {"pooling": "mean", "length": 8}
+    assert run.results["models"]["encoders.image"].keys() == older.keys()
+    for accepted in (record, older):
+        reopened(run, "encoders.text", accepted)
+    for change, message in (({"pooling": "cls"}, "cls pooling over 8"), ({"length": 196}, "over 196 tokens")):
+        with pytest.raises(UserError, match=f"{message}.*here it has mean pooling over 8"):
+            reopened(run, "encoders.text", record | change)
