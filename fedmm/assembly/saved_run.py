@@ -19,7 +19,7 @@ from fedmm.data.federated import FederatedData
 from fedmm.data.fields import with_known_values
 from fedmm.data.rows import USUAL_INPUTS, Row
 from fedmm.data.tables.cells import key_of, text_of
-from fedmm.encoders.catalog import Encoders
+from fedmm.encoders.catalog import BackboneCache, Encoders
 from fedmm.evaluation.calibration import scaled
 from fedmm.evaluation.decisions import Decisions, decide
 from fedmm.evaluation.inference import BATCH_SIZE, Inference
@@ -72,8 +72,12 @@ class SavedRun:
 
         self.settings = SavedSettings(folder, self.results, overrides, changeable, trust)
         self.config = self.settings.config()
+        keep_capitals = not any(model.lower_case for model in self.results.models.values())
         self.encoders = Encoders(
-            self.config.encoders, None if serves else self.config.cache_dir, self.processes
+            self.config.encoders,
+            None if serves else self.config.cache_dir,
+            self.processes,
+            backbones=BackboneCache(keep_capitals),
         )
         self.task = self.task_scored_by(self.results.metric)
         self._in_place: list[int | None] = []  # whose model the method holds, if it holds one

@@ -77,8 +77,13 @@ class EncoderSettings(Section):
 class BackboneCache:
     """It keeps the last backbone loaded from one run to the next. Being frozen, that carries nothing over."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep_capitals: bool = False) -> None:
+        """`keep_capitals` is as for `find_backbone`, and holds for all the encoders that share this cache."""
+        self.keep_capitals = keep_capitals
         self.held: dict[tuple[object, ...], Backbone] = {}
+
+    def find(self, name: str, setting: str, kind: type[Pretrained], cache_dir: Path | None) -> Pretrained:
+        return find_backbone(name, setting, kind, cache_dir, self.keep_capitals)
 
     def load(
         self, name: str, device: torch.device, kind: type[Pretrained], cache_dir: Path | None
@@ -86,7 +91,7 @@ class BackboneCache:
         key = (name, device, kind)
         if key not in self.held:
             self.held.clear()
-            self.held[key] = load_backbone(find_backbone(name, "encoders.clip", kind, cache_dir), device)
+            self.held[key] = load_backbone(self.find(name, "encoders.clip", kind, cache_dir), device)
         return self.held[key]
 
 
@@ -118,7 +123,7 @@ class Encoders:
         if name not in self._sources:
             model, setting = self._listed(setting_of(name))[name], f"encoders.{name}"
             is_paired = setting_of(name) in MODALITIES and is_backbone(model, setting)
-            find = partial(find_backbone, kind=self.kind) if is_paired else self.kind
+            find = partial(self.backbones.find, kind=self.kind) if is_paired else self.kind
             self._sources[name] = find(model, setting, cache_dir=self.cache_dir)
             if is_paired:
                 self._paired.add(name)
@@ -140,7 +145,7 @@ class Encoders:
         listed = [entry for each in MODALITIES for entry in self._listed(each).items()]
         paired = ((name, model) for name, model in listed if is_backbone(model, f"encoders.{name}"))
         name, model = next(paired, ("clip", self.settings.clip))
-        return find_backbone(model, f"encoders.{name}", self.kind, self.cache_dir)
+        return self.backbones.find(model, f"encoders.{name}", self.kind, self.cache_dir)
 
     def plain_source(self, name: str) -> Pretrained:
         """For a method that runs the model itself."""

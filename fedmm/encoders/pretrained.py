@@ -36,6 +36,7 @@ class Pretrained:
         self.name, self.setting, self.index_file, self.cache_dir = name, setting, index_file, cache_dir
         self.is_folder = Path(name).is_dir()
         self.location, _, self.wanted = (name, "", "") if self.is_folder else name.partition("@")
+        self.lower_case = False  # whether texts are lower-cased before its tokenizer reads them
 
     @cached_property
     def revision(self) -> str:
@@ -111,7 +112,8 @@ class Pretrained:
         return self.json("config.json").get("model_type")
 
     def describe(self) -> dict[str, Any]:
-        return {"name": self.name, "revision": self.revision}
+        case = {"lower_case": True} if self.lower_case else {}
+        return {"name": self.name, "revision": self.revision, **case}
 
     def load(self, loader: Any, **arguments: Any) -> Any:
         """Call `loader.from_pretrained`: for a config, a processor, a tokenizer or a pipeline."""

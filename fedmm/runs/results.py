@@ -26,6 +26,7 @@ class ModelUsed(_Record):
     # Of a text model that pools in its own way. Older runs lack them.
     pooling: str | None = None
     length: int | None = None  # the most tokens that it reads at once
+    lower_case: bool | None = None  # true if fedmm lower-cased its texts, as it does for SigLIP 2
 
     @model_serializer(mode="wrap")
     def _without_absent_keys(self, serialize: Any) -> dict[str, Any]:

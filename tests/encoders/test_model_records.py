@@ -29,3 +29,12 @@ def test_a_run_is_refused_if_its_pooling_or_length_was_another(lab):
     for change, message in (({"pooling": "cls"}, "cls pooling over 8"), ({"length": 196}, "over 196 tokens")):
         with pytest.raises(UserError, match=f"{message}.*here it has mean pooling over 8"):
             reopened(run, "encoders.text", record | change)
+
+
+def test_siglip_2_reads_lower_case_unless_its_run_was_trained_with_capitals(lab):
+    run = lab.train("method=zeroshot", f"encoders.clip={lab.tiny['siglip2']}")
+    record = run.results["models"]["encoders.clip"]
+    older = {key: record[key] for key in ("name", "revision")}
+    assert record == older | {"lower_case": True}
+    now, then = (reopened(run, "encoders.clip", each).encoders.clip.text.tokenize for each in (record, older))
+    assert now("Red Star") == then("red star") != then("Red Star")

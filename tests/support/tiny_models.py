@@ -54,6 +54,14 @@ def siglip():
     return stirred(hf.SiglipModel(config)), hf.SiglipImageProcessor(**PIXELS), tokenizer
 
 
+def siglip2():
+    """As published: SigLIP's model type, and a Gemma tokenizer that knows capitals."""
+    symbols = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", ".", *string.ascii_letters]
+    tokenizer = hf.GemmaTokenizer(vocab={each: number for number, each in enumerate(symbols)}, merges=[])
+    config = hf.SiglipConfig(text_config=SMALL | {"vocab_size": len(tokenizer)}, vision_config=VISION)
+    return stirred(hf.SiglipModel(config)), hf.SiglipImageProcessor(**PIXELS), tokenizer
+
+
 class OpenClip:
     def __init__(self, **vision):
         text = {"width": 16, "heads": 2, "layers": 3}
@@ -139,6 +147,7 @@ def sdxl():
 
 BUILDERS = models.BUILDERS | {
     "siglip": siglip,
+    "siglip2": siglip2,
     "open_resnet": lambda: [OpenClip(image_size=64, layers=[1, 1, 1, 1], width=4, head_width=32)],
     "open_vit": lambda: [OpenClip(image_size=32, patch_size=8, layers=3, width=16, head_width=8)],
     "vqa": lambda: blip(hf.BlipForQuestionAnswering),

@@ -12,6 +12,17 @@ from fedmm.encoders.layers import Layer, Transform
 from fedmm.encoders.pretrained import Pretrained
 
 KINDS = ("clip", "siglip")
+TOKENIZER_CONFIG = "tokenizer_config.json"
+
+
+def needs_lower_case(source: Pretrained) -> bool:
+    """SigLIP 2 was trained on lower case, but its Gemma tokenizer keeps capitals.
+
+    Its checkpoints give the same model type as SigLIP's, so only that tokenizer tells them apart.
+    """
+    if source.model_type != "siglip" or not source.has(TOKENIZER_CONFIG):
+        return False
+    return str(source.json(TOKENIZER_CONFIG).get("tokenizer_class")).startswith("Gemma")
 
 
 def load(source: Pretrained, device: torch.device) -> Backbone:
@@ -20,11 +31,16 @@ def load(source: Pretrained, device: torch.device) -> Backbone:
     model, _ = source.load_frozen(AutoModel, device)
     tokenizer, text, is_clip = source.load_tokenizer(), model.text_model, source.config.model_type == "clip"
     projection = model.text_projection if is_clip else text.head
+
+    def tokenize(words: str) -> list[int]:
+        words = words.lower() if source.lower_case else words
+        return tokenizer(words, add_special_tokens=False, verbose=False)["input_ids"]
+
     return Backbone(
         source,
         model,
         TextTower(
-            tokenize=lambda words: tokenizer(words, add_special_tokens=False, verbose=False)["input_ids"],
+            tokenize=tokenize,
             start=[tokenizer.bos_token_id] if is_clip else [],
             end=tokenizer.eos_token_id,
             pad=tokenizer.pad_token_id,

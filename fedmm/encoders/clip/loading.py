@@ -21,9 +21,16 @@ def is_backbone(name: str, setting: str) -> bool:
 
 
 def find_backbone(
-    name: str, setting: str, kind: type[Pretrained] = Pretrained, cache_dir: Path | None = None
+    name: str,
+    setting: str,
+    kind: type[Pretrained] = Pretrained,
+    cache_dir: Path | None = None,
+    keep_capitals: bool = False,
 ) -> Pretrained:
-    """It reads no weights. A model that is published for both libraries is read with transformers."""
+    """It reads no weights. A model that is published for both libraries is read with transformers.
+
+    `keep_capitals` is for a run that was trained before SigLIP 2 was given lower case.
+    """
     found = _by_either_index(name, setting)
     is_for_transformers = found and found.has(CONFIG) and found.model_type in from_transformers.KINDS
     if found and not is_for_transformers and found.has(from_open_clip.INDEX):
@@ -31,6 +38,7 @@ def find_backbone(
     source = kind(name, setting, CONFIG, cache_dir)
     if source.model_type not in from_transformers.KINDS:
         raise source.refusal(f"it is a {source.model_type} model, not a CLIP or a SigLIP")
+    source.lower_case = not keep_capitals and from_transformers.needs_lower_case(source)
     return source
 
 
