@@ -72,6 +72,8 @@ def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
         **({"data.varied_texts": False} if stored["data.name"] == "demo" else {}),
         **({"completion.text.interview": "paper"} if stored.get("completion.text.name") == "blip" else {}),
         "privacy.unit": "row",  # even where there were groups
+        # The terms that sites agreed on name no model, and must not gain one.
+        **({"encoders.clip": "openai/clip-vit-base-patch16"} if "encoders.clip" in stored else {}),
         "encoders.pooling": _former_pooling(stored),
         "encoders.text_prefix": "",
         "encoders.reading": "drawn",

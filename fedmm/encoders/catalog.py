@@ -37,7 +37,7 @@ class EncoderSettings(Section):
     )
     vilt: ModelName = Field("dandelin/vilt-b32-mlm", description="A ViLT.")
     clip: ModelName = Field(
-        "openai/clip-vit-base-patch16", description="A CLIP or SigLIP, for the prompt methods."
+        "timm/vit_base_patch16_clip_224.openai", description="A CLIP or SigLIP, for the prompt methods."
     )
     pooling: Literal["own", "pooler", "mixed"] = Field(
         "own", description="How a model's states become its summary: see [Encoders](encoders.md)."

@@ -9,6 +9,7 @@ from surveys import noisy_survey, save
 from fedmm import registry
 from fedmm.assembly.dataset import load_data
 from fedmm.config.files import load_config, resolve
+from fedmm.config.migration import changes_to
 from fedmm.data.leaks import warnings_about
 from fedmm.suites.definition import load_suite
 from fedmm.utils.errors import UserError
@@ -135,3 +136,14 @@ def test_the_papers_preset_keeps_its_encoders_on_a_table_and_lies_beneath_a_suit
     assert (config.encoders.image, config.encoders.pooling) == ("google/vit-base-patch16-224", "pooler")
     (cell,) = load_suite(["cub200-methods", "method=fedmvp", "extends=fedmvp-paper"]).cells
     assert settings_of(cell.config) == settings_of(load_config(["cub200-tiny", "extends=fedmvp-paper"]))
+
+
+def test_a_run_that_took_the_former_clip_keeps_it_under_the_same_command(tmp_path):
+    words = ["data.name=cifar100", "method=promptfl", f"output={tmp_path}"]
+    former = "openai/clip-vit-base-patch16"
+    assert load_config(words).encoders.clip == "timm/vit_base_patch16_clip_224.openai"
+    stored = load_config([*words, f"encoders.clip={former}"]).as_json() | {"format": 1}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(stored))
+    (tmp_path / "checkpoint.safetensors").touch()
+    assert load_config(words).encoders.clip == former
+    assert "encoders.clip" not in changes_to({"method.name": "gaussian", "data.name": "table"})  # as in terms
