@@ -1,6 +1,6 @@
 # The empirical study on CIFAR-100; set method to lpt, vpt or vlpt
 data: {name: cifar100}
-encoders: {clip: openai/clip-vit-base-patch16, views: live, augmentation: resized_crop}
+encoders: {clip: timm/vit_base_patch16_clip_224.openai, views: live, augmentation: resized_crop}
 partition: {name: dirichlet, alpha: 0.1}
 federation: {clients: 10, rounds: 50, local_epochs: 1, directions: true}
 method: {name: lpt}

@@ -1,5 +1,5 @@
 title: "FLIP Table 12: the global model, on ViT-B/16"
-base: {extends: flip, encoders: {clip: openai/clip-vit-base-patch16}}
+base: {extends: flip, encoders: {clip: timm/vit_base_patch16_clip_224.openai}}
 grid:
   data:
     [caltech101, dtd, fgvc_aircraft, food101, stanford_cars, {name: flowers102, split: coop}, oxford_pets, ucf101]
