@@ -1,6 +1,7 @@
 """Reading any transformers text model: how long a text may be, and how its states become one summary."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from fedmm.encoders.pretrained import Pooling, Pretrained
 from fedmm.encoders.sentence_config import SentenceConfig
 from fedmm.utils.console import say
+from fedmm.utils.errors import UserError
 
 MAX_TOKENS = 196  # FedMVP's
 
@@ -43,8 +45,11 @@ class TextModel:
         if pooling == "own" or self._is_causal or config.is_encoder_decoder:
             self.sentence = SentenceConfig.of(source)
             self.pool = self.sentence.pool if self.sentence else "lasttoken" if self._is_causal else "mean"
-        elif source.has("modules.json"):
-            say(f"{source.name} is a sentence encoder. Set encoders.pooling=own to use its own pooling.")
+        else:
+            with suppress(UserError):  # mere advice must not need the hub
+                if source.has("modules.json"):
+                    advice = "Set encoders.pooling=own to use its own pooling."
+                    say(f"{source.name} is a sentence encoder. {advice}")
         if self.pool not in (*POOLS, "pooler"):
             raise source.refusal(f"it pools by {self.pool}, and fedmm knows {', '.join(POOLS)}")
         self.prefix = prefix if prefix is not None else self.sentence.prefix if self.sentence else ""

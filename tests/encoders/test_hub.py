@@ -10,6 +10,7 @@ from huggingface_hub import errors
 from fedmm.encoders.clip.loading import find_backbone, is_backbone
 from fedmm.encoders.pretrained import Pretrained
 from fedmm.encoders.sentence_config import SentenceConfig
+from fedmm.encoders.text_models import TextModel
 from fedmm.utils.errors import UserError
 
 MODEL, COMMIT = "someone/model", "c" * 40
@@ -91,6 +92,12 @@ def test_the_hubs_own_marker_is_believed_unless_the_file_is_there(hub):
     assert not Pretrained(MODEL, "").has("modules.json")
     (hub.snapshot / "modules.json").touch()
     assert Pretrained(MODEL, "").has("modules.json")
+
+
+def test_a_pooler_is_read_without_an_answer_from_the_hub(hub):
+    source = Pretrained(MODEL, "")
+    source.config = Mock(model_type="bert", is_encoder_decoder=False, is_decoder=False)
+    assert TextModel(source, "pooler").pool == "pooler"
 
 
 def test_a_marker_that_cannot_be_written_is_done_without(hub):

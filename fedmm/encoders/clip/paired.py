@@ -91,6 +91,10 @@ class PairedTexts(Paired[str]):
 
     modality = "text"
 
+    def recipe(self) -> Mapping[str, object]:
+        case = {"lower_case": True} if self.source.lower_case else {}
+        return {**super().recipe(), **case}
+
     def encode(self, items: Sequence[str]) -> list[Tensor]:
         tower = self.model.text
         room = len(tower.positions) - len(tower.start) - 1  # the end token is never cut
