@@ -48,6 +48,7 @@ class Run:
         *,
         client: str | int | None = None,
         classes: Sequence[str] | None = None,
+        explain: bool = False,
         **inputs: Any,
     ) -> Prediction:
         """Classify an image, a text or both. What is missing is imputed as it was for the run's test rows.
@@ -57,15 +58,16 @@ class Run:
             text: A description of the same thing.
             client: Whose model answers, if the run's clients have their own.
             classes: For a prompt method, the names to choose among in place of the run's.
+            explain: For `gaussian` and `linear`, whether to say what the answer went by.
             inputs: For a run on records, any other inputs, by their columns' names. An input of images takes
                 one or a list, as does one of texts.
 
         Raises:
             UserError: If the method reads neither of what is given, or the image does not open.
         """
-        if prediction := self._predict(
-            [self._row({"image": image, "text": text, **inputs})], client, classes
-        )[0]:
+        row = self._row({"image": image, "text": text, **inputs})
+        (prediction,) = self._predict([row], client, classes, explain)
+        if prediction:
             return prediction
         raise UserError(
             f"{self.results['method']} has nothing to read. Give {' or '.join(self._saved.task.modalities)}."
@@ -78,6 +80,7 @@ class Run:
         *,
         client: str | int | None = None,
         classes: Sequence[str] | None = None,
+        explain: bool = False,
         **inputs: Iterable[Any],
     ) -> list[Prediction | None]:
         """`predict` for many rows, in batches.
@@ -87,6 +90,7 @@ class Run:
             texts: Likewise.
             client: Whose model answers all the rows.
             classes: As for `predict`.
+            explain: Likewise.
             inputs: For a run on records, a list for any other input, by its column's name.
 
         Returns:
@@ -118,7 +122,7 @@ class Run:
                     rows.append(self._row(dict(zip(lists, cells, strict=True))))
                 except UserError as error:
                     raise UserError(f"At index {number}: {error}") from None
-            predictions += self._predict(rows, client, classes)
+            predictions += self._predict(rows, client, classes, explain)
         return predictions
 
     def _row(self, cells: Mapping[str, Any]) -> Row:
@@ -146,12 +150,12 @@ class Run:
         )
 
     def _predict(
-        self, rows: list[Row], client: Any, classes: Sequence[str] | None
+        self, rows: list[Row], client: Any, classes: Sequence[str] | None, explain: bool
     ) -> list[Prediction | None]:
         owner = self._saved.client_named(_value(client, "client") or None)
         # Threads take turns here, which also keeps them from changing each other's model.
         with own_random_state(), without_bars():
-            return self._saved.predict(rows, owner, classes)
+            return self._saved.predict(rows, owner, classes, explain)
 
 
 def _value(cell: Any, role: str) -> str:

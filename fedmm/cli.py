@@ -220,6 +220,9 @@ def predict(
     top: Annotated[
         int, typer.Option("--top", "--top-k", metavar="K", min=0, help="Also list the K likeliest classes.")
     ] = 0,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Also say what each answer went by; for gaussian and linear.")
+    ] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Classify a table's rows with a finished run."""
@@ -238,7 +241,25 @@ def predict(
             names,
             top,
             _trust(trust_code),
+            explain,
         )
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The output folder of a finished run.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the model, predictor.py and a model card.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[key=value ...]", show_default=False)
+    ] = None,
+    client: Annotated[str | None, typer.Option(metavar="NAME", help="Whose own model to export.")] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Write a finished run as a folder that predicts without fedmm or torch."""
+    with _one_message():
+        from fedmm.commands.export import export
+
+        export(run.expanduser(), out.expanduser(), overrides or (), client, _trust(trust_code))
 
 
 Plan = Annotated[

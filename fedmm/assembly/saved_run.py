@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,9 +22,11 @@ from fedmm.data.tables.cells import key_of, text_of
 from fedmm.encoders.catalog import BackboneCache, Encoders
 from fedmm.evaluation.calibration import scaled
 from fedmm.evaluation.decisions import Decisions, decide
+from fedmm.evaluation.explanation import Explanation, explain
 from fedmm.evaluation.inference import BATCH_SIZE, Inference
+from fedmm.evaluation.unfamiliar import Unfamiliar, unfamiliar_inputs
 from fedmm.federation.state import from_tensors
-from fedmm.method import Tensors
+from fedmm.method import BaseMethod, FeatureModel, Tensors
 from fedmm.method.tensors import read_from
 from fedmm.options import setting_of
 from fedmm.runs.opening import read_model, read_results
@@ -44,12 +46,27 @@ class Prediction:
         probability: That this answer is right.
         probabilities: Of each class, by name.
         labels: The name alone; or, in a multi-label task, any number of them.
+        unfamiliar: Whether the row is unlike the training rows. It is None if the model cannot tell.
+        unfamiliar_inputs: Those of its inputs that are.
+        explanation: What the answer went by, if that was asked for.
     """
 
     label: str
     probability: float
     probabilities: Mapping[str, float]
     labels: tuple[str, ...] = ()
+    unfamiliar: bool | None = None
+    unfamiliar_inputs: tuple[str, ...] = ()
+    explanation: Explanation | None = None
+
+
+class AnsweredRows(NamedTuple):
+    """A batch of rows, with an entry for each."""
+
+    places: list[int]  # among the rows that were asked about
+    decisions: Decisions
+    unfamiliar: list[Unfamiliar]
+    explanations: Sequence[Explanation | None]
 
 
 class SavedRun:
@@ -60,9 +77,11 @@ class SavedRun:
         changeable: Sequence[str] = (),
         serves: bool = False,
         trust: Trust = no_code,
+        device: torch.device | None = None,
     ) -> None:
         """One that `serves` keeps its models loaded, and neither reads nor writes the cache."""
         self.folder, self.processes = folder, Processes()
+        self.processes.device = device or self.processes.device
         try:
             self.results = read_results(folder)
             tensors = read_model(folder, self.results)
@@ -166,28 +185,40 @@ class SavedRun:
 
     def logits(self, rows: Sequence[Row], client: int | None = None) -> Tensor:
         """By a client's own model, or by the aggregate. The rows' gaps must be filled or masked."""
-        return torch.cat([logits for _, logits in self._logits(rows, [client] * len(rows))])
+        batches = self.batches(rows, [client] * len(rows))
+        return torch.cat([self.inference.logits([rows[at] for at in places]).cpu() for places in batches])
 
-    def _logits(
-        self, rows: Sequence[Row], owners: Sequence[int | None]
-    ) -> Iterator[tuple[Sequence[int], Tensor]]:
+    def batches(self, rows: Sequence[Row], owners: Sequence[int | None]) -> Iterator[Sequence[int]]:
+        """Places in `rows`. While a batch is in hand, its features are ready and its owner's model loaded."""
         inference, by_owner = self.inference, defaultdict(list)
         for place, owner in enumerate(owners):
             by_owner[owner].append(place)
         try:
             inference.feed.prepare(fixed=rows)
             for owner, own in by_owner.items():
-                self._load(owner)
-                for places in chunks(own, BATCH_SIZE):
-                    yield places, inference.logits([rows[place] for place in places]).cpu()
+                self.load(owner)
+                yield from chunks(own, BATCH_SIZE)
         finally:
             self.encoders.forget()
 
-    def _load(self, owner: int | None) -> None:
+    def load(self, owner: int | None) -> BaseMethod:
         if self._in_place != [owner]:  # copying a whole ViT would take as long as running it
             self._in_place = []
             self.inference.load(self.untrained | self.state.model_of(owner))
             self._in_place = [owner]
+        return self.inference.method
+
+    @cached_property
+    def reads_by_input(self) -> bool:
+        """Whether its method can explain an answer, and flag an unfamiliar row."""
+        return isinstance(self.inference.method, FeatureModel)
+
+    def require_explanations(self) -> None:
+        if not self.reads_by_input:
+            raise UserError(
+                f"{self.results.method} mixes its inputs, so their parts of an answer cannot be told apart. "
+                "Only gaussian and linear can explain one."
+            )
 
     @contextmanager
     def choosing_among(self, classes: Sequence[Any] | None) -> Iterator[list[str]]:
@@ -205,42 +236,58 @@ class SavedRun:
         finally:
             method.use_classes(trained)
 
-    def decisions(
-        self, rows: Sequence[Row], owners: Sequence[int | None], bar: Any = None
-    ) -> Iterator[tuple[list[int], Decisions]]:
-        """Batches of places in `rows`, with their answers. Gaps are filled as the test rows' were.
-
-        A row with nothing that the method reads is in none.
-        """
+    def answers(
+        self, rows: Sequence[Row], owners: Sequence[int | None], bar: Any = None, explains: bool = False
+    ) -> Iterator[AnsweredRows]:
+        """Gaps are filled as the test rows' were. A row with nothing that the method reads is in no batch."""
+        if explains:
+            self.require_explanations()
         require_pictures_are_read(self.config, rows)
         rows = with_known_values([row.read_by(self.settings.rules) for row in rows], self.task.fields)
         given = [place for place, row in enumerate(rows) if not row.is_empty]
         data = FederatedData(self.results.classes, [], [], [rows[place] for place in given])
         filled = zip(given, self.imputation.complete(data, ()).completion.after.test, strict=True)
         shown = {place: row for place, row in filled if any(map(row.is_available, self.task.modalities))}
-        places = list(shown)
-        for batch, logits in self._logits([*shown.values()], [owners[place] for place in shown]):
-            own = [places[number] for number in batch]
+        places, inference, scales = list(shown), self.inference, self.results.scales
+        for numbers in self.batches([*shown.values()], [owners[place] for place in shown]):
+            own = [places[number] for number in numbers]
             seen = [shown[place] for place in own]
-            calibrated = scaled(logits, seen, self.task.modalities, self.results.scales)
-            yield own, decide(self.inference.method, self.task.objective, seen, logits, calibrated)
+            batch = inference.feed.fixed_batch(seen)
+            logits = inference.run(inference.method, batch).cpu()
+            calibrated = scaled(logits, seen, self.task.modalities, scales)
+            yield AnsweredRows(
+                own,
+                decide(inference.method, self.task.objective, seen, logits, calibrated),
+                unfamiliar_inputs(inference.method, batch, seen, self.task.fields),
+                explain(inference, seen, self.results.classes, scales) if explains else [None] * len(own),
+            )
             if bar is not None:
-                bar.update(len(batch))
+                bar.update(len(own))
 
     def predict(
-        self, rows: Sequence[Row], client: int | None = None, classes: Sequence[str] | None = None
+        self,
+        rows: Sequence[Row],
+        client: int | None = None,
+        classes: Sequence[str] | None = None,
+        explains: bool = False,
     ) -> list[Prediction | None]:
         """None is for a row with nothing that the method reads."""
         found: dict[int, Prediction] = {}
         with self.choosing_among(classes) as names:
-            for places, decisions in self.decisions(rows, [client] * len(rows)):
-                labels, sure, chances = decisions.labels(), decisions.confidence, decisions.chances
-                for place, own, chance, every in zip(
-                    places, labels, sure.tolist(), chances.tolist(), strict=True
-                ):
-                    chosen, by_name = (
-                        tuple(names[label] for label in own),
-                        dict(zip(names, every, strict=True)),
+            for answered in self.answers(rows, [client] * len(rows), explains=explains):
+                decisions, labels = answered.decisions, answered.decisions.labels()
+                for number, place in enumerate(answered.places):
+                    chosen, unfamiliar = (
+                        tuple(names[each] for each in labels[number]),
+                        answered.unfamiliar[number],
                     )
-                    found[place] = Prediction(self.settings.separator.join(chosen), chance, by_name, chosen)
+                    found[place] = Prediction(
+                        self.settings.separator.join(chosen),
+                        decisions.confidence[number].item(),
+                        dict(zip(names, decisions.chances[number].tolist(), strict=True)),
+                        chosen,
+                        None if unfamiliar is None else bool(unfamiliar),
+                        unfamiliar or (),
+                        answered.explanations[number],
+                    )
         return [found.get(place) for place in range(len(rows))]

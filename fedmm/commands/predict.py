@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedmm.assembly.saved_run import SavedRun
+from fedmm.commands.further_columns import FurtherColumns
 from fedmm.commands.prediction_file import ADDED, PredictionFile
 from fedmm.config.trust import Trust, no_code
 from fedmm.data.fields import with_known_values
@@ -31,27 +32,31 @@ UNANSWERED = -1
 class Answered:
     """A table's rows with their answers, each a name and its probability. One takes twelve bytes."""
 
-    def __init__(self, sheet: Sheet, added: Sequence[str]) -> None:
-        self.sheet, self.added, self.labels, self.chances = sheet, added, array("i"), array("d")
+    def __init__(self, sheet: Sheet, added: Sequence[str], further: Sequence[str]) -> None:
+        """The `further` columns follow those of the answers."""
+        self.sheet, self.header = sheet, [*sheet.top.cells, *added, *further]
+        self.labels, self.chances = array("i"), array("d")
         self.numbers: dict[str, int] = {}  # of the different names
-        self.width = len(added) // 2
+        self.width, self.blanks = len(added) // 2, (None,) * len(further)
+        self.further: list[Sequence[Any]] = []
 
-    def add(self, answers: Sequence[tuple[str, float]]) -> None:
+    def add(self, answers: Sequence[tuple[str, float]] = (), further: Sequence[Any] = ()) -> None:
         self.labels.extend(
             [self.numbers.setdefault(name, len(self.numbers)) for name, _ in answers]
             or [UNANSWERED] * self.width
         )
         self.chances.extend([chance for _, chance in answers] or [0] * self.width)
+        self.further.append(further or self.blanks)
 
     def __len__(self) -> int:
         return (len(self.labels) - self.labels.count(UNANSWERED)) // self.width
 
     def __iter__(self) -> Iterator[list[Any]]:
-        yield [*self.sheet.top.cells, *self.added]
+        yield self.header
         names, answers = list(self.numbers), zip(self.labels, self.chances, strict=True)
-        for line in self.sheet.lines(Findings(Path())):
+        for line, further in zip(self.sheet.lines(Findings(Path())), self.further, strict=True):
             own = ((None, None) if n == UNANSWERED else (names[n], p) for n, p in islice(answers, self.width))
-            yield [*line.cells, *chain.from_iterable(own)]
+            yield [*line.cells, *chain.from_iterable(own), *further]
 
 
 def predict_table(
@@ -63,6 +68,7 @@ def predict_table(
     classes: Sequence[str] | None = None,
     top: int = 0,
     trust: Trust = no_code,
+    explains: bool = False,
 ) -> None:
     check_kind(out)
     run, stamp = SavedRun(folder, overrides, trust=trust), _stamp(source)
@@ -72,7 +78,10 @@ def predict_table(
     )
     top = min(top, len(classes or run.results.classes))
     added = [*ADDED, *(f"top_{rank}{end}" for rank in range(1, top + 1) for end in ("", "_probability"))]
-    _check_columns(run, table, added)
+    if explains:
+        run.require_explanations()
+    further = FurtherColumns(run.task.inputs if run.reads_by_input else {}, explains, out, source.parent)
+    _check_columns(run, table, [*added, *further.header])
     destination = PredictionFile(out, source, [*table.sheet.header, *ADDED], run.config.cache_dir)
     destination.output.require_free()
     count = _check_rows(run, table, client)
@@ -80,15 +89,16 @@ def predict_table(
 
     unanswered = table.findings = Findings(source)
     with run.choosing_among(classes) as names, progress("Predicting", count, "row", keep=False) as bar:
-        answered = Answered(table.sheet, added)
+        answered = Answered(table.sheet, added, further.header)
         for lines in _chunks(table.sheet, Findings(source)):
             cells = table.cells(lines)
             rows = table.rows(cells)
-            found: dict[int, list[tuple[str, float]]] = {}
-            for places, decisions in run.decisions(rows, _owners(run, cells, lines, client), bar):
-                found.update(zip(places, _answers(run, decisions, names, top), strict=True))
+            found: dict[int, tuple[Any, ...]] = {}
+            for batch in run.answers(rows, _owners(run, cells, lines, client), bar, explains):
+                answers = zip(_answers(run, batch.decisions, names, top), further.cells(batch), strict=True)
+                found.update(zip(batch.places, answers, strict=True))
             for place, line in enumerate(lines):
-                answered.add(found.get(place, ()))
+                answered.add(*found.get(place, ()))
                 if place not in found:
                     cause = f"No {' or '.join(run.task.modalities)}"
                     unanswered.notice(line.number, cause, "The prediction is left empty.")
@@ -99,6 +109,8 @@ def predict_table(
         write_table(out, answered, types=table.sheet.types, mode=private_mode(out.parent))
         destination.note_as_ours()
     say(f"{len(answered):,} predictions: {out}")
+    if further.header:
+        say(further.summary())
 
 
 def _answers(

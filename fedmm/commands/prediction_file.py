@@ -19,7 +19,9 @@ from fedmm.utils.hashing import digest
 from fedmm.utils.storage import read_json
 
 ADDED = ("prediction", "probability")
-RANKED = re.compile(r"top_\d+(_probability)?")
+OPTIONAL = re.compile(
+    r"top_\d+(_probability)?|unfamiliar|runner_up|margin|(unfamiliar|evidence|strongest)_.+"
+)
 
 
 class PredictionFile:
@@ -59,12 +61,12 @@ class PredictionFile:
             sheet = read_sheet(
                 out,
                 lambda keys: (
-                    set(ADDED) <= {key.lstrip("'") for key in keys if not RANKED.fullmatch(key)} <= ours
+                    set(ADDED) <= {key.lstrip("'") for key in keys if not OPTIONAL.fullmatch(key)} <= ours
                 ),
             )
             findings, width = (
                 Findings(out),
-                width + sum(bool(RANKED.fullmatch(name)) for name in sheet.header),
+                width + sum(bool(OPTIONAL.fullmatch(name)) for name in sheet.header[width:]),
             )
             is_wider = any(not Line(0, line.cells[width:]).is_blank for line in sheet.lines(findings))
             findings.settle()

@@ -1,13 +1,16 @@
 """A text that is longer than a model reads is read in windows."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+Token = TypeVar("Token")
 
-def split_evenly(ids: Sequence[int], most: int) -> list[list[int]]:
+
+def split_evenly(ids: Sequence[Token], most: int) -> list[list[Token]]:
     """Into the fewest windows that fit, so that the last is no scrap."""
     count = max(1, -(-len(ids) // most))
     return [

@@ -1,0 +1,1 @@
+"""A finished run as a folder that predicts without fedmm or torch."""
