@@ -13,7 +13,7 @@ from fedmm.evaluation.calibration import Losses, pattern_of
 from fedmm.evaluation.evaluation_set import EvaluationSet, RowGroup
 from fedmm.evaluation.inference import Inference
 from fedmm.evaluation.intervals import fold_of
-from fedmm.evaluation.statistics import MOST_MISTAKES, MOST_PAIRED, Counts, Details, Mistake
+from fedmm.evaluation.statistics import MOST_MISTAKES, MOST_PAIRED, Counts, Details, Mistake, RowAnswers
 from fedmm.evaluation.tally import WIDTH, Cells
 
 LONGEST_QUOTE = 500  # characters
@@ -24,7 +24,7 @@ class Answers(NamedTuple):
 
     said: Any  # its label; or, with several labels a row, a yes or no for each
     confidence: Any
-    chances: Any  # of every class, with several labels a row
+    chances: Any  # of every class, with several labels a row or if they are wanted
     levels: Any  # of every class's probability, if they are to be ranked
     losses: Any  # at every scale, if those are wanted
 
@@ -63,6 +63,13 @@ class Counting:
         if is_ranked and (classes := self.answers.levels.shape[1]):
             counts.rank(targets[:, None] == np.arange(classes), self.answers.levels[places], weights)
         return counts
+
+    def row_answers(self, group: RowGroup, with_chances: bool) -> RowAnswers:
+        labels, said = self.evaluation_set.targets[group.places], self.answers.said[group.places]
+        chances = self.answers.chances[group.places].tolist() if with_chances else []
+        return RowAnswers(
+            labels.astype(int).tolist(), said.astype(int).tolist(), chances, group.weights.tolist()
+        )
 
     def new_rows(self, group: RowGroup, repeats: Container[str]) -> Any:
         """The places of the rows that no earlier client is scored on."""

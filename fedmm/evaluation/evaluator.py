@@ -19,7 +19,7 @@ from fedmm.evaluation.statistics import Details, Request, Statistics
 from fedmm.utils.console import progress
 from fedmm.utils.errors import UserError
 
-# Others get no mistakes and no folds, only rounded probabilities, and only the commonest swaps.
+# Others get no mistakes, folds or rows, only rounded probabilities, and only the commonest swaps.
 Audience = Literal["owner", "others"]
 
 
@@ -66,12 +66,15 @@ class Evaluator:
         chances, said, sure = decide(self.inference.method, objective, rows, logits, calibrated)
         is_ranked = objective.is_multi_label or len(candidates) == classes <= MOST_RANKED
         nothing = np.empty((len(rows), 0))
+        kept = nothing
+        if objective.is_multi_label:
+            kept = (rounded(chances) if self.is_guarded else chances).numpy()
+        elif request.rows == "probabilities":  # a class that is no candidate has none
+            kept = np.pad(chances.numpy(), ((0, 0), (candidates.start, classes - candidates.stop)))
         return Answers(
             said.numpy() if objective.is_multi_label else candidates.start + said.numpy(),
             sure.numpy().astype(float),
-            (rounded(chances) if self.is_guarded else chances).numpy()
-            if objective.is_multi_label
-            else nothing,
+            kept,
             self._levels(chances) if is_ranked else nothing,
             losses_at_each_scale(calibrated.cpu(), rows, objective).double().numpy()
             if request.wanted == "losses"
@@ -127,6 +130,8 @@ class Evaluator:
             repeats = () if is_only_its else held_out.repeats
             counts = statistics.groups.setdefault(grouping, {})[name] = counting.counts(group, is_ranked)
             counts.rows = len(counting.new_rows(group, repeats))
+            if request.rows and not self.is_guarded and len(group.places):
+                counts.answered = counting.row_answers(group, is_ranked and request.rows == "probabilities")
             if grouping in detailed and len(group.places):
                 is_by_rank = is_ranked and request.metric == "auroc"
                 details = Details({} if self.is_guarded else counting.folds(group, is_by_rank))

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fedmm.evaluation.breakdown import break_down
 from fedmm.evaluation.calibration import Scales
 from fedmm.evaluation.intervals import Estimate
-from fedmm.evaluation.metrics import describe_answers, measure
+from fedmm.evaluation.library_metrics import LibraryMetrics
+from fedmm.evaluation.metrics import METRICS, describe_answers, measure
 from fedmm.evaluation.scenarios import Scenario
+from fedmm.evaluation.score_names import usual_metric
 from fedmm.evaluation.statistics import Counts, Grouping, Mistake, Request, Statistics
 from fedmm.task import Task
 
@@ -28,6 +30,7 @@ class Scoring:
     scenario: Scenario
     task: Task
     calibrates: bool = False
+    library: LibraryMetrics = field(default_factory=LibraryMetrics)
 
     @property
     def headline(self) -> str:
@@ -36,8 +39,9 @@ class Scoring:
 
     def scores(self, ask: Ask) -> dict[str, Any]:
         """A value, or null, for each of SCORES."""
-        statistics = self._with_every_case(ask(Request()), ["case"])
-        return self._scores(statistics, _figures(statistics))
+        statistics = self._with_every_case(ask(Request(rows=self.library.rows_wanted)), ["case"])
+        by, _ = _figures(statistics, self.library)
+        return self._scores(statistics, by)
 
     def last_scores(self, ask: Ask) -> Scored:
         """In detail, and calibrated. The scales are settled before a test row is looked at."""
@@ -51,9 +55,13 @@ class Scoring:
 
     def in_detail(self, ask: Ask, scales: Scales, adapts: bool) -> Scored:
         metric = "accuracy" if self.scenario.headline_parts else self.task.metric
-        request = Request("details", scales, metric, adapts)
+        has_intervals = metric in METRICS
+        if not has_intervals:  # the usual metric's shifts still serve to compare sites
+            metric = usual_metric(self.task.objective.is_multi_label)
+        request = Request("details", scales, metric, adapts, self.library.rows_wanted)
         statistics = self._with_every_case(ask(request), ["case", "validation"])
-        by, estimates = _figures(statistics), defaultdict[Grouping, dict[str, Estimate]](dict)
+        by, remarks = _figures(statistics, self.library)
+        estimates = defaultdict[Grouping, dict[str, Estimate]](dict)
         for kind, details in statistics.details.items():
             for name, own in details.items():
                 score = by[kind][name][metric]
@@ -62,9 +70,12 @@ class Scoring:
                         score, statistics.groups[kind][name], own.folds, metric
                     )
         cases = estimates.pop("case", {})
-        for kind, places in estimates.items():
-            for name, estimate in places.items():
-                by[kind][name]["interval"] = estimate.interval()
+        if has_intervals:
+            for kind, places in estimates.items():
+                for name, estimate in places.items():
+                    by[kind][name]["interval"] = estimate.interval()
+        else:
+            cases = {}
         patterns = {
             prefix.rstrip("_") or "all": {
                 "interval": cases[prefix].interval() if prefix in cases else None,
@@ -77,6 +88,7 @@ class Scoring:
             "interval": headline and headline.interval(),
             "by_class": patterns.get("all", {}).get("by_class"),
             "by_pattern": patterns or None,
+            "metric_warnings": remarks,
             "shifts": {
                 kind: {name: [*map(list, each.shifts.items())] for name, each in places.items()}
                 for kind, places in estimates.items()
@@ -115,10 +127,14 @@ class Scoring:
         }
 
 
-def _figures(statistics: Statistics) -> Figures:
+def _figures(statistics: Statistics, library: LibraryMetrics) -> tuple[Figures, list[str]]:
+    """With any warnings about the library's scores."""
     statistics.group("case", "")  # even if nobody was scored
     groups = {(kind, name): each for kind, own in statistics.groups.items() for name, each in own.items()}
     by: Figures = defaultdict(dict)
+    remarks: list[str] = []
     for (kind, name), figures in zip(groups, measure([*groups.values()]), strict=True):
-        by[kind][name] = dict(figures)
-    return by
+        further, own_remarks = library.measure(groups[kind, name].answered)
+        by[kind][name] = figures | further
+        remarks += own_remarks
+    return by, list(dict.fromkeys(remarks))

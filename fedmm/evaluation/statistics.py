@@ -15,6 +15,7 @@ BINS = 15  # of confidence, equally wide
 MOST_MISTAKES = 8
 MOST_PAIRED = 128  # classes, of which others may be told every pair
 Confusion = dict[int, dict[int, float]]  # weights, by label and prediction
+RowsWanted = Literal["labels", "probabilities"] | None
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,24 @@ class Request:
     scales: Mapping[str, float] = field(default_factory=dict)
     metric: str = "accuracy"  # whose intervals the details are for
     adapts: bool = True  # not if the clients have already made this model their own
+    rows: RowsWanted = None  # each row's answer, for the library's metrics. A real site never gives them
+
+
+@dataclass
+class RowAnswers:
+    """An entry for each row. They tell of single rows, so they are never stored."""
+
+    labels: list[Any] = field(default_factory=list)  # its label; or, with several, a 0 or 1 for each class
+    said: list[Any] = field(default_factory=list)  # likewise
+    chances: list[list[float]] = field(default_factory=list)  # of every class, if they are wanted
+    weights: list[float] = field(default_factory=list)
+
+    def __iadd__(self, other: "RowAnswers") -> Self:
+        self.labels += other.labels
+        self.said += other.said
+        self.chances += other.chances
+        self.weights += other.weights
+        return self
 
 
 @dataclass
@@ -38,6 +57,7 @@ class Counts:
         is_multi_label: Whether each label is a yes-or-no question of its own.
         outcomes: `[classes, 3]`, where no confusion of classes gives them: the weight of the rows that were
             rightly given each, that were given it, and that have it.
+        answered: The rows themselves, if the request wants them.
     """
 
     confusion: Confusion = field(default_factory=dict)
@@ -46,6 +66,7 @@ class Counts:
     ranks: Tally = field(default_factory=Tally)
     is_multi_label: bool = False
     outcomes: NDArray[Any] | None = None
+    answered: RowAnswers | None = None
 
     def count(self, labels: Any, predictions: Any, weights: Any) -> None:
         """Here and below, each argument is an array with an entry for each row."""
@@ -101,6 +122,9 @@ class Counts:
         self.ranks += other.ranks
         if other.outcomes is not None:
             self._add_outcomes(other.outcomes)
+        if other.answered is not None:
+            self.answered = self.answered or RowAnswers()
+            self.answered += other.answered
         return self
 
 

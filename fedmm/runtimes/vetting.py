@@ -86,7 +86,7 @@ def flaw_of_statistics(
         return "has a group that is not the site's"
     groups = [counts for own in statistics.groups.values() for counts in own.values()]
     details = [each for own in statistics.details.values() for each in own.values()]
-    if any(each.mistakes or each.folds for each in details):
+    if any(each.mistakes or each.folds for each in details) or any(each.answered for each in groups):
         return "tells of single rows"
     tallies = [*(counts.ranks for counts in groups), *(each.swaps for each in details)]
     if not (all(map(_is_in_order, tallies)) and all(_has_outcomes(counts, classes) for counts in groups)):
