@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from fedmm.assembly.further_metrics import library_metrics_for
 from fedmm.completion.outcomes import Completion
 from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
@@ -56,7 +57,7 @@ def evaluation_context(config: Config, completion: Completion) -> EvaluationCont
 
 def scoring_for(config: Config, task: Task, has_validation_rows: bool) -> Scoring:
     calibrates = config.calibrate and has_validation_rows and not config.privacy.is_on
-    return Scoring(build("scenario", config.scenario), task, calibrates)
+    return Scoring(build("scenario", config.scenario), task, calibrates, library_metrics_for(config, task))
 
 
 def personal_model_for(config: Config, method: BaseMethod, aggregator: Aggregator) -> PersonalModel | None:

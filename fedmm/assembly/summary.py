@@ -4,6 +4,7 @@ import platform
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
+from math import inf
 
 from fedmm.assembly.diagnosis import diagnose
 from fedmm.assembly.lacking import scores_apart
@@ -11,6 +12,7 @@ from fedmm.assembly.participants import Participants
 from fedmm.assembly.parties import aggregator_for, personal_model_for
 from fedmm.assembly.privacy import guarantee_for
 from fedmm.config.schema import Config
+from fedmm.evaluation.score_names import built_in_for, sign_of
 from fedmm.evaluation.scoring import Scoring
 from fedmm.federation.rounds import RoundRecord
 from fedmm.method import BaseMethod, Tensors
@@ -41,6 +43,9 @@ def summarise(
     facts = participants.facts(history, config.privacy.is_on)
     classes, filled = participants.lacking_classes(method, model), participants.lacking_filled()
     lacking = scores_apart(classes, filled, task, last.get("by_pattern") or {})
+    warnings = diagnose(
+        config, last, facts.get("missing"), built_in_for(task.metric, task.objective.is_multi_label)
+    )
     return Results(
         method=config.method.name,
         method_options=config.method.model_dump(mode="json", exclude={"name"}),
@@ -59,7 +64,7 @@ def summarise(
         calibration=last.get("calibration"),
         validation_selected=_best(validated, "validation", task.metric),
         best_on_test=_best(scored, "metrics", scoring.headline),
-        warnings=diagnose(config, last, facts.get("missing"), task.metric),
+        warnings=warnings + last.get("metric_warnings", []),
         personal_model=personal_model_for(config, method, aggregator_for(config))
         if last["by_client"]
         else None,
@@ -89,6 +94,11 @@ def versions() -> dict[str, str]:
 
 
 def _best(records: Sequence[RoundRecord], judged_by: str, metric: str) -> ChosenRound | None:
-    """The test metrics of the earliest round with the highest `metric` under `judged_by`."""
-    best = max(records, key=lambda record: record[judged_by].get(metric) or 0, default=None)
+    """The test metrics of the earliest round with the best `metric` under `judged_by`."""
+
+    def merit(record: RoundRecord) -> float:
+        score = record[judged_by].get(metric)
+        return -inf if score is None else sign_of(metric) * score
+
+    best = max(records, key=merit, default=None)
     return ChosenRound(round=best["round"], metrics=best["metrics"]) if best else None

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fedmm import registry
 from fedmm.assembly.dataset import Dataset
+from fedmm.assembly.further_metrics import check_library_metrics
 from fedmm.assembly.privacy import check_privacy
 from fedmm.completion.fill import CompletionSettings
 from fedmm.config.schema import Config
@@ -13,6 +14,7 @@ from fedmm.data.objectives import objective_for
 from fedmm.data.rows import MODALITIES, USUAL_INPUTS, Inputs, Modality, Row, are_usual
 from fedmm.data.sources.base import Subject, template_sets
 from fedmm.encoders.catalog import Encoders
+from fedmm.evaluation.score_names import usual_metric
 from fedmm.method import BaseMethod, Method
 from fedmm.options import build
 from fedmm.runtimes.simulation.trainer import obstacle_to_vectorising
@@ -41,7 +43,7 @@ def define_task(
     """
     kind = registry.find("method", config.method.name)
     objective = objective_for(len(class_names), is_multi_label)
-    metric = metric or ("macro_f1" if is_multi_label else "accuracy")
+    metric = metric or usual_metric(is_multi_label)
     if metric == "auroc" and objective.name == "single_label":
         raise UserError("data.metric=auroc needs a binary or a multi-label task. Choose another metric.")
     modalities = tuple(each for each in kind.modalities if kind.needs_all_modalities or each in available)
@@ -118,6 +120,7 @@ def task_for(config: Config, dataset: Dataset, encoders: Encoders) -> Task:
             f"{config.method.name} reads texts, and the dataset {config.data.name} has none. Choose a method "
             "that needs none, such as gaussian, promptfl or fedvit; or set a table's data.columns.text."
         )
+    check_library_metrics(config, task)
     if not config.optim.class_weights:
         return task
     return replace(task, objective=task.objective.balanced(dataset.data.train, encoders.processes.device))

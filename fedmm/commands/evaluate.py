@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from fedmm.assembly.dataset import Dataset, load_data
+from fedmm.assembly.further_metrics import check_library_metrics, library_metrics_for
 from fedmm.assembly.parties import aggregator_for, client_setup
 from fedmm.assembly.saved_run import SavedRun
 from fedmm.assembly.simulating import held_out_rows, simulation_of
@@ -25,7 +26,8 @@ from fedmm.data.leaks import Note
 from fedmm.data.rows import Row, pictures_of
 from fedmm.data.sources.declared_table import DeclaredTable
 from fedmm.evaluation.evaluator import Evaluator
-from fedmm.evaluation.scenarios import Global, HeldOut, Query, scored_rows
+from fedmm.evaluation.scenarios import Global, HeldOut, Query, Scenario, scored_rows
+from fedmm.evaluation.score_names import built_in_for
 from fedmm.evaluation.scoring import Ask, Scoring
 from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.server import round_context
@@ -41,7 +43,13 @@ from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.storage import read_json, write_json, write_text
 
 GAPS = ("test_ratio", "test_image_share", "image_share")
-CHANGEABLE = (*(f"missing.{key}" for key in GAPS), "data.root", "data.metric", "data.label_separator")
+CHANGEABLE = (
+    *(f"missing.{key}" for key in GAPS),
+    "data.root",
+    "data.metric",
+    "data.label_separator",
+    "metrics",
+)
 INHERITED = {
     "method",
     "method_options",
@@ -75,9 +83,7 @@ def evaluate(
         )
     scored = _OnTable(run, table, client) if table else _OnOwnRows(run)
     config, before = scored.config, scored.data
-    scoring = Scoring(
-        scored.scenario, run.task_scored_by(getattr(config.data, "metric", None) or run.task.metric)
-    )
+    scoring = _scoring(run, config, scored.scenario)
     for note in scored.notes:
         if note.rows:
             say(note.with_rows)
@@ -91,8 +97,9 @@ def evaluate(
     record, mistakes = scoring.in_detail(ask, run.results.scales, adapts=False)
     gain, skipped = None, list[str]()
     if isinstance(scored, _OnTable) and run.results.federation:
+        metric = built_in_for(scoring.headline, run.task.objective.is_multi_label)
         gain, skipped = gain_by_joining(
-            run, ask, scoring.headline, completion.after.test, scored.remaining, scored.own_pictures
+            run, ask, metric, completion.after.test, scored.remaining, scored.own_pictures
         )
 
     results = Evaluation(
@@ -103,6 +110,7 @@ def evaluate(
         personal_model=None if table else run.results.personal_model,
         synthetic_data=run.results.synthetic_data and not table,
         data_notes=[note.text for note in scored.notes] + skipped,
+        warnings=record["metric_warnings"],
         gain=gain,
         rows=RowCounts(test=len(before.test)),
         missing_test=count_gaps(before.test),
@@ -120,6 +128,16 @@ def evaluate(
             write_text(out / "report.html", render_scores(results, has_examples=examples is not None))
     terminal.show_results(results, out)
     return results
+
+
+def _scoring(run: SavedRun, config: Config, scenario: Scenario) -> Scoring:
+    """The run keeps its headline, unless another is asked for or no metric gives it any more."""
+    library, kept = library_metrics_for(config, run.task), run.task.metric
+    if kept not in library.names:
+        kept = built_in_for(kept, run.task.objective.is_multi_label)
+    task = run.task_scored_by(getattr(config.data, "metric", None) or kept)
+    check_library_metrics(config, task)
+    return Scoring(scenario, task, library=library)
 
 
 def _output_for(job: Evaluated, out: Path, folder: Path) -> Output:

@@ -12,7 +12,7 @@ from fedmm import registry
 from fedmm.config import defaults
 from fedmm.config.migration import migrate_settings
 from fedmm.config.schema import Config, Layers, method_named, nested, overlay
-from fedmm.config.trust import importing_only, users_own_code
+from fedmm.config.trust import importing_only, no_code, require_trusted_metrics, users_own_code
 from fedmm.config.yaml_text import from_yaml
 from fedmm.data.sources.table import Table
 from fedmm.data.tables.reading import TABLE_SUFFIXES
@@ -54,7 +54,10 @@ def load_config(
     if trust_code or not _is_a_runs(path):
         return resolve(settings, overrides, earlier)
     with importing_only(users_own_code(path.parent), name, overrides):
-        return resolve(settings, overrides, earlier)
+        config = resolve(settings, overrides, earlier)
+    if "metrics" not in read_overrides(overrides, tell=lambda _: None):  # a typed list replaces the run's
+        require_trusted_metrics(config.metrics, no_code, name)
+    return config
 
 
 def _is_a_runs(path: Path) -> bool:

@@ -6,7 +6,16 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt, SerializeAsAny, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveInt,
+    SerializeAsAny,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import to_jsonable_python
 
 from fedmm import registry
@@ -14,6 +23,8 @@ from fedmm.completion.fill import CompletionSettings
 from fedmm.data.gaps import Missing
 from fedmm.data.rows import Modality
 from fedmm.encoders.catalog import EncoderSettings
+from fedmm.evaluation.metric_entries import MetricEntries
+from fedmm.evaluation.metrics import METRICS
 from fedmm.federation.optim import Optim
 from fedmm.federation.privacy.masks import PUBLIC_KEY
 from fedmm.federation.privacy.settings import Privacy
@@ -77,6 +88,9 @@ class Config(Section):
         Path("runs/fedmm"), description="The run folder. A named config or dataset gives its name."
     )
     cache_dir: Location = Field(DEFAULT_CACHE, description="Features and fills, shared between runs.")
+    metrics: MetricEntries = Field(  # before `data`, whose check reads it
+        (), description="Further ones of the `evaluate` library: names or scripts. `data.metric` may be one."
+    )
     data: Annotated[Chosen, one_of("dataset", "demo")] = Choice(name="demo")
     missing: Missing = Missing()
     completion: CompletionSettings = CompletionSettings()
@@ -109,6 +123,17 @@ class Config(Section):
             return given
         defaults = {"optim": kind.optim_defaults, "missing": {"dropout": kind.default_dropout}}
         return {**given, **{key: overlay(own, given.get(key) or {}) for key, own in defaults.items()}}
+
+    @field_validator("data", mode="wrap")
+    @classmethod
+    def _take_a_library_headline(
+        cls, given: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        """A dataset knows only our metrics. Any other name is checked once the library's are loaded."""
+        metric = given.get("metric") if isinstance(given, dict) else None
+        if not info.data.get("metrics") or not isinstance(metric, str) or metric in METRICS:
+            return validate(given)
+        return validate(given | {"metric": None}).model_copy(update={"metric": metric})
 
     @property
     def has_groups_at_clients(self) -> bool:

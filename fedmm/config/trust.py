@@ -9,9 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fedmm import registry
+from fedmm.evaluation.metric_entries import Entry, MetricEntry
 from fedmm.utils.errors import UserError
 
-Trust = Callable[[str], bool]  # given a `module:Class`
+Trust = Callable[[str], bool]  # given a `module:Class`, or a metric's name
 
 
 def any_code(path: str) -> bool:
@@ -76,3 +77,13 @@ def importing_only(trust: Trust, origin: object, typed: Sequence[str] = ()) -> A
             )
 
     return registry.checking_imports(check)
+
+
+def require_trusted_metrics(entries: Sequence[Entry], trust: Trust, origin: object) -> None:
+    """Only the `evaluate` library's own metrics are loaded unasked."""
+    for entry in map(MetricEntry.of, entries):
+        if entry.is_foreign_code and not trust(entry.name):
+            raise UserError(
+                f"{origin} names the metric {entry.name}, and loading that would run its code. If you trust "
+                "where it came from, add --trust-code, or trust_code=True in Python. Or give other `metrics`."
+            )

@@ -9,9 +9,10 @@ from typing import Any
 from fedmm import registry
 from fedmm.config.files import read_overrides, validate
 from fedmm.config.schema import Config, flatten, nested, overlay
-from fedmm.config.trust import Trust, importing_only
+from fedmm.config.trust import Trust, importing_only, require_trusted_metrics
 from fedmm.data.sources.base import Subject
 from fedmm.data.tables.pairs import Reading
+from fedmm.evaluation.metrics import METRICS
 from fedmm.options import entries_of, setting_of
 from fedmm.runs.results import ModelUsed, Results
 from fedmm.utils.console import say
@@ -32,6 +33,7 @@ class SavedSettings:
         """`overrides` say how to read a table, where models and the cache now are, and how to fill gaps."""
         self._results, self.changes, self._stored = results, read_overrides(overrides), _pinned(results)
         self._guard = partial(importing_only, trust, f"The run {folder}", overrides)
+        self._check_metrics = partial(require_trusted_metrics, trust=trust, origin=f"The run {folder}")
         models = dict.fromkeys(map(setting_of, results.models))
         allowed = (*changeable, "cache_dir", "precision", *FILLING, *models)
         allowed += tuple(f"data.{key}" for key in Reading.model_fields)
@@ -41,6 +43,8 @@ class SavedSettings:
             )
         self.whole: dict[str, Any] = overlay(self._stored, self.changes)
         data, changed = self._stored["data"], self.changes.get("data", {})
+        if "metrics" in self.changes and "metric" not in changed and data.get("metric") not in METRICS:
+            self.whole = overlay(self.whole, {"data": {"metric": None}})  # the new ones may not give it
         as_trained = {"columns": data["columns"]} if "columns" in data else {}
         read = {key: value for key, value in changed.items() if key in Reading.model_fields}
         self.reading: Reading = validate(overlay(as_trained, read), Reading, "data.")
@@ -50,10 +54,17 @@ class SavedSettings:
         self.rules: int = data.get("rules", 2)
         self.former_root = Path(data["image_root"]) if data.get("image_root") else None
 
-    def config(self, data: Any = "demo") -> Config:
-        """With no aggregator, and no dataset unless one is given, since their plug-ins may be absent."""
+    def config(self, data: Any = None) -> Config:
+        """With no aggregator, and no dataset unless one is given, since their plug-ins may be absent.
+
+        With no dataset there is nothing to score, so it has no `metrics` either.
+        """
+        scored: dict[str, Any] = {"data": data} if data else {"data": "demo", "metrics": []}
         with self._guard():
-            return validate(self.whole | {"data": data, "aggregator": "fedavg"})
+            config: Config = validate(self.whole | scored | {"aggregator": "fedavg"})
+        if "metrics" not in self.changes:  # a typed list replaces the run's
+            self._check_metrics(config.metrics)
+        return config
 
     def as_trained(self) -> Config:
         places = {key: self.whole[key] for key in ("cache_dir",) if key in self.whole}

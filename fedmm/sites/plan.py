@@ -40,6 +40,7 @@ UNSHARED = (
     "encoders.text_prefix",
     "privacy.exact",
     "sites",
+    "metrics",
     "data.rules",
 )
 SEVERAL_LABELS = "several labels a row"  # one of the terms
@@ -196,6 +197,11 @@ def _obstacle(config: Config) -> str | None:
         return f"the aggregator {config.aggregator.name} does not federate. Choose fedavg"
     if config.scenario.name == "base_to_novel":
         return "base_to_novel is for a simulation. Choose global or personalised"
+    if config.metrics:
+        return (
+            "`metrics` needs each row's label and answer, and sites send only counts. Leave it out. "
+            "A site can score the model on its own rows with fedmm evaluate RUN TABLE metrics=[...]"
+        )
     if config.optim.class_weights:
         return "optim.class_weights needs all sites' label counts. Leave it out"
     return None
