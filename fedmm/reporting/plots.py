@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedmm.data.federated import FederatedData
 from fedmm.data.gaps import count_gaps
-from fedmm.evaluation.metrics import METRICS
+from fedmm.evaluation.score_names import is_fraction, title_of
 from fedmm.reporting.scores import shown_cases
 from fedmm.utils.console import printable
 
@@ -21,7 +21,7 @@ MAX_CELLS = 500  # a side; past it, neighbours share a cell
 
 
 def score_by_round(history: Sequence[dict[str, Any]], metric: str) -> Figure:
-    figure, axes = _canvas("Round", METRICS[metric])
+    figure, axes = _canvas("Round", title_of(metric))
     scored = [record for record in history if record["metrics"]]
     curves = {
         case: [record["metrics"].get(prefix + metric, np.nan) for record in scored]
@@ -30,8 +30,9 @@ def score_by_round(history: Sequence[dict[str, Any]], metric: str) -> Figure:
     if scored[-1]["validation"]:
         curves["Validation"] = [record["validation"].get(metric) for record in scored]
     _draw_curves(figure, axes, [record["round"] for record in scored], curves)
-    axes.set_ylim(0, 1.02)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if is_fraction(metric):
+        axes.set_ylim(0, 1.02)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 

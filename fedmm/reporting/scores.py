@@ -1,12 +1,14 @@
 """The sentences and tables that tell a run's scores, in the terminal and on its page."""
 
+from math import inf
 from pathlib import PurePath
 from typing import Any
 
 from fedmm.data.rows import MODALITIES, OTHER, are_usual
 from fedmm.evaluation.metrics import METRICS
 from fedmm.evaluation.scenarios import CASES, inputs_scored_in, titles_of_cases
-from fedmm.reporting.wording import MOST_NAMED, Table, describe_cuts, percent
+from fedmm.evaluation.score_names import built_in_for, library_scores_in, sign_of, title_of
+from fedmm.reporting.wording import MOST_NAMED, Table, describe_cuts, percent, score
 from fedmm.runs.results import Evaluation, Results, Scores
 from fedmm.utils.errors import first_few
 
@@ -16,6 +18,7 @@ SHOWN = {  # besides the headline
     "multi_label": ("macro_f1", "micro_f1", "auroc", "calibration_error"),
 }
 MOST_SITE_LINES = 30
+MOST_LIBRARY_COLUMNS = 6
 MISCALIBRATED = 0.1
 UNSCORED = "No rows were scored here. A site can score the model on its own table with fedmm evaluate."
 VERDICTS = {
@@ -44,7 +47,11 @@ def span(interval: list[float] | None) -> str:
 
 
 def headline_name(results: Scores) -> str:
-    return results.scenario.headline_title or METRICS[results.headline]
+    return results.scenario.headline_title or title_of(results.headline)
+
+
+def headline_figure(results: Scores) -> str:
+    return score(results.metrics[results.headline], results.headline)
 
 
 def headline_context(results: Scores) -> str:
@@ -52,6 +59,8 @@ def headline_context(results: Scores) -> str:
     interval = f"; 95% interval {span(results.interval)}" if results.interval else ""
     constant = (results.answers or {}).get(f"constant_{results.headline}")
     rival = "" if constant is None else f" The best constant answer scores {percent(constant)}."
+    if results.metric not in METRICS:  # this goes by its name, so the user must be able to check it
+        rival = f" {'Higher' if sign_of(results.metric) > 0 else 'Lower'} is taken to be better."
     return f"On {results.metrics['rows']:,} test rows{interval}.{rival}"
 
 
@@ -79,7 +88,8 @@ def pattern_of(results: Scores, prefix: str) -> dict[str, Any]:
 
 
 def figures_of(results: Scores, prefix: str) -> dict[str, Any]:
-    figures = {name: results.metrics.get(prefix + name) for name in (*METRICS, "rows")}
+    names = (*METRICS, *library_scores_in(results.metrics), "rows")
+    figures = {name: results.metrics.get(prefix + name) for name in names}
     return figures | {"interval": pattern_of(results, prefix).get("interval")}
 
 
@@ -96,16 +106,22 @@ def site_table(results: Scores) -> Table:
     """Of the sites, or else of the clients' own models; the worst first."""
     clients = {str(own["client"]): own for own in results.by_client or ()}
     groups, metric = results.by_site or clients, results.metric
-    ordered = sorted(groups.items(), key=lambda pair: 2 if pair[1][metric] is None else pair[1][metric])
+    sign = sign_of(metric)
+    ordered = sorted(
+        groups.items(), key=lambda pair: inf if pair[1][metric] is None else sign * pair[1][metric]
+    )
     return _table(results, "Site" if results.by_site else "Client", ordered) if groups else []
 
 
 def _table(results: Scores, corner: str, groups: list[tuple[str, dict[str, Any]]]) -> Table:
-    first, *rest = dict.fromkeys((results.metric, *SHOWN[results.objective]))
-    table = [[corner, "Rows", METRICS[first], "95% interval", *(METRICS[key] for key in rest)]]
+    further = library_scores_in(results.metrics)[:MOST_LIBRARY_COLUMNS]
+    first, *rest = dict.fromkeys((results.metric, *SHOWN[results.objective], *further))
+    table = [[corner, "Rows", title_of(first), "95% interval", *map(title_of, rest)]]
     for name, own in groups:
-        others = (percent(own.get(key)) for key in rest)
-        table.append([name, f"{own['rows']:,}", percent(own.get(first)), span(own.get("interval")), *others])
+        others = (score(own.get(key), key) for key in rest)
+        table.append(
+            [name, f"{own['rows']:,}", score(own.get(first), first), span(own.get("interval")), *others]
+        )
     if not any(own.get("interval") for _, own in groups):
         return [line[:3] + line[4:] for line in table]
     return table
@@ -115,9 +131,9 @@ def lacking_table(results: Scores) -> Table:
     """The classes that lack a modality, scored apart from the others on that modality alone."""
     if not isinstance(results, Results) or not results.lacking:
         return []
-    score = METRICS["macro_f1" if results.objective == "multi_label" else "accuracy"]
+    name = METRICS["macro_f1" if results.objective == "multi_label" else "accuracy"]
     table = [
-        ["Scored from", "Classes with none", "Test rows", f"Their {score.lower()}", "The others'", "Won back"]
+        ["Scored from", "Classes with none", "Test rows", f"Their {name.lower()}", "The others'", "Won back"]
     ]
     for modality, own in results.lacking.items():
         won = "n/a"
@@ -157,7 +173,7 @@ def gain_table(results: Scores) -> Table:
     figures = [percent(gain.shared), percent(gain.own), f"{100 * gain.difference:+.1f}", interval]
     return [
         ["Same test rows", "Shared model", "Own model", "Gain (points)", "Paired 95% interval"],
-        [headline_name(results), *figures],
+        [METRICS[built_in_for(results.headline, results.objective == "multi_label")], *figures],
     ]
 
 
@@ -260,7 +276,7 @@ def training_notes(results: Scores) -> list[str]:
     headline, rows = results.headline, results.rows
     unit = "" if headline == "accuracy" else f" {METRICS.get(headline, headline.replace('_', ' '))}"
     notes = [
-        f"{name}: {percent(pick.metrics[headline])}{unit}, in round {pick.round}."
+        f"{name}: {score(pick.metrics[headline], headline)}{unit}, in round {pick.round}."
         for name, pick in picks.items()
         if pick and results.rounds > 1
     ]
@@ -290,8 +306,8 @@ def _describe_clients(results: Scores) -> list[str]:
     }[results.personal_model]
     metric = results.metric
     scores = [client[metric] for client in results.by_client if client[metric] is not None]
-    lowest, highest = (percent(pick(scores, default=None)) for pick in (min, max))
-    what = "accuracies" if metric == "accuracy" else f"scores in {METRICS[metric]}"
+    lowest, highest = (score(pick(scores, default=None), metric) for pick in (min, max))
+    what = "accuracies" if metric == "accuracy" else f"scores in {title_of(metric)}"
     if results.sites:
         scored = scored.replace("test rows in its own label proportions", "its own site's test rows")
     lines = [f"Scores are the mean, weighted by size, of each client's {scored}."]

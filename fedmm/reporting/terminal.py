@@ -92,7 +92,7 @@ def round_status(record: dict[str, Any], metric: str) -> str:
         split, own = (
             ("validation", record["validation"]) if record["validation"] else ("test", record["metrics"])
         )
-        figures.append(f"{split} {metric} {wording.percent(own.get(metric))}")
+        figures.append(f"{split} {metric} {wording.score(own.get(metric), metric)}")
     return ", ".join(figures)
 
 
@@ -110,7 +110,7 @@ def show_results(results: Scores, folder: Path) -> None:
     show_table(scores.score_table(results))
     if lacking := scores.lacking_table(results):
         show_table(lacking)
-    figure = f"{scores.headline_name(results)}: {wording.percent(results.metrics[results.headline])}."
+    figure = f"{scores.headline_name(results)}: {scores.headline_figure(results)}."
     lines = [f"{figure} {scores.headline_context(results)}", *scores.score_notes(results)]
     lines += [
         *scores.training_notes(results),

@@ -6,6 +6,7 @@ from fedmm.assembly.dataset import Dataset
 from fedmm.config.schema import Config
 from fedmm.data.gaps import classes_without, count_gaps
 from fedmm.data.rows import MODALITIES, Row, are_usual
+from fedmm.evaluation.score_names import is_fraction
 from fedmm.utils.errors import first_few
 
 Table = list[list[str]]  # its first row is the header
@@ -16,6 +17,10 @@ STATUSES = ("generated", "reused", "placeholder", "dropped", "failed", "rejected
 
 def percent(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{fraction:.1%}"
+
+
+def score(value: float | None, metric: str) -> str:
+    return percent(value) if value is None or is_fraction(metric) else f"{value:.4f}"
 
 
 def describe_data(config: Config, dataset: Dataset) -> list[str]:

@@ -8,12 +8,14 @@ from typing import Any
 
 from fedmm.assembly.changes import current_data, current_models
 from fedmm.assembly.dataset import Dataset, load_data
+from fedmm.assembly.further_metrics import library_metrics_for
 from fedmm.assembly.parties import aggregator_for
 from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.completion.fill import Filler, gaps_of
 from fedmm.config.schema import Config, protocol_of
 from fedmm.encoders.catalog import BackboneCache, Encoders
 from fedmm.encoders.pretrained import ShapeOnlyModel
+from fedmm.evaluation.scenarios import titles_of_cases
 from fedmm.reporting.suites.tuning import varied
 from fedmm.reporting.tracking import check_trackers
 from fedmm.runs.folder import RunFolder
@@ -26,7 +28,7 @@ from fedmm.utils.hashing import digest
 from fedmm.utils.processes import Processes
 
 DATA = ("seed", "data", "missing", "partition", "scenario")
-MODELS = ("data", "method", "encoders", "completion", "scenario")
+MODELS = ("data", "method", "encoders", "completion", "scenario", "metrics")
 STACKING = ("speed", "precision", "optim", "aggregator")
 GUARANTEE = ("privacy", "optim", "aggregator")
 
@@ -58,6 +60,7 @@ def check_suite(suite: Suite) -> tuple[Suite, list[list[Config]]]:
     backbones, passed = BackboneCache(), set()
     optional = {cell.config.output for cell in suite.cells if joining.is_default_row(cell.labels)}
     left_out: dict[Path, str] = {}
+    scores = {name for group in finished.values() for _, results in group for name in results.metrics}
     with progress("Checking", sum(map(len, by_data.values())), "run") as bar, silenced() as said:
         for configs in by_data.values():
             try:
@@ -75,7 +78,7 @@ def check_suite(suite: Suite) -> tuple[Suite, list[list[Config]]]:
                     if suite.layout.hides_test and not dataset.data.validation:
                         raise UserError("There are no validation rows to tune on. Set data.val_fraction=0.2.")
                     if key not in passed:
-                        _check_models(config, dataset, backbones)
+                        scores |= _check_models(config, dataset, backbones)
                         passed.add(key)
                     if config.output in optional:
                         joining.require_rows_at_every_site(config, dataset.data)
@@ -88,6 +91,7 @@ def check_suite(suite: Suite) -> tuple[Suite, list[list[Config]]]:
     for line in dict.fromkeys(said.getvalue().splitlines()):  # these may name rows, so no run's log has them
         say(line)
     refuse(problems)
+    suite.layout.check_metric(scores)
     cells = [cell for cell in suite.cells if cell.config.output not in left_out]
     for reason in dict.fromkeys(left_out.values()):
         if not cells:
@@ -102,7 +106,13 @@ def check_suite(suite: Suite) -> tuple[Suite, list[list[Config]]]:
 def _training_of(config: Config, dataset: Dataset) -> str:
     """A key for all that decides the weights."""
     gaps = {"test_ratio", "test_image_share"}
-    unused: dict[str, Any] = {"output": True, "calibrate": True, "data": {"metric"}, "missing": gaps}
+    unused: dict[str, Any] = {
+        "output": True,
+        "calibrate": True,
+        "metrics": True,
+        "data": {"metric"},
+        "missing": gaps,
+    }
     if not any(row.gaps() for row in dataset.data.train) and not aggregator_for(config).probe_rows(
         dataset.taught_names, None
     ):
@@ -142,9 +152,13 @@ def _key(config: Config, sections: tuple[str, ...]) -> str:
     return digest(config.model_dump(mode="json", include=set(sections)))
 
 
-def _check_models(config: Config, dataset: Dataset, backbones: BackboneCache) -> None:
+def _check_models(config: Config, dataset: Dataset, backbones: BackboneCache) -> set[str]:
+    """Returns the names of the scores that the library's metrics will give."""
     encoders = Encoders(config.encoders, config.cache_dir, Processes(), ShapeOnlyModel, backbones)
     subject, class_names = dataset.source.subject, dataset.data.class_names
     filler = Filler(config.completion, config.modalities, subject, class_names, encoders)
     filler.preview(list({(gap.modality, gap.is_training): gap for gap in gaps_of(dataset.data)}.values()))
-    method_to_train(config, task_for(config, dataset, encoders))
+    task = task_for(config, dataset, encoders)
+    method_to_train(config, task)
+    names = library_metrics_for(config, task).names
+    return {prefix + name for prefix in titles_of_cases(task.modalities) for name in names}

@@ -25,7 +25,7 @@ from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few, suggestion
 
 # These may differ from a paper's suite without making it another protocol.
-INCIDENTAL = ("data.root", "data.download", "data.imagenet_root", "precision", "seed")
+INCIDENTAL = ("data.root", "data.download", "data.imagenet_root", "precision", "seed", "metrics")
 MOST_RUNS = 100_000
 ENOUGH_PROBLEMS = 200
 
@@ -120,6 +120,8 @@ def load_suite(words: Sequence[str]) -> Suite:
     refuse(problems)
     if not cells:
         raise UserError("The suite has no run with those values together. See them all with --plan.")
+    if not any(cell.config.metrics for cell in cells.values()):  # or else once those are loaded
+        layout.check_metric(())
     # An axis may be left with no run that has it, once the grid has been narrowed.
     tuned = tuple(key for key in layout.tune if any(key in cell.labels for cell in cells.values()))
     layout = layout.model_copy(update={"tune": tuned})

@@ -156,7 +156,7 @@ def test_another_round_or_metric_is_read_from_that_rounds_line(runs):
     best = runs.real.results["best_on_test"]["metrics"]["macro_f1"]
     assert runs.texts(round="best_on_test", metric="macro_f1")["promptfl"][0] == f"{100 * best:.1f} ± 0.0 (3)"
     assert runs.texts(round="validation_selected")["promptfl"][0] == "n/a"
-    with pytest.raises(ValueError, match="Did you mean 'accuracy'"):
+    with pytest.raises(UserError, match="Did you mean 'accuracy'"):
         runs.texts(metric="acuracy")
 
 

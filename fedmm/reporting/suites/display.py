@@ -1,8 +1,9 @@
 """A table's cells as words and marks, which every format then only has to escape."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from fedmm.evaluation.score_names import is_fraction, sign_of
 from fedmm.reporting.suites.records import NOT_SCORED, SuiteRun
 from fedmm.reporting.suites.table import SuiteTable, TableColumn, describe
 from fedmm.reporting.suites.tuning import TunedValue
@@ -26,13 +27,25 @@ class Shown:
 Grid = list[list[Shown]]  # its first row is the header
 
 
-def _percent(fraction: float | None) -> str:
-    return "n/a" if fraction is None else f"{100 * fraction:.1f}"
+def _number(score: float | None, metric: str, sign: str = "") -> str:
+    """A fraction is in percent, and any other score as its metric gave it."""
+    if score is None:
+        return "n/a"
+    return f"{100 * score:{sign}.1f}" if is_fraction(metric) else f"{score:{sign}.4f}"
 
 
-def _ranks(means: dict[str, float | None], sign: int) -> dict[str, int]:
+def _unit(metrics: Iterable[str]) -> str:
+    kinds = set(map(is_fraction, metrics))
+    if len(kinds) > 1:
+        return " (the built-in ones in percent)"
+    return " in percent" if all(kinds) else ""
+
+
+def _ranks(means: dict[str, float | None], metric: str) -> dict[str, int]:
     """Figures that are shown alike share a rank."""
-    shown = {row: round(100 * sign * mean, 1) for row, mean in means.items() if mean is not None}
+    shown = {
+        row: sign_of(metric) * float(_number(mean, metric)) for row, mean in means.items() if mean is not None
+    }
     top = sorted(set(shown.values()), reverse=True)[:2] if len(shown) > 1 else []
     return {row: 1 + top.index(figure) for row, figure in shown.items() if figure in top}
 
@@ -40,22 +53,24 @@ def _ranks(means: dict[str, float | None], sign: int) -> dict[str, int]:
 def _figures(table: SuiteTable, column: TableColumn) -> list[Shown]:
     entries = {row: table.entry(row, column) for row in table.rows}
     sound = {row: entry.mean for row, entry in entries.items() if entry.is_sound}
-    ranks = _ranks(sound, table.sign) if table.is_comparable(column.place) else {}
+    ranks = _ranks(sound, column.metric) if table.is_comparable(column.place) else {}
     cells = []
     for row, entry in entries.items():
-        words = ["not pooled" if entry.is_mixed else _percent(entry.mean)] if entry.records else []
+        words = (
+            ["not pooled" if entry.is_mixed else _number(entry.mean, column.metric)] if entry.records else []
+        )
         if entry.is_unscored:
             words = [NOT_SCORED]
         if entry.deviation is not None:
-            words.append(f"± {_percent(entry.deviation)}")
+            words.append(f"± {_number(entry.deviation, column.metric)}")
         if entry.figures:
             words.append(f"({len(entry.figures)})")
         if entry.is_flagged:
             words.append(FLAG)
         if paper := table.published(row, column):
-            words.append(f"[{_percent(paper['accuracy'])}]")
+            words.append(f"[{_number(paper['accuracy'], 'accuracy')}]")
         cells.append(Shown(" ".join(words), ranks.get(row, 0), entry.records))
-    return [Shown(column.title), *cells, Shown(_percent(table.chance(column)))]
+    return [Shown(column.title), *cells, Shown(_number(table.chance(column), column.metric))]
 
 
 def scores(table: SuiteTable) -> Grid:
@@ -67,9 +82,10 @@ def scores(table: SuiteTable) -> Grid:
             row for row in table.rows if any(table.entry(row, each).is_flagged for each in table.columns)
         }
         ranked = set(table.rows) - flagged if all(map(table.is_comparable, table.places)) else set()
-        ranks = _ranks({row: means[row] for row in ranked}, table.sign)
+        metric = table.averaged_metric or "accuracy"
+        ranks = _ranks({row: means[row] for row in ranked}, metric)
         cells = [
-            Shown(_percent(mean) + (f" {FLAG}" if row in flagged else ""), ranks.get(row, 0))
+            Shown(_number(mean, metric) + (f" {FLAG}" if row in flagged else ""), ranks.get(row, 0))
             for row, mean in means.items()
         ]
         columns.append([Shown("Avg."), *cells, Shown("")])
@@ -86,9 +102,9 @@ def differences(table: SuiteTable) -> Grid:
         if (found := table.difference(row, column)) is None:
             return Shown("n/a")
         mean, margin, seeds = found
-        interval = "" if margin is None else f" ± {_percent(margin)}"
+        interval = "" if margin is None else f" ± {_number(margin, column.metric)}"
         is_flagged = any(table.entry(each, column).is_flagged for each in (row, table.reference))
-        return Shown(f"{100 * mean:+.1f}{interval} ({seeds}){f' {FLAG}' * is_flagged}")
+        return Shown(f"{_number(mean, column.metric, '+')}{interval} ({seeds}){f' {FLAG}' * is_flagged}")
 
     columns = [column for column in table.columns if column.is_headline]
     others = [row for row in table.rows if row != table.reference] if table.reference in table.rows else []
@@ -107,8 +123,9 @@ def _mean_over_sites(run: SuiteRun) -> str | None:
 
 def caption(table: SuiteTable) -> str:
     metric = " or ".join(dict.fromkeys(each.results.metric for each in table.records if each.is_finished))
+    unit = _unit(column.metric for column in table.columns)
     sentences = [
-        f"{table.layout.split.capitalize()} {table.layout.metric or metric or 'accuracy'} in percent at "
+        f"{table.layout.split.capitalize()} {table.layout.metric or metric or 'accuracy'}{unit} at "
         f"{ROUNDS[table.layout.round]}: the mean ± the population deviation (number of seeds)."
     ]
     sentences += dict.fromkeys(filter(None, (_mean_over_sites(each) for each in table.records)))
@@ -132,7 +149,9 @@ def caption(table: SuiteTable) -> str:
     return " ".join([*sentences, *(f"In brackets: {source}." for source in sorted(papers))])
 
 
-DIFFERENCES = "Paired by seed: the mean difference in points ± its 95% t-interval (number of pairs)."
+def differences_caption(table: SuiteTable) -> str:
+    unit = " in points" if all(is_fraction(column.metric) for column in table.columns) else ""
+    return f"Paired by seed: the mean difference{unit} ± its 95% t-interval (number of pairs)."
 
 
 def tuning(choices: Sequence[TunedValue]) -> tuple[Grid, str]:
@@ -147,11 +166,12 @@ def tuning(choices: Sequence[TunedValue]) -> tuple[Grid, str]:
     for choice in choices:
         scores = choice.scores
         cells = [
-            Shown(_percent(scores[each]), each == choice.best) if each in scores else Shown("")
+            Shown(_number(scores[each], choice.metric), each == choice.best) if each in scores else Shown("")
             for each in candidates
         ]
         grid.append([Shown(name(choice)), *cells])
-    sentences = ["Validation scores in percent; the best in each line was chosen."]
+    unit = _unit(choice.metric for choice in choices)
+    sentences = [f"Validation scores{unit}; the best in each line was chosen."]
     if any(choice.seeds for choice in choices):
         sentences.append("Seeds with other test rows, or other finished candidates, choose for themselves.")
     if ends := [f"{axis} for {name(choice)}" for choice in choices for axis in choice.ends()]:

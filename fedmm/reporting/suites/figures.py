@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from fedmm.evaluation.metrics import METRICS
+from fedmm.evaluation.score_names import is_fraction
 from fedmm.reporting.plots import COLOURS, labels_by_client
 from fedmm.reporting.suites.display import FLAG
 from fedmm.reporting.suites.records import SuiteRun
@@ -134,7 +135,7 @@ def _by_round(table: SuiteTable, columns: Sequence[TableColumn]) -> Figure:
             axes.fill_between(
                 rounds, mean - curves.std(0), mean + curves.std(0), color=style["color"], alpha=0.15, lw=0
             )
-    return _finish(figure)
+    return _finish(figure, as_percent=all(is_fraction(each.metric) for each in columns))
 
 
 def _series(columns: Sequence[TableColumn], key: str | None) -> dict[Place, list[TableColumn]]:
@@ -161,7 +162,7 @@ def _along(table: SuiteTable, columns: Sequence[TableColumn], key: str) -> Figur
                 axes.errorbar(
                     xs, means, [entry.deviation or 0 for entry in entries], capsize=2, **_style(table, row)
                 )
-    return _finish(figure)
+    return _finish(figure, as_percent=all(is_fraction(each.metric) for each in columns))
 
 
 def _by_cost(table: SuiteTable, columns: Sequence[TableColumn], key: str | None) -> Figure:
@@ -181,7 +182,7 @@ def _by_cost(table: SuiteTable, columns: Sequence[TableColumn], key: str | None)
                 axes.plot(costs, np.array([mean for _, mean in found], float), **_style(table, row))
             elif found:  # it sends nothing, which a logarithmic axis has no place for
                 axes.axhline(found[0][1] or 0, **_style(table, row), markevery=[])
-    return _finish(figure)
+    return _finish(figure, as_percent=all(is_fraction(each.metric) for each in columns))
 
 
 def _directions(record: SuiteRun) -> list[tuple[int, list[dict[str, Any]]]]:

@@ -8,9 +8,11 @@ from typing import Any
 
 from fedmm.evaluation.intervals import Estimate
 from fedmm.evaluation.metrics import METRICS
+from fedmm.evaluation.score_names import built_in_for
 from fedmm.reporting.suites.display import Grid, Shown
 from fedmm.reporting.suites.records import SuiteRun
 from fedmm.reporting.suites.table import Place, describe
+from fedmm.runs.results import Results
 from fedmm.utils.errors import first_few
 
 ALONE, POOLED = "local", "centralised"
@@ -202,12 +204,17 @@ def _compare(where: Place, ways: dict[str, dict[int, SuiteRun]]) -> Joining | No
     sites.sort(key=lambda site: (site.gain().verdict != "loses", site.gain().size))
     private = next(iter(ways.get("default", {}).values()), None)
     epsilon = private.results.config["privacy"]["epsilon"] if private else None
-    return Joining(where, results.metric, len(seeds), sites, unscored, epsilon) if sites else None
+    return Joining(where, _compared_by(results), len(seeds), sites, unscored, epsilon) if sites else None
+
+
+def _compared_by(results: Results) -> str:
+    """A verdict needs an interval, which a library's metric does not have."""
+    return built_in_for(results.metric, results.objective == "multi_label")
 
 
 def _estimates(run: SuiteRun) -> dict[str, Estimate]:
     """Of the sites that are clients, or else of simulated clients on their own test rows."""
-    results, metric, shifts = run.results, run.results.metric, run.rounds[-1]["shifts"]
+    results, metric, shifts = run.results, _compared_by(run.results), run.rounds[-1]["shifts"]
     if results.sites:
         scores = {name: (results.by_site or {}).get(name) for name in results.sites}
     else:

@@ -1,6 +1,6 @@
 """A suite's `report` section."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -37,12 +37,13 @@ class ReportLayout(Section):
             raise ValueError("validation scores have no round=best_on_test. Set round=last.")
         return self
 
-    @field_validator("metric")
-    @classmethod
-    def _is_a_score(cls, metric: str | None) -> str | None:
-        if metric and metric not in METRICS:
-            raise ValueError(f"unknown metric '{metric}'. {suggestion(metric, METRICS)}")
-        return metric
+    def check_metric(self, further: Iterable[str]) -> None:
+        """`further` are the scores that the runs have, or will have, from the library's metrics."""
+        known = {*METRICS, *further}
+        if self.metric and self.metric not in known:
+            raise UserError(
+                f"report.metric: unknown metric '{self.metric}'. {suggestion(self.metric, known)}"
+            )
 
     def check_tuned(self, axes: Sequence[str]) -> None:
         if "seed" in self.tune:

@@ -11,7 +11,7 @@ from fedmm.config.files import validate
 from fedmm.config.schema import flat_with_defaults, protocol_of
 from fedmm.federation.rounds import RoundRecord
 from fedmm.options import setting_of
-from fedmm.reporting.suites.layout import ReportLayout
+from fedmm.reporting.suites.layout import METRICS, ReportLayout
 from fedmm.runs.opening import read_results, rounds_of
 from fedmm.runs.results import Results
 from fedmm.runs.suite_folder import MANIFEST, failure_in, read_manifest, status_of
@@ -127,7 +127,7 @@ class SuiteRun:
         constants = {
             key.replace("constant_", ""): score for key, score in answers.items() if "constant_" in key
         }
-        if self.results.scenario.headline_parts or not constants:
+        if metric in METRICS and (self.results.scenario.headline_parts or not constants):
             return self.results.scenario.chance(metric, len(self.results.classes))
         return constants.get(metric)
 
@@ -142,6 +142,8 @@ class SuiteRun:
             return fault
         if self.is_unscored:
             return NOT_SCORED
+        if self.headline not in METRICS:  # nothing says what chance is for a library's metric
+            return None
         score, chance = self.results.metrics[self.headline], self.chance(self.headline)
         return "at or below chance" if (score or 0) <= (chance or 0) + 1e-9 else None
 

@@ -19,6 +19,7 @@ from fedmm.reporting.suites.table import SuiteTable
 from fedmm.reporting.suites.tuning import tune
 from fedmm.reporting.templating import render
 from fedmm.reporting.terminal import show_table
+from fedmm.reporting.wording import score
 from fedmm.runs.opening import contradicts
 from fedmm.runs.suite_folder import claimed_for_report
 from fedmm.utils.console import printable, say
@@ -41,7 +42,7 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
     sections = [(display.scores(table), f"{title}. {display.caption(table)}")]
     differences = display.differences(table)
     if len(differences) > 1:
-        sections.append((differences, display.DIFFERENCES))
+        sections.append((differences, display.differences_caption(table)))
     sections += [display.tuning(choices)] if choices else []
     sections += [(joining.grid(), joining.caption()) for joining in sites]
     by_folder = {run.folder: run for run in shown}
@@ -95,6 +96,7 @@ def report(folder: Path, overrides: Sequence[str] = ()) -> None:
                 shown=by_folder,
                 is_test=layout.split == "test",
                 links=links,
+                score=score,
             )
         write_text(folder / "report.html", page)
 

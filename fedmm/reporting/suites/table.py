@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from statistics import fmean, pstdev, stdev
 from typing import Any
 
+from fedmm.evaluation.score_names import is_fraction, sign_of
 from fedmm.reporting.suites.layout import SYMBOLS, ReportLayout
 from fedmm.reporting.suites.records import NOT_SCORED, SuiteRun
 
@@ -73,6 +74,8 @@ class TableCell:
 class SuiteTable:
     def __init__(self, records: Sequence[SuiteRun], layout: ReportLayout) -> None:
         self.records, self.layout = records, layout
+        if scored := [record.results.metrics for record in records if record.is_finished]:
+            layout.check_metric(name for own in scored for name in own if not name.endswith("_rows"))
         axes = list(dict.fromkeys(key for record in records for key in record.labels if key != "seed"))
         self.row_axis = layout.row_axis(axes)
         self.axes = [key for key in axes if key != self.row_axis]
@@ -92,9 +95,10 @@ class SuiteTable:
         self.places = [place for place in places if not any(set(place) < set(other) for other in places)]
 
     @property
-    def sign(self) -> int:
-        """Of a better figure."""
-        return -1 if (self.layout.metric or "").endswith("error") else 1
+    def averaged_metric(self) -> str | None:
+        """One of the headline columns' metrics, or none if they differ in direction or in scale."""
+        metrics = [column.metric for column in self.columns if column.is_headline]
+        return metrics[0] if len({(sign_of(each), is_fraction(each)) for each in metrics}) == 1 else None
 
     def row_of(self, record: SuiteRun) -> str:
         return record.labels.get(self.row_axis) or (record.results.method if record.is_finished else "base")
@@ -174,17 +178,17 @@ class SuiteTable:
 
     def average(self, row: str) -> float | None:
         means = [self.entry(row, column).mean for column in self.columns if column.is_headline]
-        return None if None in means else fmean(mean or 0 for mean in means)
+        return None if None in means or not self.averaged_metric else fmean(mean or 0 for mean in means)
 
     def wins(self, row: str) -> int:
         pairs = [
-            (self.entry(row, each), self.entry(self.reference, each))
+            (self.entry(row, each), self.entry(self.reference, each), sign_of(each.metric))
             for each in self.counted
             if self.is_comparable(each.place)
         ]
         return sum(
-            own.is_sound and other.is_sound and self.sign * (own.mean or 0) > self.sign * (other.mean or 0)
-            for own, other in pairs
+            own.is_sound and other.is_sound and sign * (own.mean or 0) > sign * (other.mean or 0)
+            for own, other, sign in pairs
         )
 
     def difference(self, row: str, column: TableColumn) -> tuple[float, float | None, int] | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
+from fedmm.evaluation.score_names import sign_of
 from fedmm.reporting.suites.layout import ReportLayout
 from fedmm.reporting.suites.records import SuiteRun
 from fedmm.runs.suite_folder import status_of
@@ -13,7 +14,7 @@ from fedmm.utils.errors import UserError, first_few
 
 Labels = tuple[tuple[str, str], ...]
 # Candidates are compared on the same validation rows, and by the same score.
-SCORING = ("seed", "data.", "scenario", "missing.test_", "missing.image_share")
+SCORING = ("seed", "data.", "metrics", "scenario", "missing.test_", "missing.image_share")
 DEALING = ("partition", "federation.clients")  # these weigh the held-out rows of a personalised score
 TRAINING_DATA = ("data.shots", "data.shots_per_client", "data.template")
 
@@ -23,11 +24,12 @@ class TunedValue:
     where: Labels  # on the other axes
     seeds: list[str]  # that it is for, unless that is all of them
     scores: dict[Labels, float]  # of each candidate that finished, on validation
+    metric: str = "accuracy"
 
     @property
     def best(self) -> Labels:
         """Of equals, the first in the grid."""
-        return max(self.scores, key=self.scores.__getitem__)
+        return max(self.scores, key=lambda candidate: sign_of(self.metric) * self.scores[candidate])
 
     def ends(self) -> list[str]:
         """The numeric axes on which a value outside the grid might have been better still."""
@@ -74,7 +76,10 @@ def tune(records: Sequence[SuiteRun], layout: ReportLayout) -> tuple[list[SuiteR
         keys = frozenset().union(*map(varied, settings))
         for seeds in _pools(by_seed):
             scores = _scores([by_seed[seed] for seed in seeds], layout)
-            choice = TunedValue(where, seeds if len(seeds) < len(by_seed) else [], scores)
+            metrics = (each.results.metric for each in by_seed[seeds[0]].values() if each.is_finished)
+            choice = TunedValue(
+                where, seeds if len(seeds) < len(by_seed) else [], scores, next(metrics, "accuracy")
+            )
             if scores:
                 choices.append(choice)
             for own in map(by_seed.__getitem__, seeds):
