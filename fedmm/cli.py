@@ -124,12 +124,18 @@ def complete(
 
 
 @app.command()
-def inspect(words: Words = None, trust_code: TrustCode = False) -> None:
-    """Check the data; show the clients, labels, gaps and work ahead. Loads no weights."""
+def inspect(
+    words: Words = None,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Also time a few steps, for the run's hours, memory and disk.")
+    ] = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Check the data; show the clients, labels, gaps and work ahead. Only --estimate loads weights."""
     with _session(words, trust_code) as config:
         from fedmm.commands.inspect import inspect
 
-        inspect(config)
+        inspect(config, estimate)
 
 
 @app.command()
@@ -144,12 +150,15 @@ def compare(
     plan: Annotated[
         bool, typer.Option("--plan", help="Check every run and list them, but start none.")
     ] = False,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="As --plan, and time a few steps for hours, memory and disk.")
+    ] = False,
 ) -> None:
     """Run a grid of experiments, then report it."""
     with _one_message():
         from fedmm.suites import runner
 
-        runner.compare(words, plan)
+        runner.compare(words, plan, estimate)
 
 
 @app.command()

@@ -1,8 +1,6 @@
-"""`fedmm inspect`: the data, and the work ahead, reckoned from the models' configs. No weights are read."""
+"""`fedmm inspect`: the data and the work ahead. Weights are read only to estimate what that will cost."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from fedmm.assembly.dataset import Dataset, load_data, warnings_about_inputs
 from fedmm.assembly.lacking import warnings_about_lacking
@@ -15,7 +13,9 @@ from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.frozen import FrozenEncoder
 from fedmm.encoders.pretrained import ShapeOnlyModel
-from fedmm.encoders.whole import Averaged, parts_of
+from fedmm.estimating.encoding import items_by_reader
+from fedmm.estimating.estimator import estimating
+from fedmm.estimating.tables import show_run
 from fedmm.federation.aggregators.base import private_names, values_sent
 from fedmm.federation.sampling import sample_clients
 from fedmm.method import BaseMethod
@@ -25,15 +25,17 @@ from fedmm.reporting.page import render_data
 from fedmm.reporting.templating import is_ours
 from fedmm.runs.outputs import Output
 from fedmm.task import Task
-from fedmm.utils.console import say
+from fedmm.utils.console import is_speaker, say
 from fedmm.utils.errors import UserError
-from fedmm.utils.processes import Processes
+from fedmm.utils.processes import Processes, work_alone
 from fedmm.utils.storage import write_text
 
 PAGE = "inspection.html"
 
 
-def inspect(config: Config) -> None:
+def inspect(config: Config, estimate: bool = False) -> None:
+    if estimate:
+        work_alone()  # in a launch, the first process times the work by itself
     dataset = load_data(config)
     terminal.show_data(config, dataset)
     terminal.show_clients(dataset.data)
@@ -47,6 +49,9 @@ def inspect(config: Config) -> None:
     ):
         write_text(page, html)
     say(f"Plots: {page}")
+    if estimate and is_speaker():
+        with estimating() as estimator:
+            show_run(estimator.estimate([[config]], lambda _: dataset), estimator)
 
 
 def work_ahead(config: Config, dataset: Dataset) -> list[str]:
@@ -80,12 +85,7 @@ def _encoding(
 ) -> Iterator[str]:
     feed = inference_for(config, task, method).feed
     views, items = feed.views, feed.items(*rows_read(config, completion.after, method))
-    wanted = defaultdict[Any, list[Any]](list)  # columns of one kind share their encoders
-    for source in method.inputs:
-        if isinstance(source, Averaged):
-            wanted[source.encoder] += parts_of(items[source.input_name])
-        elif source.modality != "field":
-            wanted[source] += items[source.input_name]
+    wanted = items_by_reader(method.inputs, items)
     for encoder, own in wanted.items():
         modality = encoder.modality
         if not isinstance(encoder, FrozenEncoder):

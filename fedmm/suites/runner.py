@@ -29,6 +29,7 @@ from fedmm.runs.folder import RunFolder
 from fedmm.runs.suite_folder import FAILURE, failure_in, status_of, write_manifest
 from fedmm.suites.checks import check_suite
 from fedmm.suites.definition import Suite, load_suite
+from fedmm.suites.estimates import show_estimates
 from fedmm.utils.console import is_speaker, printable, say, speaking
 from fedmm.utils.errors import UserError
 from fedmm.utils.permissions import OWNER_ONLY
@@ -39,7 +40,7 @@ from fedmm.utils.storage import write_json
 NO_MEMORY = re.compile("OutOfMemoryError|out of memory|ALLOC_FAILED|does not fit in memory")
 
 
-def compare(words: Sequence[str], only_plan: bool = False) -> None:
+def compare(words: Sequence[str], only_plan: bool = False, estimate: bool = False) -> None:
     started, leads = time.time(), is_speaker()
     work_alone()
     suite, trainings = check_suite(load_suite(words))
@@ -48,8 +49,11 @@ def compare(words: Sequence[str], only_plan: bool = False) -> None:
     if len(trainings) < len(waiting):
         left += f", from {len(trainings):,} training(s)"
     say(f"{suite.title}: {len(suite.cells):,} runs in {suite.output}, {left}.")
-    if only_plan:
-        return _show_plan(suite)
+    if only_plan or estimate:
+        _show_plan(suite)
+        if estimate and leads:
+            show_estimates(suite, trainings)
+        return
     _list_runs(suite)
 
     def is_due(config: Config) -> bool:
