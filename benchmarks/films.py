@@ -24,7 +24,7 @@ PROTOCOL = [
     "missing={ratio: 0.7, test_ratio: 0.7}",
     "encoders={image: timm/vit_base_patch32_clip_224.openai, text: sentence-transformers/all-MiniLM-L6-v2}",
     "completion.stand_ins=false",  # so that every method masks
-    "per_method={gaussian: {cuts: half}, linear: {cuts: half, unfamiliar: false}}",  # as the other methods cut
+    "per_method={gaussian: {cuts: half}, linear: {cuts: half, unfamiliar: false}}",  # as the others
     "federation={rounds: 20, score_every: 20}",
     "trackers=[]",
 ]

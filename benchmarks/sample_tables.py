@@ -98,7 +98,16 @@ def houses(data: Path) -> Iterator[Line]:
         yield {"image": str(image), "label": line["label"], "split": _split_of(number)}
 
 
-DATASETS = {each.__name__: each for each in (birds, flowers, films, genres, products, xrays, houses)}
+def objects(data: Path) -> Iterator[Line]:
+    """Caltech-101, which has no text: 4, 1 and 3 images of each class."""
+    root = data / "caltech-101"
+    for split, entries in json.loads((root / "split_zhou_Caltech101.json").read_text()).items():
+        for file, _, label in entries:
+            image = root / "101_ObjectCategories" / file
+            yield {"image": str(image), "label": label, "split": {"val": "validation"}.get(split, split)}
+
+
+DATASETS = {each.__name__: each for each in (birds, flowers, films, genres, products, xrays, houses, objects)}
 READING = {"genres": ["data.label_separator=|"], "xrays": ["data.columns.group=patient"]}
 
 

@@ -38,7 +38,9 @@ Words = Annotated[
 ]
 TrustCode = Annotated[
     bool,
-    typer.Option("--trust-code", help="Let the run or the plan import the Python classes that it names."),
+    typer.Option(
+        "--trust-code", help="Let the run or the plan run the classes and metric scripts that it names."
+    ),
 ]
 DEFERENCE_SECONDS = 10
 YOUNG_OBJECTS = 100_000  # by default, the collector goes through the libraries again and again as they load

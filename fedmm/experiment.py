@@ -15,7 +15,7 @@ from fedmm.assembly.dataset import load_data, scored_as, warnings_about_inputs
 from fedmm.assembly.imputation import complete_data
 from fedmm.assembly.lacking import warnings_about_lacking, warnings_about_unfilled
 from fedmm.assembly.participants import Participants, SimulatedClients
-from fedmm.assembly.parties import scoring_for
+from fedmm.assembly.parties import explainer_for, scoring_for
 from fedmm.assembly.simulating import held_out_rows, simulate
 from fedmm.assembly.summary import summarise
 from fedmm.assembly.tasks import method_to_train, task_for
@@ -164,7 +164,7 @@ def fit(
                 rounds.append(Scored(record | own.record, own.mistakes))
             for run, scored in zip(runs, rounds, strict=True):
                 if server.state.round == server.rounds:  # first, as no checkpoint keeps the mistakes
-                    _write_examples(run, scored)
+                    _write_examples(run, scored, server)
                 run.history.append(scored.record)
                 run.folder.save_round(
                     scored.record, runtime.checkpoint(server.state), run.participants.origin
@@ -184,17 +184,17 @@ def fit(
     return results
 
 
-def _write_examples(run: RunInProgress, scored: Scored) -> None:
+def _write_examples(run: RunInProgress, scored: Scored, server: Server) -> None:
     """Only a simulation has rows to show. At real sites, each site writes a page of its own."""
-    folder, clients = run.folder, run.participants
-    if folder.processes.is_main and isinstance(clients, SimulatedClients):
-        completion = clients.completed.completion
-        write_examples(
-            folder.path,
-            render_examples(
-                folder.config, completion, scored.mistakes, clients.notes, clients.dataset.splits
-            ),
-        )
+    folder, clients, explainer = run.folder, run.participants, None
+    if not folder.processes.is_main or not isinstance(clients, SimulatedClients):
+        return
+    if not scored.record["by_client"]:  # or a mistake could be any client's own
+        scales = {pattern: own["scale"] for pattern, own in (scored.record["calibration"] or {}).items()}
+        explainer = explainer_for(folder.config, run.scoring.task, server.method, scales)
+    completion, splits = clients.completed.completion, clients.dataset.splits
+    page = render_examples(folder.config, completion, scored.mistakes, clients.notes, splits, explainer)
+    write_examples(folder.path, page)
 
 
 def _finish(run: RunInProgress, server: Server, runtime: Runtime) -> Results:

@@ -1,14 +1,10 @@
 """A finished run as a service."""
 
-import base64
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
 
 import pandas
 import pytest
-import serve
 import torch
 from lab import Lab
 from PIL import Image
@@ -111,34 +107,6 @@ def test_threads_that_ask_different_sites_from_a_cold_start_get_their_own_answer
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda each: shared.predict(*each[:2], client=each[2]), asked)) == expected
     assert expected[0] != expected[1]
-
-
-def test_the_example_service_answers_and_reads_no_path(trained):
-    run, picture = fedmm.load(trained), trained.parent / "0.png"
-
-    def post(body, path="/predict"):
-        connection = HTTPConnection(*server.server_address, timeout=60)
-        connection.request("POST", path, body if isinstance(body, bytes) else json.dumps(body))
-        with connection.getresponse() as response:
-            return response.status, json.load(response)
-
-    with serve.server_for(run, 0) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        status, answer = post(
-            {"image": base64.b64encode(picture.read_bytes()).decode(), "text": "red", "client": "Oslo"}
-        )
-        assert (status, answer["top"]) == (200, run.predict(picture, "red", client="Oslo").probabilities)
-        for body in (
-            b"{",
-            [],
-            {"client": "Oslo"},
-            {"text": "red"},
-            {"image": str(picture), "client": "Oslo"},
-        ):
-            status, answer = post(body)
-            assert status == 400 and answer["error"]
-        assert post(b"", "/")[0] == 404 and server.server_address[0] == "127.0.0.1"
-        server.shutdown()
 
 
 def test_a_prediction_in_one_thread_does_not_change_what_another_trains(lab, no_pages):

@@ -9,16 +9,19 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from fedmm.baselines.multimodal.private_fit import Means
+from fedmm.encoders.clip.paired import PairedImages
+from fedmm.method.joined import JoinedFeatures
 
 LEAST_ROWS = 8  # a blend of fewer would be too close to each of them
-STRENGTH = 16  # of the shrinkage, as imaginary rows for each dimension
-# Real rows stray far below the mean more often than normal ones, and the more so the less room the score
-# has above it. These widen the deviation; they were chosen on validation rows of the sample datasets.
-TAIL, TAIL_OF_SKEW = 1.0, 1.0
-# Under noise, the rows' deviation along their mean, as a share of their mean distance from it.
-USUAL_DEVIATION = 0.3
+# These were chosen on validation rows of the sample datasets.
+STRENGTH = 8  # of the shrinkage, as imaginary rows for each dimension
+TAIL = 1.45  # widens the deviation, as real rows fall far short of the mean more often than normal ones
+FEW_ROWS = 6  # with so many, the deviation is doubled for being badly known
+# Under noise, the rows' deviation along a mean of length l is taken to be this times the root of l (1 - l).
+USUAL_DEVIATION, OF_PAIRED_IMAGES = 0.22, 0.13
 
 
 def from_sums(rows: float, total: Tensor, products: Tensor, blocks: Sequence[slice]) -> Tensor:
@@ -40,7 +43,7 @@ def from_sums(rows: float, total: Tensor, products: Tensor, blocks: Sequence[sli
 
     # Each encoder's score, in units of its own deviation. A new row falls short of 1 by 1 / (1 - leverage)
     # times as much as a row of the fit, as in generalised cross-validation.
-    weight, stretched, expected, room = torch.zeros_like(mean), torch.zeros_like(mean), 0.0, 0.0
+    weight, stretched, expected = torch.zeros_like(mean), torch.zeros_like(mean), 0.0
     for block in blocks:
         own, spread = moments[block, block], covariance[block, block].trace()
         if spread < 1e-9:  # the rows are all one, which the score would be too
@@ -51,29 +54,28 @@ def from_sums(rows: float, total: Tensor, products: Tensor, blocks: Sequence[sli
         weight[block], stretched[block] = line / deviation, line / deviation / kept
         own_mean = 1 - (1 - line @ mean[block]) / kept
         expected += (own_mean / deviation).item()
-        room += ((line.norm() - own_mean) / deviation).item()
 
-    deviation = (stretched @ covariance @ stretched).sqrt().item()
-    widening = (TAIL + TAIL_OF_SKEW * deviation / room) * (1 + 3 / rows)  # few rows tell a deviation badly
-    return _standardised(weight, expected, widening * deviation)
+    of_their_sum = (stretched @ covariance @ stretched).clamp(min=1e-18).sqrt().item()
+    return _standardised(weight, expected, TAIL * (1 + FEW_ROWS / rows) * of_their_sum)
 
 
-def from_noisy_means(encoders: Sequence[Means]) -> Tensor:
+def from_noisy_means(encoders: Sequence[Means], features: JoinedFeatures) -> Tensor:
     """The same where only the mean can be told from the noise. The doubt about it widens the cut."""
-    parts, expected, variance, shared = [], 0.0, 0.0, 0.0
-    for means in encoders:
+    parts, expected, of_noise, of_rows = [], 0.0, 0.0, 0.0
+    for means, encoder in zip(encoders, features.encoders, strict=True):
         # The direction is the preview's, and how far the rows lie along it is measured by the later sums.
-        direction = torch.nn.functional.normalize(means.raw_centre, dim=0)
-        length = means.centre.norm().item()
-        of_rows = USUAL_DEVIATION * (1 - length)
-        of_noise = means.centre_noise * (1 - length**2) / max(means.raw_centre.square().sum().item(), 1e-12)
-        own_variance = of_rows**2 + of_noise + means.mean_noise
-        share = (1 - length) / own_variance * length**2 / (length**2 + len(direction) * means.centre_noise)
+        direction, length = normalize(means.raw_centre, dim=0), means.centre.norm().item()
+        along = (direction @ means.mean).item()
+        true_part = length**2 / (length**2 + len(direction) * means.centre_noise + 1e-12)  # of the direction
+        usual = OF_PAIRED_IMAGES if isinstance(encoder, PairedImages) else USUAL_DEVIATION
+        deviation = usual * (length * (1 - length) * true_part) ** 0.5
+        noise = (1 - true_part) * (1 - length**2) / len(direction) + means.mean_noise
+        share = deviation / (deviation**2 + noise + 1e-12)
         parts.append(share * direction)
-        expected += share * (direction @ means.mean).item()
-        variance += share**2 * (of_noise + means.mean_noise)
-        shared += share * of_rows  # a row that is odd to one encoder is odd to the others
-    return _standardised(torch.cat(parts), expected, max(variance + shared**2, 1e-24) ** 0.5)
+        expected += share * along
+        of_noise += share**2 * noise
+        of_rows += share * deviation  # a row that is odd to one encoder is odd to the others
+    return _standardised(torch.cat(parts), expected, max(of_noise + of_rows**2, 1e-24) ** 0.5)
 
 
 def _standardised(weight: Tensor, expected: float, deviation: float) -> Tensor:

@@ -120,7 +120,8 @@ class PrivateGaussian(MultiLabelGaussian):
         }
         heads = {key: self._head_of(own, key, shares) for key, own in means.items()}
         fitted, separation = self._fitted(heads, sums, shares)
-        fitted |= {f"familiarity.{key}": familiarity.from_noisy_means(means[key]) for key in self.familiarity}
+        for key in self.familiarity:
+            fitted[f"familiarity.{key}"] = familiarity.from_noisy_means(means[key], self.features[key])
         if self.has_cuts:
             fitted["cuts"] = best_thresholds(prior, shares, separation)
         return fitted | {"prior": prior}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from fedmm.assembly.further_metrics import library_metrics_for
 from fedmm.completion.outcomes import Completion
@@ -9,7 +10,9 @@ from fedmm.config.schema import Config
 from fedmm.data.federated import FederatedData
 from fedmm.data.rows import MODALITIES, Row
 from fedmm.encoders.feed import Feed
+from fedmm.evaluation.calibration import Scales
 from fedmm.evaluation.evaluator import Audience, Evaluator
+from fedmm.evaluation.explanation import Explainer, explain
 from fedmm.evaluation.inference import Inference
 from fedmm.evaluation.scenarios import EvaluationContext, PersonalModel, Scenario, scored_rows
 from fedmm.evaluation.scoring import Scoring
@@ -20,7 +23,7 @@ from fedmm.federation.server import Server
 from fedmm.federation.stages import UpdateStage
 from fedmm.federation.state import State
 from fedmm.federation.training import LocalTraining
-from fedmm.method import BaseMethod, Method
+from fedmm.method import BaseMethod, FeatureModel, Method
 from fedmm.method.tensors import read_from
 from fedmm.options import build
 from fedmm.task import Task
@@ -36,6 +39,13 @@ def inference_for(config: Config, task: Task, method: BaseMethod) -> Inference:
     device = task.encoders.processes.device
     feed = Feed(method.inputs, views, config.seed, device, config.encoders.augmentation, task.objective)
     return Inference(method, feed, config.precision)
+
+
+def explainer_for(config: Config, task: Task, method: BaseMethod, scales: Scales) -> Explainer | None:
+    """It explains by whichever model the method holds, if the method can explain at all."""
+    if not isinstance(method, FeatureModel):
+        return None
+    return partial(explain, inference_for(config, task, method), class_names=task.class_names, scales=scales)
 
 
 def dropout_for(config: Config, method: BaseMethod) -> float:

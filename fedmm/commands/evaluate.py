@@ -1,6 +1,5 @@
 """`fedmm evaluate`: a finished run scored again, on its own test rows or on a table."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,11 +7,12 @@ from pathlib import Path
 
 from fedmm.assembly.dataset import Dataset, load_data
 from fedmm.assembly.further_metrics import check_library_metrics, library_metrics_for
-from fedmm.assembly.parties import aggregator_for, client_setup
+from fedmm.assembly.parties import aggregator_for, client_setup, explainer_for
 from fedmm.assembly.saved_run import SavedRun
 from fedmm.assembly.simulating import held_out_rows, simulation_of
 from fedmm.assembly.summary import versions
 from fedmm.assembly.tasks import require_pictures_are_read
+from fedmm.commands.by_owner import Owned, count_unfamiliar, scorer_of
 from fedmm.commands.gain import gain_by_joining
 from fedmm.commands.held_out import rows_to_score
 from fedmm.completion.outcomes import Completion
@@ -25,11 +25,9 @@ from fedmm.data.gaps import count_fills, count_gaps, open_test_gaps
 from fedmm.data.leaks import Note
 from fedmm.data.rows import Row, pictures_of
 from fedmm.data.sources.declared_table import DeclaredTable
-from fedmm.evaluation.evaluator import Evaluator
-from fedmm.evaluation.scenarios import Global, HeldOut, Query, Scenario, scored_rows
+from fedmm.evaluation.scenarios import Global, Scenario, scored_rows
 from fedmm.evaluation.score_names import built_in_for
 from fedmm.evaluation.scoring import Ask, Scoring
-from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.server import round_context
 from fedmm.method import RoundContext
 from fedmm.reporting import terminal
@@ -96,11 +94,23 @@ def evaluate(
     ask = scored.scorer(completion, round_context(rounds, rounds, config.optim, config.seed))
     record, mistakes = scoring.in_detail(ask, run.results.scales, adapts=False)
     gain, skipped = None, list[str]()
-    if isinstance(scored, _OnTable) and run.results.federation:
+    if isinstance(scored, _OnTable) and run.results.federation and before.test:
         metric = built_in_for(scoring.headline, run.task.objective.is_multi_label)
         gain, skipped = gain_by_joining(
             run, ask, metric, completion.after.test, scored.remaining, scored.own_pictures
         )
+    # Where clients have their own models, a mistake does not say whose it was.
+    explainer = (
+        None if run.is_personal else explainer_for(config, run.task, run.load(None), run.results.scales)
+    )
+    is_main = run.processes.is_main
+    examples = (
+        render_examples(config, completion, mistakes, scored.notes, None, explainer) if is_main else None
+    )
+    unfamiliar = None
+    if scored.owners is not None:
+        owned = [*zip(completion.after.test, scored.owners, strict=True)]
+        unfamiliar = count_unfamiliar(run, scoring, owned, scored.of_unknown_classes)
 
     results = Evaluation(
         evaluation=job,
@@ -112,6 +122,7 @@ def evaluate(
         data_notes=[note.text for note in scored.notes] + skipped,
         warnings=record["metric_warnings"],
         gain=gain,
+        unfamiliar=unfamiliar,
         rows=RowCounts(test=len(before.test)),
         missing_test=count_gaps(before.test),
         filled_test=count_fills(completion.after.test),
@@ -120,8 +131,7 @@ def evaluate(
         versions=versions(),
         config=config.as_json() | {"aggregator": run.settings.whole["aggregator"]},
     )
-    if run.processes.is_main:
-        examples = render_examples(config, completion, mistakes, scored.notes)
+    if is_main:
         with output.claimed():
             write_json(out / "results.json", results.as_json())
             write_examples(out, examples)
@@ -184,6 +194,8 @@ class _OnOwnRows:
         self.data, self.scenario = self.dataset.data, self.dataset.scenario
         self.own_pictures = self.dataset.splits.pictures
         self.notes = [Note(text) for text in run.results.data_notes]
+        self.owners: list[int | None] | None = None if run.is_personal else [None] * len(self.data.test)
+        self.of_unknown_classes: Owned = ()
         now, then = fingerprints(self.dataset.splits, self.data), run.results.fingerprints
         if changed := [part for part in ("split", "partition") if now[part] != then[part]]:
             raise UserError(
@@ -201,6 +213,16 @@ class _OnOwnRows:
             config, self.data, *held_out_rows(config, completion), setup, run.processes
         )
         return partial(simulation.evaluate, simulation.restore(run.state).model_of(None), context)
+
+
+def _about_unknown_labels(labels: Sequence[str], rows: int, run: SavedRun) -> Note:
+    named = first_few([f"'{label}'" for label in labels], 10)
+    classes = first_few(run.results.classes, 10)
+    outcome = f"Their {rows:,} row(s) can only be answered wrongly, and are left out of the scores."
+    return Note(
+        f"Warning: the model does not know the labels {named}; its classes are {classes}. "
+        + ("They are not scored." if run.task.objective.is_multi_label or not rows else outcome)
+    )
 
 
 class _OnTable:
@@ -224,11 +246,19 @@ class _OnTable:
         needed = [*settings.renamed_columns, "group"] if is_grouped else settings.renamed_columns
         source = DeclaredTable(self.config.data, needed, run.task.kinds)
         source.former_root, source.finds_groups = settings.former_root, not run.results.federation
+        source.takes_unknown_labels = True
         splits = source.rows_by_split(names, run.task.objective.is_multi_label, "text" in run.task.modalities)
         splits = {split: with_known_values(own, run.task.fields) for split, own in splits.items()}
         require_pictures_are_read(self.config, (row for own in splits.values() for row in own))
         self.own_pictures = pictures_of(row for own in splits.values() for row in own)
-        rows, self.remaining, self.notes = rows_to_score(splits, source.has_splits(), run)
+        aside = source.unknown_rows
+        is_marked = "test" in splits or "test" in aside
+        unknown = aside.get("test", []) if is_marked else [row for own in aside.values() for row in own]
+        rows, self.remaining, self.notes = list[Row](), splits, list[Note]()
+        if not unknown or splits.get("test") or (splits and not is_marked):  # or none is of a known class
+            rows, self.remaining, self.notes = rows_to_score(splits, source.has_splits(), run)
+        if source.unknown_labels:
+            self.notes.append(_about_unknown_labels(source.unknown_labels, len(unknown), run))
         if self.config.missing.test_ratio and not any(
             row.image and row.texts and not row.is_record for row in rows
         ):
@@ -240,7 +270,12 @@ class _OnTable:
             Global(self.config.scenario),
         )
         self.owners = self._owners(rows, client)
-        if unread := [each for each in run.task.modalities if not any(row.is_observed(each) for row in rows)]:
+        unknown = with_known_values(unknown, run.task.fields)
+        self.of_unknown_classes = [*zip(unknown, self._owners(unknown, client), strict=True)]
+        every = [*rows, *unknown]
+        if unread := [
+            each for each in run.task.modalities if not any(row.is_observed(each) for row in every)
+        ]:
             self.notes.append(Note(f"No row has its own {unread[0]} (data.columns)."))
         held = {label for row in rows for label in row.all_labels}
         absent = [name for label, name in enumerate(names) if label not in held]
@@ -263,16 +298,4 @@ class _OnTable:
         return [owners[row.site] for row in rows]
 
     def scorer(self, completion: Completion, context: RoundContext) -> Ask:
-        run, by_owner = self.run, defaultdict(list)
-        evaluator = Evaluator(run.inference, self.scenario, self.data.class_names)
-        for owner, row in zip(self.owners, completion.after.test, strict=True):
-            by_owner[owner].append(Query(row))
-
-        def ask(request: Request) -> Statistics:
-            total = Statistics()
-            for owner, queries in by_owner.items():
-                run.inference.load(run.untrained | run.state.model_of(owner), context)
-                total += evaluator.evaluate(HeldOut(queries), None, request)
-            return total
-
-        return ask
+        return scorer_of(self.run, [*zip(completion.after.test, self.owners, strict=True)])

@@ -1,7 +1,7 @@
 """What an answer went by: each input's part of its lead over the runner-up, and what counted most in it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import fsum
 from typing import Any
@@ -44,6 +44,9 @@ class Explanation:
     prior: float
     evidence: Mapping[Modality, float]
     strongest: Mapping[Modality, str]
+
+
+Explainer = Callable[[Sequence[Row]], list[Explanation]]
 
 
 @torch.no_grad()

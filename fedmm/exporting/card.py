@@ -1,5 +1,6 @@
 """The model card of an export. It holds figures about rows, but no row and no path."""
 
+import json
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -26,17 +27,19 @@ def model_card(run: SavedRun, model: dict[str, Any], client: str | None, differe
     whose = f" It is the own model of the client {_plain(client)}." if client else ""
     sections = {
         f"# {_plain(results.method)} on {len(results.classes):,} classes": [
-            f"This model was trained and exported by fedmm {__version__}. It gives a row "
-            f"{'any number of labels' if several else 'one label'}.{whose} On made-up rows, its probabilities "
-            f"differ from the run's by at most {difference:.1g}.",
+            f"This model was exported by fedmm {__version__}. It gives a row "
+            f"{'any number of labels' if several else 'one label'}.{whose} On made-up rows, its "
+            f"probabilities differ from the run's by at most {difference:.1g}.",
             "```sh\npip install -r requirements.txt\n```",
-            '```python\nfrom predictor import Predictor\n\nprediction = Predictor().predict(image="photo.jpg")\n'
+            "```python\nfrom predictor import Predictor\n\n"
+            f"inputs = {json.dumps(dict.fromkeys(run.task.modalities, '...'))}\n"
+            "prediction = Predictor().predict(**inputs)  # an image is a path or a PIL image\n"
             "print(prediction.labels, prediction.unfamiliar, dict(prediction))\n```",
         ],
         "## Classes": [", ".join(map(_plain, results.classes))],
         "## Inputs": [_table(_inputs(run)), "Any may be missing, but not all.", _about_unfamiliar(model)],
         "## Scores": _scores(run, client),
-        "## Privacy": (not client and scores._describe_privacy(results)) or [NO_GUARANTEE],
+        "## Privacy": (not client and scores.describe_privacy(results)) or [NO_GUARANTEE],
         "## Encoders": [
             _table(_encoders(run)),
             "Their weights are in this folder, under their own licences.",
@@ -60,8 +63,8 @@ def _about_unfamiliar(model: dict[str, Any]) -> str:
     if not model["strangeness_cuts"]:
         return "The model cannot tell a row that is unlike its training rows, so `unfamiliar` is None."
     return (
-        "`unfamiliar` is true for a row that is unlike the training rows, and for about one in twenty that is "
-        "like them. Do not act on the answer for such a row. A new class of the same kind often passes."
+        "`unfamiliar` is true for a row that is unlike the training rows, and for about one in twenty "
+        "that is like them. Do not act on such an answer. A new class of the same kind often passes."
     )
 
 

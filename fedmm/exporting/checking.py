@@ -40,9 +40,9 @@ def check(run: SavedRun, client: int | None, folder: Path) -> float:
             logs = np.log(np.clip([ours, theirs], 1e-9, None))
             if not (worst <= TOLERANCE and abs(logs[0] - logs[1]).max() <= LOG_TOLERANCE):
                 raise UserError(
-                    f"On a made-up row with {' and '.join(row.values)}, the export does not answer as the run "
-                    "does, so nothing was written. fedmm cannot repeat how one of the run's encoders reads "
-                    "its input. Train with other encoders, or predict with fedmm itself."
+                    f"On a made-up row with {' and '.join(row.values)}, the export does not answer as the "
+                    "run does, so nothing was written. fedmm cannot repeat how one of the run's encoders "
+                    "reads its input. Train with other encoders, or predict with fedmm itself."
                 )
             bar.update()
     return worst

@@ -197,8 +197,9 @@ def score_notes(results: Scores) -> list[str]:
     findings = [note for note in results.data_notes if not note.startswith("Warning")]
     return [
         *_describe_evaluation(results),
+        *_describe_unfamiliar(results),
         *_describe_sites(results),
-        *_describe_privacy(results),
+        *describe_privacy(results),
         *_describe_clients(results),
         *_describe_calibration(results),
         *findings,
@@ -213,6 +214,25 @@ def _describe_evaluation(results: Scores) -> list[str]:
     return [f"This is the run {evaluation.run}, scored on {evaluation.table or 'its test rows'}{changes}."]
 
 
+def _describe_unfamiliar(results: Scores) -> list[str]:
+    if not isinstance(results, Evaluation) or not results.unfamiliar:
+        return []
+    found, metric = results.unfamiliar, results.metric
+    inputs = ", ".join(f"{name} {percent(share)}" for name, share in found.by_input.items())
+    lines = [
+        f"{percent(found.share)} of the {found.rows:,} rows are flagged as unfamiliar (by input: {inputs})."
+    ]
+    if found.rest["rows"]:
+        rest = score(found.rest.get(metric), metric)
+        lines.append(f"{title_of(metric)} on the {found.rest['rows']:,} scored rows that are not: {rest}.")
+    if found.unknown_class_rows:
+        lines.append(
+            f"Of the {found.unknown_class_rows:,} rows of classes that the model lacks, "
+            f"{percent(found.unknown_class_share)} are flagged. The others are wrong, with no warning."
+        )
+    return lines
+
+
 def _describe_sites(results: Scores) -> list[str]:
     federation = results.federation
     if not federation:
@@ -225,7 +245,7 @@ def _describe_sites(results: Scores) -> list[str]:
     ]
 
 
-def _describe_privacy(results: Scores) -> list[str]:
+def describe_privacy(results: Scores) -> list[str]:
     spent = results.privacy
     if not spent:
         return []

@@ -197,9 +197,20 @@ class Evaluation(Scores):
         verdict: Literal["gained", "lost", "unclear"]
         trained_on: int  # the own model's rows
 
+    class Unfamiliar(_Record):
+        """The rows that the model flags as unlike its training rows."""
+
+        rows: int  # that were judged, with those of classes that the model lacks
+        share: float
+        by_input: dict[Modality, float]
+        rest: Metrics  # of the rows that are not flagged, and are of the model's classes
+        unknown_class_rows: int
+        unknown_class_share: float | None
+
     evaluation: Evaluated
     completion: dict[str, Any] | None
     gain: Gain | None = None
+    unfamiliar: Unfamiliar | None = None
 
 
 def scores_in(record: dict[str, Any]) -> dict[str, Any]:

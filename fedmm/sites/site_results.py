@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from fedmm.assembly.participants import RealSites
-from fedmm.assembly.parties import scoring_for
+from fedmm.assembly.parties import explainer_for, scoring_for
 from fedmm.assembly.summary import summarise
 from fedmm.data.leaks import Note
 from fedmm.evaluation.evaluator import Evaluator
@@ -59,7 +59,8 @@ def finish_at_site(
     participants = RealSites(federation, {}, task.encoders, notes)
     results = summarise(config, scoring, method, final.tensors, len(federation.sites), participants, [record])
     results = results.model_copy(update={"validation_selected": None, "best_on_test": None})
-    examples = render_examples(config, site.completed.completion, mistakes)
+    explainer = explainer_for(config, task, method, multiples)
+    examples = render_examples(config, site.completed.completion, mistakes, (), None, explainer)
     write_examples(folder.path, examples)
     folder.write_page(render_scores(results, has_examples=examples is not None))
     folder.finish(State(client.version_of(final.tensors)), results)

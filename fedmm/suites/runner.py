@@ -24,7 +24,7 @@ from fedmm.encoders.catalog import BackboneCache
 from fedmm.reporting.suites.records import SuiteRun
 from fedmm.reporting.suites.report import report
 from fedmm.reporting.terminal import show_table
-from fedmm.reporting.wording import percent
+from fedmm.reporting.wording import score
 from fedmm.runs.folder import RunFolder
 from fedmm.runs.suite_folder import FAILURE, failure_in, status_of, write_manifest
 from fedmm.suites.checks import check_suite
@@ -170,8 +170,8 @@ def _log_of(config: Config) -> TextIO:
 def _outcome(config: Config) -> str:
     record = SuiteRun(config.output, {})
     if record.results.rows.validation:
-        return f"validation {percent(record.validation_score())}"
-    return f"test {percent(record.results.metrics[record.headline])}"
+        return f"validation {score(record.validation_score(), record.results.metric)}"
+    return f"test {score(record.results.metrics[record.headline], record.headline)}"
 
 
 def _show_plan(suite: Suite) -> None:

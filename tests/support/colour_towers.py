@@ -18,13 +18,14 @@ HUES = {
     "silver": (40, 210, 210),
 }
 WIDTH = 96
+SOMETHING_ELSE = 0.35  # how far a picture or a text with none of the colours lies from the rest
 
 
 def features(colours, seed):
     """All have much in common and a little of their own, as CLIP's do."""
     vector = 0.015 * rng_for(seed).standard_normal(WIDTH)
     vector[: len(HUES)] += 0.35 * np.array(colours)
-    vector[len(HUES) : len(HUES) + 2] += (1, 0.35 * (1 - max(colours)))  # the second says "something else"
+    vector[len(HUES) : len(HUES) + 2] += (1, SOMETHING_ELSE * (1 - max(colours)))
     return torch.tensor(vector, dtype=torch.float32)
 
 

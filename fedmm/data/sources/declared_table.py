@@ -23,11 +23,14 @@ class DeclaredTable(Table):
 
     deals_rows_out, ignoring_splits = False, "data.columns.split=null"
     finds_groups = False  # as a simulation does. At sites, only the plan names the group
+    takes_unknown_labels = False  # if so, their rows are set aside in `unknown_rows`, by split
 
     def __init__(self, options: Any, renamed: Sequence[str], inputs: Inputs | None = None) -> None:
         """Of the columns that its options name, only those `renamed` for this very table must be here."""
         super().__init__(options)
         self.renamed, self.inputs = renamed, inputs
+        self.unknown_labels: list[str] = []
+        self.unknown_rows = defaultdict[str, list[Row]](list)
 
     def _needs(self, role: str, column: str) -> bool:
         return role in self.renamed
@@ -61,8 +64,12 @@ class DeclaredTable(Table):
             )
         label_of, found = self._labels(class_names_of(table), class_names), defaultdict(list)
         for row, own, split in zip(contents.rows(None, reads_text), sets, splits, strict=True):
-            labels = tuple(sorted({label_of[each] for each in ([row.label] if own is None else own)}))
+            given = [row.label] if own is None else own
+            labels = tuple(sorted({label_of[each] for each in given if each in label_of}))
             row = row.read_by(self.options.rules)
+            if not labels and not is_multi_label:
+                self.unknown_rows[split].append(row.unlabelled())
+                continue
             found[split].append(
                 replace(row, label=min(labels, default=0), labels=labels if is_multi_label else None)
             )
@@ -72,14 +79,16 @@ class DeclaredTable(Table):
         declared = self.options.class_names
         renamed = {name: name for name in class_names} | (declared if isinstance(declared, dict) else {})
         known = names_as_declared(dict(enumerate(names)), renamed)
-        if others := [f"'{names[label]}'" for label, name in known.items() if name not in class_names]:
+        self.unknown_labels = [names[label] for label, name in known.items() if name not in class_names]
+        if self.unknown_labels and not self.takes_unknown_labels:
+            others = [f"'{name}'" for name in self.unknown_labels]
             raise UserError(
                 f"{self.options.root} has labels that the model does not know: {first_few(others, 10)}. Its "
                 f"classes are {first_few(class_names, 10)}. Take those rows out, rename their labels, "
                 "or, at a site, have the classes added to the plan."
             )
         numbers = {name: label for label, name in reversed(list(enumerate(class_names)))}
-        return {label: numbers[str(name)] for label, name in known.items()}
+        return {label: numbers[name] for label, name in known.items() if name in numbers}
 
 
 class SiteTable(DeclaredTable):
