@@ -102,6 +102,17 @@ def _fail(message: str) -> NoReturn:
 
 
 @app.command()
+def sample(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables and their images.")],
+) -> None:
+    """Draw a small table of shapes, to try the other commands on."""
+    with _one_message():
+        from fedmm.commands.sample import sample
+
+        sample(out.expanduser())
+
+
+@app.command()
 def train(words: Words = None, trust_code: TrustCode = False) -> None:
     """Run one experiment, or resume it."""
     with _session(words, trust_code) as config:

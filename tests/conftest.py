@@ -36,7 +36,7 @@ def pytest_runtest_setup(item):
 def shapes_drawn_once():
     from fedmm.data.sources import demo
 
-    demo._example = cache(demo._example)
+    demo.example_of = cache(demo.example_of)
 
 
 @pytest.fixture(scope="session")

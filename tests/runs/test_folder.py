@@ -44,7 +44,7 @@ def test_resuming_with_other_settings_or_data_is_refused(lab, monkeypatch):
     with pytest.raises(UserError, match=r"optim\.lr was 0\.003 and is now 0\.1"):
         lab.train("optim.lr=0.1")
     monkeypatch.setattr(demo, "SIDE", 64)
-    monkeypatch.setattr(demo, "_example", demo._example.__wrapped__)  # past conftest's cache
+    monkeypatch.setattr(demo, "example_of", demo.example_of.__wrapped__)  # past conftest's cache
     with pytest.raises(UserError, match="have changed since it began: the split"):
         lab.train()
     assert contents(lab.folder / "run") == before

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 import datasets
 import numpy as np
@@ -63,7 +63,7 @@ class Demo(Source):
 
     def load(self) -> datasets.Dataset:
         records = [
-            _example(label, name, number, self.options)
+            example_of(label, name, number, self.options)
             for label, name in enumerate(list(SHAPES)[: self.options.classes])
             for number in range(self.options.rows_per_class)
         ]
@@ -94,7 +94,7 @@ def _drawing(
     return image, ink, ground
 
 
-def _example(label: int, name: str, number: int, options: Demo.Options) -> dict[str, object]:
+def example_of(label: int, name: str, number: int, options: Demo.Options) -> dict[str, Any]:
     radii, hints = SHAPES[name]
     inks = [OWN_INKS[label]] if options.told_by == "colour" else INKS
     image, ink, ground = _drawing(radii, rng_for("demo", name, number), inks)
