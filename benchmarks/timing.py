@@ -14,7 +14,7 @@ from statistics import median
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from fedmm.encoders.clip.products import onednn_linear
+from fedmm.utils.products import onednn_linear
 
 # Attention is left out: torch counts it on a GPU only, and much of ours is masked.
 PRODUCTS = ("aten.mm", "aten.addmm", "aten.bmm", "aten.baddbmm", "aten.convolution", "mkldnn.")

@@ -2,7 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+
+from fedmm.encoders.layers import attend
+from fedmm.utils.products import with_quick_products
 
 
 def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
@@ -14,7 +16,9 @@ def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
 
 def masked_mean(tokens: Tensor, mask: Tensor) -> Tensor:
     """The mean of each row's unmasked tokens, or zeros if it has none."""
-    return tokens.masked_fill(~mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+    with torch.autocast(tokens.device.type, enabled=False):
+        sums = (mask[:, None].to(tokens.dtype) @ tokens)[:, 0]
+    return sums / mask.sum(1, keepdim=True).clamp(min=1)
 
 
 class Attention(nn.Module):
@@ -26,6 +30,7 @@ class Attention(nn.Module):
         self.key = nn.Linear(width, width, bias=False)
         self.value = nn.Linear(width, width)
         self.out = nn.Linear(width, width)
+        with_quick_products(self)
 
     def forward(self, tokens: Tensor, context: Tensor, mask: Tensor) -> Tensor:
         """Attend to the context where `mask` is true. A row whose context is all masked gets zeros."""
@@ -34,10 +39,13 @@ class Attention(nn.Module):
             for projected in (self.query(tokens), self.key(context), self.value(context))
         )
         empty = ~mask.any(1, keepdim=True)
-        mixed = scaled_dot_product_attention(
-            query, key, value, (mask | empty)[:, None, None], self.dropout * self.training
-        )
+        mixed = attend(query, key, value, (mask | empty)[:, None, None], self.dropout * self.training)
         return self.out(mixed.transpose(1, 2).flatten(2)).masked_fill(empty[..., None], 0)
+
+
+def feed_forward(width: int) -> nn.Sequential:
+    layers = nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
+    return with_quick_products(nn.Sequential(*layers))
 
 
 class Block(nn.Module):
@@ -47,10 +55,18 @@ class Block(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(width)
         self.attention = Attention(width, heads)
-        self.feed_forward = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
-        )
+        self.feed_forward = feed_forward(width)
 
     def forward(self, tokens: Tensor, context: Tensor, mask: Tensor) -> Tensor:
-        tokens = tokens + self.attention(self.norm(tokens), self.norm(context), mask)
+        tokens = self._attended(tokens, context, mask)
         return tokens + self.feed_forward(tokens)
+
+    def pooled(self, tokens: Tensor, context: Tensor, mask: Tensor, own_mask: Tensor) -> Tensor:
+        """The `masked_mean` of `forward`. The last layer is linear, so it need only see the mean."""
+        tokens = self._attended(tokens, context, mask)
+        hidden = masked_mean(self.feed_forward[:-1](tokens), own_mask)
+        return (masked_mean(tokens, own_mask) + self.feed_forward[-1](hidden)) * own_mask.any(1, keepdim=True)
+
+    def _attended(self, tokens: Tensor, context: Tensor, mask: Tensor) -> Tensor:
+        normed = self.norm(tokens)
+        return tokens + self.attention(normed, normed if context is tokens else self.norm(context), mask)

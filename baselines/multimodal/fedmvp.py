@@ -7,12 +7,13 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout, layer_norm, normalize
 
-from fedmm.baselines.multimodal.attention import Block, masked_mean, sinusoids
+from fedmm.baselines.multimodal.attention import Block, sinusoids
 from fedmm.encoders.image import ImageFeatures
 from fedmm.encoders.inputs import Batch
 from fedmm.method import LocalWork, Losses, Method, Tensors, TrainedBy
 from fedmm.options import Size
 from fedmm.task import Task
+from fedmm.utils.products import QuickLinear
 
 HEADS = 4
 BALANCE_PACE = 30  # one number that must cross orders of magnitude needs larger steps than the matrices
@@ -68,8 +69,8 @@ class FedMVP(Method):
             self.inputs.append(self.pixels)
             self.embed_image: nn.Module = nn.Conv2d(3, common, patch, patch)
         else:
-            self.embed_image = nn.Linear(vit_width, common)
-        self.embed_text = nn.Linear(bert_width, common)
+            self.embed_image = QuickLinear(vit_width, common)
+        self.embed_text = QuickLinear(bert_width, common)
         self.image_self, self.image_from_text, self.text_from_image = (Block(common, HEADS) for _ in range(3))
         self.joint_norm = nn.LayerNorm(2 * common)
 
@@ -105,8 +106,8 @@ class FedMVP(Method):
 
         image = self.image_self(image, image, image_mask)
         streams = [
-            masked_mean(self.image_from_text(image, text, text_mask), image_mask),
-            masked_mean(self.text_from_image(text, image, image_mask), text_mask),
+            self.image_from_text.pooled(image, text, text_mask, image_mask),
+            self.text_from_image.pooled(text, image, image_mask, text_mask),
         ]
         joint = self.joint_norm(torch.cat(streams, dim=-1))
         if self.options.shortcut:

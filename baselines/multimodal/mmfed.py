@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import pad, pixel_unshuffle
 
-from fedmm.baselines.multimodal.attention import Attention, masked_mean, sinusoids
+from fedmm.baselines.multimodal.attention import Attention, feed_forward, masked_mean, sinusoids
 from fedmm.baselines.multimodal.towers import FineTuned
 from fedmm.encoders.image import patch_size_of
 from fedmm.encoders.inputs import Batch
 from fedmm.method import Losses, Method, Tensors, TrainedBy
 from fedmm.options import Size
 from fedmm.task import Task
+from fedmm.utils.products import QuickLinear
 
 HEADS, BLOCKS, DROPOUT = 4, 2, 0.1
 SHIFTS = ((0, 0, 0, 0), (1, -1, 0, 0), (-1, 1, 0, 0), (0, 0, 1, -1), (0, 0, -1, 1))
@@ -29,9 +30,7 @@ class CoAttention(nn.Module):
         super().__init__()
         self.attention_norm, self.final_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.image_self, self.text_self, self.across = (Attention(width, HEADS, DROPOUT) for _ in range(3))
-        self.feed_forward = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
-        )
+        self.feed_forward = feed_forward(width)
 
     def forward(
         self, image: Tensor, in_image: Tensor, text: Tensor, in_text: Tensor
@@ -63,7 +62,7 @@ class MMFed(Method):
         self.inputs, self.adapts = [self.pixels, self.bert], options.inner_lr > 0
         self.patch_size, width = patch_size_of(self.pixels.source), options.width
         patch = 3 * len(SHIFTS) * self.patch_size**2
-        self.embed_image = nn.Sequential(nn.LayerNorm(patch), nn.Linear(patch, width))
+        self.embed_image = nn.Sequential(nn.LayerNorm(patch), QuickLinear(patch, width))
         self.embed_text = nn.Linear(self.bert.width, width)
         self.blocks = nn.ModuleList(CoAttention(width) for _ in range(BLOCKS))
         self.head = nn.Sequential(

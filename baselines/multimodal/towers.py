@@ -14,6 +14,7 @@ from fedmm.encoders.pretrained import Pretrained
 from fedmm.encoders.text_models import TokenIds
 from fedmm.method import Method
 from fedmm.utils.console import say
+from fedmm.utils.products import with_quick_products
 
 CPU = torch.device("cpu")  # a method is moved to its device once the generators have left it
 
@@ -97,7 +98,10 @@ class VitWithHead(Tower):
         super().__init__()
         self.source, self.pretrained = encoders.pixels, encoders.source("image")
         model, absent = self.pretrained.load_frozen(AutoModelForImageClassification, CPU, ["classifier"])
-        self.model, self.width = _stateless(model, self.pretrained), model.config.num_labels
+        self.model, self.width = (
+            with_quick_products(_stateless(model, self.pretrained)),
+            model.config.num_labels,
+        )
         if absent:
             say(f"{self.pretrained.name} has no classification head, so its features take the head's place.")
             with self.pretrained.trying("its classifier is not one linear layer"):

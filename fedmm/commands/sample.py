@@ -30,9 +30,7 @@ def sample(out: Path) -> None:
         (out / "images").mkdir(exist_ok=True)
         for name, content in files.items():
             (out / name).write_bytes(content)
-    say(
-        f"{out / 'shapes.csv'} has {len(SHAPES) * ROWS_OF_A_SHAPE} shapes at three sites, some with gaps."
-    )
+    say(f"{out / 'shapes.csv'} has {len(SHAPES) * ROWS_OF_A_SHAPE} shapes at three sites, some with gaps.")
     say(f"Each site's rows are also a table of their own, and {out / 'new.csv'} has rows to predict.")
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from fedmm.encoders.pretrained import Pooling, Pretrained, ShapeOnlyModel
+from fedmm.utils.products import with_quick_products
 
 PLAIN_VITS = ("vit", "deit", "dinov2", "dinov2_with_registers")  # read at the class token, under any pooling
 
@@ -49,7 +50,7 @@ class ImageModel:
             model.pooler = None
         if model.config.model_type == "vit_mae":
             model.config.mask_ratio = 0.0
-        return model
+        return with_quick_products(model)
 
     def read(self, model: Any, pixels: Tensor) -> ImageOutput:
         arguments = {}

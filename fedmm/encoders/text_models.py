@@ -12,6 +12,7 @@ from fedmm.encoders.pretrained import Pooling, Pretrained
 from fedmm.encoders.sentence_config import SentenceConfig
 from fedmm.utils.console import say
 from fedmm.utils.errors import UserError
+from fedmm.utils.products import with_quick_products
 
 MAX_TOKENS = 196  # FedMVP's
 
@@ -90,7 +91,9 @@ class TextModel:
             model = model.get_encoder()
         if "pooler" in absent or self.pool != "pooler":
             model.pooler = None
-        return model, (self.sentence.head() if self.sentence else nn.Identity()).to(device)
+        return with_quick_products(model), (self.sentence.head() if self.sentence else nn.Identity()).to(
+            device
+        )
 
     def read(self, model: Any, tokens: TokenIds) -> tuple[Tensor, Tensor]:
         """The pooled vector, and every token's state."""

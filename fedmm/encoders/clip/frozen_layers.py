@@ -6,20 +6,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from fedmm.encoders.clip.products import product
 from fedmm.encoders.layers import Transform
+from fedmm.utils.products import FrozenProduct
 
 QUICK_GELU_SLOPE = 1.702
 
 
 def frozen_linear(weight: Tensor, bias: Tensor) -> Transform:
     """Autocast would convert frozen weights again at every call."""
-    converted = cache(lambda dtype: (weight.to(dtype), bias.to(dtype)))
+    converted = cache(lambda dtype: FrozenProduct(weight.to(dtype), bias.to(dtype)))
 
     def apply(states: Tensor) -> Tensor:
         device = states.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
-        return product(states, *converted(dtype))
+        return converted(dtype)(states)
 
     return apply
 

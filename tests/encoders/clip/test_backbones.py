@@ -15,10 +15,11 @@ from plain_clip import PlainClip
 
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture
-from fedmm.encoders.clip import packing, products, text
+from fedmm.encoders.clip import packing, text
 from fedmm.encoders.clip.loading import find_backbone, load_backbone
 from fedmm.encoders.clip.resnet import FrozenResNet
 from fedmm.encoders.feed import Feed
+from fedmm.utils import products
 from fedmm.utils.errors import UserError
 
 NAMES = ["red", "great grey owl", "737-300", "a", "pointed star", "red"]

@@ -6,11 +6,11 @@ from lab import Lab
 
 from fedmm import registry
 from fedmm.baselines.prompts.promptfl import PromptFL
-from fedmm.encoders.clip import products
 from fedmm.encoders.clip.text import Texts
 from fedmm.federation.training import LocalTraining
 from fedmm.runtimes.simulation import trainer
 from fedmm.runtimes.simulation.placement import place
+from fedmm.utils import products
 from fedmm.utils.batching import chunks
 from fedmm.utils.errors import UserError
 
