@@ -17,7 +17,7 @@ from PIL import Image
 
 import fedmm
 from fedmm.data.images.checking import forget_looks
-from fedmm.testing.models import PIXELS, VOCABULARY, bert_tokenizer
+from fedmm.utils.tiny_models import PIXELS, VOCABULARY, bert_tokenizer
 
 ROWS, CLASSES, SITES = 10_000, 100, 10
 SIZES = {"hidden_size": 384, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}

@@ -21,7 +21,7 @@ import fedmm
 from fedmm.commands.predict import predict_table
 from fedmm.encoders.cache import FeatureCache
 from fedmm.testing.lab import without_pages
-from fedmm.testing.models import TinyModels
+from fedmm.utils.tiny_models import TinyModels
 
 CASES = [
     (2_000, 20, 1),

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from many_sites import peak_of
 
-from fedmm.testing.models import TinyModels
+from fedmm.utils.tiny_models import TinyModels
 
 WORDS = ["a", "photo", "of", "red", "green", "blue", "bird", "is", "this"]
 JOBS = {  # rows, fields, and words in each of two texts

@@ -44,11 +44,8 @@ def train_there(folder: Path, side: str) -> None:
     import fedmm
     from fedmm.registry import PARTS
     from fedmm.testing.lab import without_pages
-    from fedmm.testing.models import TinyModels
 
     models = folder / "models"
-    if not models.exists():
-        assert all(TinyModels(models)[name] for name in ("vit", "bert", "vilt", "clip"))
     encoders = {"image": "vit", "text": "bert", "vilt": "vilt", "clip": "clip"}
     settings = {
         "cache_dir": str(folder / side / "cache"),
@@ -113,7 +110,7 @@ def verdict(theirs: Path, ours: Path) -> str:
     from safetensors.torch import load_file
 
     old, new = (load_file(run / "model.safetensors") for run in (theirs, ours))
-    if old.keys() != new.keys():
+    if old.keys() - new.keys() or any("familiarity." not in name for name in new.keys() - old.keys()):
         return "OTHER TENSORS"
     is_gaussian = theirs.name.startswith("gaussian")
     names = [name for name in old if not (is_gaussian and name.endswith(NOT_STORED))]
@@ -131,6 +128,10 @@ def verdict(theirs: Path, ours: Path) -> str:
 
 
 def main(commit: str, folder: Path) -> None:
+    from fedmm.utils.tiny_models import TinyModels
+
+    if not (folder / "models").exists():
+        assert all(TinyModels(folder / "models")[name] for name in ("vit", "bert", "vilt", "clip"))
     tree = folder / "tree"
     tree.mkdir(parents=True, exist_ok=True)
     archive = subprocess.run(["git", "archive", commit], cwd=REPOSITORY, capture_output=True, check=True)

@@ -1,4 +1,4 @@
-"""Each workload beside its baseline, on the GPU if there is one. docs/performance.md explains the figures.
+"""Each workload beside its baseline, on the GPU if there is one. docs/results.md explains the figures.
 
 python benchmarks/speed.py FLOWERS [WORKLOAD ...] [key=value ...]
 

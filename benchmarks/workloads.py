@@ -4,7 +4,7 @@ SPLIT = "data={split: random, test_fraction: 0.3}"
 RN50 = ["flip", SPLIT, "encoders={clip: rn50, views: 1}"]
 VIT = ["flip", SPLIT, "encoders={clip: vit-b16, views: 1}", "per_method=null"]
 FEDMVP = [
-    "fedmvp-cub200",
+    "fedmvp-cub200-published",
     SPLIT,
     "data={classes: 10, shots: 8}",
     "missing.ratio=0",

@@ -104,12 +104,15 @@ def _fail(message: str) -> NoReturn:
 @app.command()
 def sample(
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables and their images.")],
+    models: Annotated[
+        bool, typer.Option("--models", help="Also make tiny random models, to rehearse a GPU job on.")
+    ] = False,
 ) -> None:
     """Draw a small table of shapes, to try the other commands on."""
     with _one_message():
         from fedmm.commands.sample import sample
 
-        sample(out.expanduser())
+        sample(out.expanduser(), models)
 
 
 @app.command()

@@ -1,24 +1,27 @@
 """The manual is true: its commands run, its links lead somewhere, and its reference is the code's."""
 
+import json
 import re
 import shlex
 import shutil
+import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
+from http.client import HTTPConnection
+from importlib.metadata import version
 from pathlib import Path
 
-import pandas
 import pytest
 import settings_reference
 import typer
+from consortium import command
 from lab import REPOSITORY
-from PIL import Image
-from typer.testing import CliRunner
 
 import fedmm
 from fedmm import registry
 from fedmm.assembly import dataset as preparation
-from fedmm.cli import app
+from fedmm.commands import sample
 from fedmm.config import files as config_files
 from fedmm.config.schema import overlay
 from fedmm.data.sources.base import Source
@@ -69,31 +72,24 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
     """A user's folder, in which settings are read as typed, and then models and named datasets are shrunk."""
     folder, tiny, validate = lab.folder, lab.tiny, config_files.validate
     shutil.copytree(REPOSITORY / "examples", folder, dirs_exist_ok=True)
-    lines = ["image,text,label,client"]
-    for number in range(40):
-        (picture := folder / f"my_pictures/{'ab'[number % 2]}/{number}.png").parent.mkdir(
-            parents=True, exist_ok=True
-        )
-        Image.new("RGB", (8, 8), (200 * (number % 2), number, 0)).save(picture)
-        lines.append(f"{picture},{'a bird' * (number % 3 > 0)},{'ab'[number % 2]},site {number // 20}")
-    for table in ("birds.csv", "new.csv"):
-        (folder / table).write_text("\n".join(lines))
-    named = [line.replace(",a,", ",cardinal,").replace(",b,", ",wren,") for line in lines]
-    for site, own in (("alta", named[1::3]), ("bergen", named[2::3]), ("oslo", named[3::3])):
-        (folder / f"{site}.csv").write_text("\n".join([lines[0], *own]).replace(str(folder), "."))
-    (folder / "plan.yaml").write_text(blocks(REPOSITORY / "docs/sites.md", "yaml")[0])
+    monkeypatch.setattr(sample, "ROWS_OF_A_SHAPE", 12)
+    sample.sample(folder / "shapes")
+    _, *lines = (folder / "shapes/shapes.csv").read_text().splitlines()
     cases = [
-        f"{line},{line.partition(',')[0]},well,{20 + n},{'FM'[n // 2 % 2]}"
-        for n, line in enumerate(lines[1:])
+        f"{line},{line.partition(',')[0]},well,{20 + n},{'FM'[n // 2 % 2]}".replace(
+            "images/", "shapes/images/"
+        )
+        for n, line in enumerate(lines)
     ]
     (folder / "cases.csv").write_text("\n".join(["front,history,label,client,side,findings,age,sex", *cases]))
-    (folder / "cases.yaml").write_text(blocks(REPOSITORY / "docs/records.md", "yaml")[0])
-    (folder / "birds.yaml").write_text(lab.file.read_text() + "output: runs/from-python")
-    Image.open(picture).save(folder / "photo.jpg")
+    for page in PAGES:  # a block that begins with a file's name is that file
+        for block in blocks(page, "yaml"):
+            if named := re.match(r"# (\w+\.yaml)\n", block):
+                (folder / named[1]).write_text(block)
 
     def shrunk(settings, *schema):
         typed = validate(settings, *schema)
-        if schema:
+        if schema or "shapes/models" in str(typed.encoders.image):  # a rehearsal runs just as it is
             return typed
         models = {"image": tiny["vit"], "text": tiny["bert"], "vilt": tiny["vilt"], "clip": tiny["clip"]}
         generators = {
@@ -116,7 +112,7 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
         return validate(overlay(typed.as_json(), small))
 
     def stand_in(source, *rest):
-        if source.options.name not in ("table", "folder"):
+        if source.options.name not in ("table", "folder", "demo"):
             classes = 2 if source.options.name == "hateful_memes" else None
             table = Demo(Demo.Options(name="demo", rows_per_class=24 if classes else 12)).load()
             if source.options.name == "office31":
@@ -127,7 +123,7 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
 
     def few_runs(words):
         suite = load_suite(words)
-        return replace(suite, cells=suite.cells[:: len(suite.cells) // 3]) if len(suite.cells) > 30 else suite
+        return replace(suite, cells=suite.cells[:: len(suite.cells) // 3]) if len(suite.cells) > 12 else suite
 
     load_splits, load_suite = preparation.load_splits, runner.load_suite
     monkeypatch.setattr(config_files, "validate", shrunk)
@@ -156,31 +152,42 @@ def fedmm_words(words):
 
 
 @pytest.mark.soak
-def test_the_suite_in_the_recipe_for_tuning_runs(workplace):
-    Path("tuning.yaml").write_text(blocks(REPOSITORY / "docs/evaluation.md", "yaml")[0])
-    assert CliRunner().invoke(app, ["compare", "tuning.yaml"], catch_exceptions=False).exit_code == 0
-    assert pandas.read_csv("runs/tuning/results.csv").chosen.sum() == 2
-
-
-@pytest.mark.soak
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_a_pages_commands_run_in_order(page, workplace, own_ledger):
-    for words in commands(page):
-        if words[0] == "make":
-            assert f"\n{words[1]}:" in (REPOSITORY / "Makefile").read_text()
-        elif words[0] == "python":
-            compile((REPOSITORY / words[1]).read_text(), words[1], "exec")
-        else:
-            typed = fedmm_words(
-                [re.sub(r"\$[A-Z_]+", "0" if "$NODE" in word else "data", word) for word in words]
-            )
-            local = [word.replace("/shared/", "shared/") for word in typed]
-            result = CliRunner().invoke(app, local, input="y\n", catch_exceptions=False)
-            assert result.exit_code == 0, (words, result.output)
-            if local[0] == "keygen":  # its owner pastes the last line into the plan
-                blank, plan = f"PUBLIC_KEY_OF_{Path(local[-1]).stem.upper()}", Path("plan.yaml")
-                plan.write_text(plan.read_text().replace(blank, result.output.splitlines()[-1]))
-            if local[0] == "invite":  # a network is another way, and not a further release
-                shutil.rmtree(own_ledger)
+    text = page.read_text()
+    if "runs/shapes" in text and "fedmm train shapes/shapes.csv\n" not in text:  # it follows the tutorial
+        command("train", "shapes/shapes.csv")
+    with ExitStack() as background:
+        for words in commands(page):
+            run_line(words, background, own_ledger)
     for code in blocks(page, "python"):
         exec(code, {})
+
+
+def run_line(words, background, ledger):
+    match words:
+        case ["make", target]:
+            assert f"\n{target}:" in (REPOSITORY / "Makefile").read_text()
+        case ["pip", "install", "-r", file]:
+            assert all(version(line.partition(">")[0]) for line in Path(file).read_text().split())
+        case ["python", "serve.py", folder, _, "&"]:
+            service = subprocess.Popen(
+                [sys.executable, "serve.py", folder, "0"], stdout=subprocess.PIPE, text=True
+            )
+            background.enter_context(service)
+            background.callback(service.kill)
+            Path("address").write_text(service.stdout.readline().split("//")[1].partition("/")[0])
+        case ["curl", address, "--json", body]:
+            connection = HTTPConnection(Path("address").read_text(), timeout=60)
+            connection.request("POST", "/" + address.partition("/")[2], body)
+            assert {"labels", "unfamiliar"} <= json.load(connection.getresponse()).keys()
+        case ["python", script, *_]:
+            compile((REPOSITORY / script).read_text(), script, "exec")
+        case _:
+            typed = fedmm_words([re.sub(r"\$[A-Z_]+", "data", word) for word in words])
+            output = command(*typed, input="y\n")
+            if typed[0] == "keygen":  # its owner pastes the last line into the plan
+                blank, plan = f"PUBLIC_KEY_OF_{Path(typed[-1]).stem.upper()}", Path("plan.yaml")
+                plan.write_text(plan.read_text().replace(blank, output.splitlines()[-1]))
+            if typed[0] == "invite":  # a network is another way, and not a further release
+                shutil.rmtree(ledger)

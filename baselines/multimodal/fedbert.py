@@ -1,4 +1,7 @@
-"""FedBERT (FedMVP's supplement, 0.C.3.2): a fine-tuned BERT, and a linear layer."""
+"""FedBERT (FedMVP's supplement, 0.C.3.2): a fine-tuned BERT, and a linear layer.
+
+It starts from the public BERT, since the released code's starting checkpoint may have seen test rows.
+"""
 
 from torch import Tensor, nn
 

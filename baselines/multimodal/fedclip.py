@@ -1,4 +1,9 @@
-"""FedCLIP (FedMVP's supplement, 0.C.3.3): align a ViT and a BERT with CLIP's loss, then learn the labels."""
+"""FedCLIP (FedMVP's supplement, 0.C.3.3): align a ViT and a BERT with CLIP's loss, then learn the labels.
+
+It scores at chance until its second stage. The released code multiplies by e^0.07 and keeps the contrastive
+loss throughout. This divides by 0.07, as CLIP does, and has the supplement's two stages, whose lengths are
+our choice.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar

@@ -1,4 +1,8 @@
-"""FedMultimodal (Feng et al., KDD 2023): attention pools an image's vector and its text's GRU states."""
+"""FedMultimodal (Feng et al., KDD 2023): attention pools an image's vector and its text's GRU states.
+
+The paper froze MobileNetV2 and MobileBERT, whereas this reads any encoders. The released code gives
+CrisisMMD's test images the validation texts; here each keeps its own.
+"""
 
 from typing import Any, ClassVar
 

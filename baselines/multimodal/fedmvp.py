@@ -1,4 +1,15 @@
-"""FedMVP (Che et al., arXiv 2406.11048): a small joint encoder, taught by a frozen ViT and BERT."""
+"""FedMVP (Che et al., arXiv 2406.11048): a small joint encoder, taught by a frozen ViT and BERT.
+
+Departures from the paper and its code:
+- Its encoders were fine-tuned on each dataset, and are unpublished. These are the public ones.
+- The code has three more blocks than the supplement, and joins the streams token by token. Here they are
+  pooled first, so texts need no padding.
+- The code leaves padding unmasked and the image's linear layer untrained, apparently by oversight.
+- RAM divides by the actual batch size, so short batches count fully.
+- Test captions are drawn once a run, so rounds are comparable.
+- Its "linear constant decay" after the warm-up is taken to be a constant rate.
+- Its non-IID partition is unpublished, so shards are dealt at random. Stable Diffusion replaces DALL-E.
+"""
 
 from typing import Any, ClassVar, Literal
 

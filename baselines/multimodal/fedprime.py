@@ -1,4 +1,16 @@
-"""FED-PRIME (Phung et al., ICCV 2025): each row picks prompts from two pools, and the server matches one."""
+"""FED-PRIME (Phung et al., ICCV 2025): each row picks prompts from two pools, and the server matches one.
+
+The server averages the intra pool, and merges the inter pools by Hungarian matching. We cap that pool at
+`max_pool`, keeping the most popular prompts, and count the whole cap as sent.
+
+Departures from the released code:
+- Its clients share one set of parameters, and so train in sequence. Here each starts from the broadcast.
+- It picks prompts by a vote over the batch. Here each row picks its own.
+- It pushes prompts away from their queries, or omits the term. Here the loss is 1 - cosine.
+- It never averages the query maps, and records only the last batch's picks. Here the whole round counts.
+- It pools a prompt, and leaves ViLT's modality embeddings random. Here the class token is pooled.
+- It scores unassigned centres by log(1 - pi). Here only assigned pairs are scored.
+"""
 
 from typing import Any, ClassVar, Self
 

@@ -1,4 +1,8 @@
-"""FedViLT (FedMVP's supplement, 0.C.3.4): ViLT with the multi-task loss of Ma et al. (CVPR 2022)."""
+"""FedViLT (FedMVP's supplement, 0.C.3.4): ViLT with the multi-task loss of Ma et al. (CVPR 2022).
+
+A complete row has three cross-entropies: with the text masked (but its class token), the image, and neither.
+An incomplete row has one. Images are resized to a square, as in FedMVP, and texts cut at 40 tokens.
+"""
 
 from typing import ClassVar
 

@@ -1,6 +1,11 @@
 """Linear discriminants on frozen features, fitted in one round from sums that add up across clients.
 
 Each modality has its own, from the rows that have it. Compare Fed3R (ICML 2024) and GDA for CLIP (ICLR 2024).
+
+With n rows, C classes, width d, the covariance S within classes, and a shrinkage k of 1, 4 or 16:
+
+    S' = (1 - s) S + s (tr S / d) I,  where s = k d / (n - C + k d)
+    logit_c = log prior_c + the sum over present modalities of t (mu_c . S'^-1 x - mu_c . S'^-1 mu_c / 2)
 """
 
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Missing-aware prompts (Lee et al., CVPR 2023): a frozen ViLT or CLIP, and a prompt for each kind of gap."""
+"""Missing-aware prompts (Lee et al., CVPR 2023): a frozen ViLT or CLIP, and a prompt for each kind of gap.
+
+Nothing is masked: a missing text is empty, a missing image is all ones, and an imputed row counts as
+complete. Each prompt is averaged by the rows that use it. Prompting both towers of a CLIP is our adaptation.
+"""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal

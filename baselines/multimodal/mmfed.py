@@ -1,4 +1,8 @@
-"""MMFed (Xiong et al., 2022), with the network of FedMVP's baseline: co-attention, trained by MAML."""
+"""MMFed (Xiong et al., 2022), with the network of FedMVP's baseline: co-attention, trained by MAML.
+
+The released code has no MAML, and attends across the batch. This attends within a row, so that no score
+depends on other rows.
+"""
 
 from collections.abc import Iterator
 from itertools import islice

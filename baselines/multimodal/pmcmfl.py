@@ -1,4 +1,11 @@
-"""PmcmFL (Bao et al., TNNLS 2026): class prototypes stand in for a missing modality, and guide the fusion."""
+"""PmcmFL (Bao et al., TNNLS 2026): class prototypes stand in for a missing modality, and guide the fusion.
+
+The paper fine-tuned BEiT-3, whereas this reads cached features. Departures from the released code:
+- It fills a training gap with the true class's prototype. Here the prototypes of the classes that the present
+  modality matches best are mixed, in training and at test.
+- It contrasts raw dot products within the batch. Here cosines with every known class are contrasted.
+- It ignores class counts. Here a prototype is the mean of the round's rows of its class.
+"""
 
 from collections import defaultdict
 from typing import Any, ClassVar

@@ -1,4 +1,9 @@
-"""Bayesian prompt learning (Derakhshani et al., ICCV 2023): predict with many randomly shifted contexts."""
+"""Bayesian prompt learning (Derakhshani et al., ICCV 2023): predict with many randomly shifted contexts.
+
+FLIP's code sums 4 draws' cross-entropies, with a KL weight of 1. This averages 10 draws' probabilities.
+At the paper's `noise_scale` of 1, noise of deviation 1.3 drowns a context of deviation 0.011. After six
+rounds on ten birds and ten flowers, validation rows score 49% and 55% at 1, and 90% and 84% at 0.02.
+"""
 
 from math import log
 from typing import Any, ClassVar

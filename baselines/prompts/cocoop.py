@@ -1,4 +1,7 @@
-"""CoCoOp (Zhou et al., CVPR 2022): a small network shifts the context for each image."""
+"""CoCoOp (Zhou et al., CVPR 2022): a small network shifts the context for each image.
+
+FLIP's code forces a batch size of 1, whereas this takes any.
+"""
 
 from torch import Tensor, nn
 

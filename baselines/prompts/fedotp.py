@@ -1,4 +1,7 @@
-"""FedOTP (Li et al., CVPR 2024): a global and a local prompt, matched to only part of the image."""
+"""FedOTP (Li et al., CVPR 2024): a global and a local prompt, matched to only part of the image.
+
+FLIP's code averages the local prompt. Here it stays on the client in the personalised scenario.
+"""
 
 import torch
 from pydantic import Field

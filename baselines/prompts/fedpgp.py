@@ -1,4 +1,8 @@
-"""FedPGP (Cui et al., ICML 2024): a client adds its own low-rank term to the global context."""
+"""FedPGP (Cui et al., ICML 2024): a client adds its own low-rank term to the global context.
+
+FLIP's code resets the local term each round, with a temperature and a weight of 1. Here it is kept, with 0.5
+for both. It anchors on the dataset's template, where the authors' code has placeholder text.
+"""
 
 from typing import Any, ClassVar
 

@@ -1,4 +1,7 @@
-"""FedTPG (Qiu et al., ICLR 2024): a generator writes the context from the names of the classes at hand."""
+"""FedTPG (Qiu et al., ICLR 2024): a generator writes the context from the names of the classes at hand.
+
+FLIP's code conditions on all classes, as `own_classes=false` does. The paper weighs clients equally.
+"""
 
 from typing import Any, ClassVar
 

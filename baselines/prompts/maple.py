@@ -1,4 +1,7 @@
-"""MaPLe (Khattak et al., CVPR 2023): each layer's visual prompt is a projection of its text prompt."""
+"""MaPLe (Khattak et al., CVPR 2023): each layer's visual prompt is a projection of its text prompt.
+
+FLIP's code has one layer of 4 tokens. This has the authors' 9 layers, starting from "a photo".
+"""
 
 from typing import Any, ClassVar
 

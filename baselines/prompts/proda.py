@@ -1,4 +1,7 @@
-"""ProDA (Lu et al., CVPR 2022): the prompts describe a distribution of classifiers."""
+"""ProDA (Lu et al., CVPR 2022): the prompts describe a distribution of classifiers.
+
+FLIP's code samples one prompt, which disables both of ProDA's terms. Here two are sampled.
+"""
 
 from collections.abc import Sequence
 from itertools import groupby

@@ -1,4 +1,7 @@
-"""ProGrad (Zhu et al., ICCV 2023): take no step that leads away from what zero-shot CLIP knows."""
+"""ProGrad (Zhu et al., ICCV 2023): take no step that leads away from what zero-shot CLIP knows.
+
+FLIP's code minimises the distillation loss. Here it is logged, and only projects the gradient.
+"""
 
 import torch
 from pydantic import Field

@@ -1,4 +1,7 @@
-"""PromptFL (Guo et al., IEEE TMC 2023): CoOp's learned context, averaged over the clients."""
+"""PromptFL (Guo et al., IEEE TMC 2023): CoOp's learned context, averaged over the clients.
+
+FLIP's code returns logits for each prompt, whereas this averages them.
+"""
 
 from functools import cache, partial
 from typing import Any, ClassVar

@@ -1,4 +1,7 @@
-"""PromptFolio (Pan et al., NeurIPS 2024): mix the class features of a global and a local prompt."""
+"""PromptFolio (Pan et al., NeurIPS 2024): mix the class features of a global and a local prompt.
+
+FLIP's code averages the local prompt, and gives it a share of 0.2. Here it stays on the client.
+"""
 
 from typing import Any, ClassVar
 

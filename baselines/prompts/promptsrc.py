@@ -1,4 +1,8 @@
-"""PromptSRC (Khattak et al., ICCV 2023): deep prompts in both towers, held close to the frozen model."""
+"""PromptSRC (Khattak et al., ICCV 2023): deep prompts in both towers, held close to the frozen model.
+
+FLIP's code overwrites the prompt with an unnormalised partial sum over rounds. Here the normalised mean of
+the aggregates is scored and saved, but never broadcast.
+"""
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt

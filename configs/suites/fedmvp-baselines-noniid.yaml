@@ -5,7 +5,8 @@ grid:
   missing.ratio: [0.3, 0.5, 0.8]
   method:
     fedmvp:
-      method: {name: fedmvp, joint_input: pixels}
+      method: {name: fedmvp, joint_input: pixels, shortcut: 20, logit_scale: 25, summary_dropout: 0.5, single_weight: 1}
+      missing: {dropout: 0.5}
       completion: {image: diffusion, text: {name: blip, interview: paper}}
       aggregator: cka
     fedvit: {method: fedvit}
@@ -13,3 +14,6 @@ grid:
     fedclip: {method: fedclip}
     fedvilt: {method: fedvilt}
     mmfed: {method: mmfed}
+    prompt_tuning: {method: prompt_tuning}
+    prefix_tuning: {method: prefix_tuning}
+    lora: {method: lora}

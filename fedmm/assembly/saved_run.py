@@ -27,6 +27,7 @@ from fedmm.evaluation.inference import BATCH_SIZE, Inference
 from fedmm.evaluation.unfamiliar import Unfamiliar, unfamiliar_inputs
 from fedmm.federation.state import from_tensors
 from fedmm.method import BaseMethod, FeatureModel, Tensors
+from fedmm.method.feature_model import has_familiarity
 from fedmm.method.tensors import read_from
 from fedmm.options import setting_of
 from fedmm.runs.opening import read_model, read_results
@@ -209,12 +210,11 @@ class SavedRun:
         return self.inference.method
 
     @cached_property
-    def reads_by_input(self) -> bool:
-        """Whether its method can explain an answer, and flag an unfamiliar row."""
-        return isinstance(self.inference.method, FeatureModel)
+    def flags_unfamiliar(self) -> bool:
+        return has_familiarity(self.state.trained_tensors())
 
     def require_explanations(self) -> None:
-        if not self.reads_by_input:
+        if not isinstance(self.inference.method, FeatureModel):
             raise UserError(
                 f"{self.results.method} mixes its inputs, so their parts of an answer cannot be told apart. "
                 "Only gaussian and linear can explain one."

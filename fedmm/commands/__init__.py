@@ -1,1 +1,1 @@
-"""The commands that train nothing: inspect, complete, predict and evaluate."""
+"""The commands that train nothing: sample, inspect, complete, predict, evaluate and export."""

@@ -41,7 +41,7 @@ def count_unfamiliar(
     run: SavedRun, scoring: Scoring, rows: Owned, of_unknown_classes: Owned
 ) -> Evaluation.Unfamiliar | None:
     """None if the model cannot tell."""
-    if not run.reads_by_input:
+    if not run.flags_unfamiliar:
         return None
     found = _judged(run, [*rows, *of_unknown_classes])
     if None in found:

@@ -80,7 +80,7 @@ def predict_table(
     added = [*ADDED, *(f"top_{rank}{end}" for rank in range(1, top + 1) for end in ("", "_probability"))]
     if explains:
         run.require_explanations()
-    further = FurtherColumns(run.task.inputs if run.reads_by_input else {}, explains, out, source.parent)
+    further = FurtherColumns(run.task.inputs, run.flags_unfamiliar, explains, out, source.parent)
     _check_columns(run, table, [*added, *further.header])
     destination = PredictionFile(out, source, [*table.sheet.header, *ADDED], run.config.cache_dir)
     destination.output.require_free()
@@ -109,7 +109,7 @@ def predict_table(
         write_table(out, answered, types=table.sheet.types, mode=private_mode(out.parent))
         destination.note_as_ours()
     say(f"{len(answered):,} predictions: {out}")
-    if further.header:
+    if run.flags_unfamiliar:
         say(further.summary())
 
 

@@ -18,8 +18,12 @@ ROWS_OF_A_SHAPE = 30
 Line = dict[str, str]
 
 
-def sample(out: Path) -> None:
+def sample(out: Path, with_models: bool = False) -> None:
     files = _files()
+    if with_models:
+        from fedmm.commands.sample_models import rehearsal_files
+
+        files |= rehearsal_files(out)
 
     def objection() -> str | None:
         found = (name for name in files if (out / name).exists())
@@ -27,11 +31,13 @@ def sample(out: Path) -> None:
         return changed and f"has a {changed} that is not the sample's"
 
     with Output(out, "--out", objection, list(files)).claimed():
-        (out / "images").mkdir(exist_ok=True)
         for name, content in files.items():
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
             (out / name).write_bytes(content)
     say(f"{out / 'shapes.csv'} has {len(SHAPES) * ROWS_OF_A_SHAPE} shapes at three sites, some with gaps.")
     say(f"Each site's rows are also a table of their own, and {out / 'new.csv'} has rows to predict.")
+    if with_models:
+        say(f"{out / 'tiny.yaml'} and {out / 'tiny-methods.yaml'} use tiny random models.")
 
 
 def _files() -> dict[str, bytes]:

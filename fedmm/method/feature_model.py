@@ -69,3 +69,8 @@ class FeatureModel(BaseMethod):
 def strangeness(features: Tensor, familiarity: Tensor) -> Tensor:
     """`[B]`. Over new rows like the training rows, it is about standard normal in its upper tail."""
     return features @ familiarity[:-1] + familiarity[-1]
+
+
+def has_familiarity(tensors: Tensors) -> bool:
+    """Whether a stored model can tell an unfamiliar row."""
+    return any("familiarity." in name and own.any() for name, own in tensors.items())

@@ -1,4 +1,14 @@
-"""The content of results.json. It holds figures about rows, but no row, and no row's name."""
+"""The content of results.json. It holds figures about rows, but no row, and no row's name.
+
+Besides what their names say:
+- `answers` has the best constant answer's scores, and how many classes were never predicted.
+- `by_pattern` has, for `all` and each prefix, an `interval`, `by_class`, the `confusion` as shares of each
+  true class, the most `confused` pairs, and `reliability` bins.
+- `labels_by_client` has pairs of a label and its rows, in a simulation without privacy.
+- `missing`, `missing_test` and `filled_test` count the rows that lacked a modality, or had it imputed.
+- `features` has each encoder's `encoded` and `reused` counts, and `probe` the CKA probe's rows.
+- `fingerprints` and `held_out` are digests of the rows, their split, partition, gaps and fills.
+"""
 
 from typing import Any, Literal
 
@@ -13,7 +23,7 @@ from fedmm.evaluation.scenarios import Global, PersonalModel, Scenario
 from fedmm.federation.privacy.settings import Unit
 
 Metrics = dict[str, int | float | None]  # by name, with a prefix for a part of the rows
-Figures = dict[str, Any]  # of one class, site or pattern: see docs/formats.md
+Figures = dict[str, Any]  # of one class, site or pattern
 
 
 class _Record(BaseModel):

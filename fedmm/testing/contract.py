@@ -17,9 +17,9 @@ from fedmm.data.rows import MODALITIES, Modality
 from fedmm.method.tensors import count_values
 from fedmm.runtimes.simulation.trainer import promises_to_vectorise
 from fedmm.testing.lab import ON_CPU, Lab, StoredRun, two_processes, without_pages
-from fedmm.testing.models import TinyModels
 from fedmm.testing.specimen import SEVERAL_LABELS, SHORT, UNEVEN, Specimen, Watched
 from fedmm.utils.errors import UserError
+from fedmm.utils.tiny_models import TinyModels
 
 
 class MethodContract:
@@ -88,10 +88,11 @@ class MethodContract:
         trained, results = watched.method.trained(), watched.run.results
         shared = {name for name in trained if not watched.method.is_private(name)}
         clients = 2 if watched.method.takes_steps else 3  # a closed form hears from them all
-        assert len(watched.uploads) == clients * results["rounds"] * watched.method.exchanges
+        surveyed = 3 - clients if watched.method.surveys_first else 0
+        assert len(watched.uploads) == clients * results["rounds"] * watched.method.exchanges + surveyed
         for update in watched.uploads:
             assert update.tensors.keys() <= shared and not update.sums.keys() & trained.keys()
-            assert update.sums or update.tensors.keys() == shared
+            assert update.sums or watched.method.surveys_first or update.tensors.keys() == shared
         down = len(watched.uploads) * sum(trained[name].numel() for name in shared)
         up = sum(count_values(update.tensors | update.sums) for update in watched.uploads)
         assert results["communicated_values"] == down + up

@@ -21,7 +21,10 @@ def test_a_good_model_draws_no_warning(lab):
 
 def test_a_model_that_gives_one_answer_is_told_so_with_what_to_try(lab, capsys):
     few, guess = lab.train(
-        COLOURS, "method=linear", "partition=shards", "federation={participation: 0.3, rounds: 1}"
+        COLOURS,
+        "method={name: linear, unfamiliar: false}",
+        "partition=shards",
+        "federation={participation: 0.3, rounds: 1}",
     ).results["warnings"]
     assert "never predicts 2 of the 3 classes" in few and "optim.lr" in few
     assert "it scores 33.3%, and the best constant answer would score 33.3%" in guess

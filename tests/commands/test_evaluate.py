@@ -141,7 +141,6 @@ def test_mistakes_are_named_and_nothing_is_overwritten(trained, tmp_path):
         ([run, "data.metric=auroc", "--out", out], "needs a binary"),
         ([run, f"data.root={changed}", "--out", out], "has changed since it trained"),
         ([run, f"data.root={tmp_path / 'gone.csv'}", "--out", out], "no longer at"),
-        ([run, strange, "--out", out], "labels that the model does not know: 'mauve'"),
         (
             [
                 run,

@@ -79,7 +79,7 @@ def test_no_preset_but_the_demo_trains_on_its_shapes():
     [
         (["data.name=cub200"], True),
         (["cub200-small"], True),
-        (["fedmvp-cub200"], False),
+        (["fedmvp-cub200-published"], False),
         (["baselines-cub200", "method=fedmvp"], False),
         (["data.name=cub200", "extends=fedmvp-paper"], False),
     ],
@@ -134,8 +134,15 @@ def test_no_test_text_of_the_demo_is_in_its_training_rows(tmp_path):
 def test_the_papers_preset_keeps_its_encoders_on_a_table_and_lies_beneath_a_suite(table):
     config = load_config(["fedmvp-cub200", "data.name=table", "data.root=rows.csv"])
     assert (config.encoders.image, config.encoders.pooling) == ("google/vit-base-patch16-224", "pooler")
-    (cell,) = load_suite(["cub200-methods", "method=fedmvp", "extends=fedmvp-paper"]).cells
-    assert settings_of(cell.config) == settings_of(load_config(["cub200-tiny", "extends=fedmvp-paper"]))
+    cell, *_ = load_suite(["missing-at-test", "method=fedmvp", "extends=fedmvp-paper"]).cells
+    assert (cell.config.data.classes, cell.config.method.shortcut) == (45, 0)
+
+
+def test_the_fedmvp_that_the_presets_train_is_the_one_that_the_suite_of_methods_measures():
+    measured = load_suite(["cub200-methods", "method=fedmvp as in its presets"]).cells[0].config
+    compared = load_suite(["fedmvp-baselines", "method=fedmvp"]).cells[0].config
+    for config in (load_config(["fedmvp-cub200"]), load_config(["fedmvp-flowers102-noniid"]), compared):
+        assert (config.method, config.missing.dropout) == (measured.method, 0.5)
 
 
 def test_a_run_that_took_the_former_clip_keeps_it_under_the_same_command(tmp_path):

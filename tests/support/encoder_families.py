@@ -7,7 +7,7 @@ import transformers as hf
 from safetensors.torch import save_file
 from torch import nn
 
-from fedmm.testing.models import PIXELS, SMALL, VISION, VOCABULARY, bert_tokenizer
+from fedmm.utils.tiny_models import PIXELS, SMALL, VISION, VOCABULARY, bert_tokenizer
 
 STIRRED = {"initializer_range": 0.2}
 TEXT = SMALL | STIRRED | {"vocab_size": len(VOCABULARY), "pad_token_id": 0}

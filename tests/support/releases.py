@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 COMPAT = Path(__file__).parents[1] / "compat"
 NO_LONGER_STORED = (".means", ".counts", ".influence")  # of a gaussian model
+ADDED = "familiarity."
 
 
 def unpack(release, folder):
@@ -42,7 +43,12 @@ def assert_same_weights(ours, released):
     """Up to the rounding of another processor."""
     weights = [load_file(folder / "model.safetensors") for folder in (ours, released)]
     kept = [
-        {name: each for name, each in own.items() if not name.endswith(NO_LONGER_STORED)} for own in weights
+        {
+            name: each
+            for name, each in own.items()
+            if not name.endswith(NO_LONGER_STORED) and ADDED not in name
+        }
+        for own in weights
     ]
     torch.testing.assert_close(*kept, rtol=1e-3, atol=1e-4)
 
@@ -57,7 +63,10 @@ def without_absent_labels(figures):
 
 def assert_same_run(ours, released):
     assert_same_weights(ours, released)
+    added = sum(own.numel() for name, own in load_file(ours / "model.safetensors").items() if ADDED in name)
     for now, then in zip(rounds_of(ours), rounds_of(released), strict=True):
+        exchanges = 1 if released.name == "multi_label" else 2  # in each, the larger model is broadcast
+        then["communicated_values"] += exchanges * len(then["clients"]) * added
         if released.name == "multi_label":
             then = without_absent_labels(then)
         assert now.keys() >= then.keys()
@@ -81,5 +90,8 @@ def assert_holds(now, then):
 def assert_predicts(run, table, expected, *words):
     out = expected.with_name("again.csv")
     command("predict", run, table, "--out", out, *words)
-    pandas.testing.assert_frame_equal(pandas.read_csv(out), pandas.read_csv(expected), atol=1e-4)
+    found = pandas.read_csv(out)
+    if any(ADDED in name for name in load_file(run / "model.safetensors")):  # it was fitted today
+        assert found.pop("unfamiliar").dropna().isin([True, False]).all()
+    pandas.testing.assert_frame_equal(found, pandas.read_csv(expected), atol=1e-4)
     out.unlink()

@@ -1,4 +1,4 @@
-"""More tiny models, beyond the four that the contract suite needs."""
+"""More tiny models, beyond those of the package."""
 
 import io
 import json
@@ -11,30 +11,20 @@ import torch
 import transformers as hf
 from safetensors.torch import save_file
 
-from fedmm.testing import models
-from fedmm.testing.models import (
+from fedmm.utils import tiny_models as models
+from fedmm.utils.tiny_models import (
     DEEP,
     PIXELS,
     SMALL,
     VISION,
-    VOCABULARY,
     WORDS,
-    bert_tokenizer,
     clip,
     clip_text_config,
     clip_tokenizer,
+    diffusion_parts,
+    stable_diffusion,
     stirred,
 )
-
-
-def blip(architecture):
-    text = {**SMALL, "encoder_hidden_size": 16, "vocab_size": len(VOCABULARY), "initializer_range": 1.0}
-    config = hf.BlipConfig(
-        text_config={**text, "bos_token_id": 5, "sep_token_id": 3, "pad_token_id": 0},
-        vision_config={**VISION, "initializer_range": 1.0},
-        initializer_range=1.0,
-    )
-    return architecture(config), hf.BlipProcessor(hf.BlipImageProcessor(**PIXELS), bert_tokenizer())
 
 
 def siglip():
@@ -78,52 +68,13 @@ class OpenClip:
         save_file(model.state_dict(), folder / "open_clip_model.safetensors")
 
 
-def diffusion_parts(**unet_extras):
-    import diffusers
-
-    unet = diffusers.UNet2DConditionModel(
-        block_out_channels=(8, 8),
-        layers_per_block=1,
-        sample_size=8,
-        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
-        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
-        attention_head_dim=2,
-        norm_num_groups=4,
-        **{"cross_attention_dim": 16, **unet_extras},
-    )
-    vae = diffusers.AutoencoderKL(
-        block_out_channels=(8, 8),
-        down_block_types=("DownEncoderBlock2D",) * 2,
-        up_block_types=("UpDecoderBlock2D",) * 2,
-        norm_num_groups=4,
-    )
-    return {
-        "unet": unet,
-        "vae": vae,
-        "text_encoder": hf.CLIPTextModel(hf.CLIPTextConfig(**clip_text_config())),
-        "tokenizer": clip_tokenizer(),
-        # An ancestral scheduler draws noise at every step, which is the harder case for seeding.
-        "scheduler": diffusers.EulerAncestralDiscreteScheduler(steps_offset=1),
-    }
-
-
-def stable_diffusion(*, flag_everything=False):
-    from diffusers import StableDiffusionPipeline
+def stable_diffusion_that_flags_everything():
     from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
 
-    checker = extractor = None
-    if flag_everything:
-        _, extractor, _ = clip()
-        checker = StableDiffusionSafetyChecker(hf.CLIPConfig(vision_config=VISION, projection_dim=8))
-        checker.concept_embeds_weights.fill_(-2)  # the cosine above which a picture is flagged
-    return (
-        StableDiffusionPipeline(
-            **diffusion_parts(),
-            safety_checker=checker,
-            feature_extractor=extractor,
-            requires_safety_checker=False,
-        ),
-    )
+    _, extractor, _ = clip()
+    checker = StableDiffusionSafetyChecker(hf.CLIPConfig(vision_config=VISION, projection_dim=8))
+    checker.concept_embeds_weights.fill_(-2)  # the cosine above which a picture is flagged
+    return stable_diffusion(checker, extractor)
 
 
 def stable_diffusion_with_nan():
@@ -150,10 +101,7 @@ BUILDERS = models.BUILDERS | {
     "siglip2": siglip2,
     "open_resnet": lambda: [OpenClip(image_size=64, layers=[1, 1, 1, 1], width=4, head_width=32)],
     "open_vit": lambda: [OpenClip(image_size=32, patch_size=8, layers=3, width=16, head_width=8)],
-    "vqa": lambda: blip(hf.BlipForQuestionAnswering),
-    "captioner": lambda: blip(hf.BlipForConditionalGeneration),
-    "sd": stable_diffusion,
-    "sd_flagging": lambda: stable_diffusion(flag_everything=True),
+    "sd_flagging": stable_diffusion_that_flags_everything,
     "sd_nan": stable_diffusion_with_nan,
     "sdxl": sdxl,
 }

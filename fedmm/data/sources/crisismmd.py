@@ -1,4 +1,7 @@
-"""CrisisMMD 2.0 (Alam, Ofli and Imran, 2018): posts from seven disasters, which are its sites."""
+"""CrisisMMD 2.0 (Alam, Ofli and Imran, 2018): posts from seven disasters, which are its sites.
+
+Links are removed from the posts. FedMultimodal reads the column `label_image`.
+"""
 
 import csv
 import re

@@ -1,4 +1,8 @@
-"""MM-IMDb (Arevalo et al., 2017): a film's poster and plot, and its genres."""
+"""MM-IMDb (Arevalo et al., 2017): a film's poster and plot, and its genres.
+
+By default the longest plot is read, as its authors do; RAGPT prefers the outline. Lee et al. instead make
+each plot a row, and read 1,024 tokens. Genres outside the usual 23 are ignored, and their films kept.
+"""
 
 import json
 from collections import Counter

@@ -1,4 +1,8 @@
-"""UPMC Food-101 (Wang et al., 2015): a dish's picture, and the title of its web page."""
+"""UPMC Food-101 (Wang et al., 2015): a dish's picture, and the title of its web page.
+
+Only Lee et al.'s lists have validation rows. FED-PRIME's subset leaves out the one row of a ninth dish that
+its code includes.
+"""
 
 import csv
 import json

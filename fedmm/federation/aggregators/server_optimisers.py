@@ -1,4 +1,7 @@
-"""Server optimisers (Hsu et al., 2019; Reddi et al., ICLR 2021): the clients' mean change is a gradient."""
+"""Server optimisers (Hsu et al., 2019; Reddi et al., ICLR 2021): the clients' mean change is a gradient.
+
+Their state starts at zero. Unlike Flower's, FedAdam has no bias correction.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable

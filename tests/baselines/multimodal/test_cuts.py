@@ -48,6 +48,8 @@ def test_a_label_that_the_score_says_nothing_of_is_not_given_to_every_row():
 class Drawn:
     """Stands in for one modality's encoders."""
 
+    kind = "text"
+
     def __init__(self, name, encoders):
         self.name, self.width, self.blocks, self.inputs, self.encoders = (
             name,
@@ -82,6 +84,7 @@ def fitted(kind, batch):
         class_names=list("abcde"), modalities=MODALITIES, objective=batch.objective, templates={"coop": "{}"}
     )
     task.row_privacy, task.stand_ins, task.has_records, task.fits_cuts = False, False, False, True
+    task.fits_familiarity = False
     method = kind.for_task(task)(kind.Options(name="any"), task)
     for _ in range(100 * method.takes_steps):
         heads = list(method.heads.parameters())

@@ -191,7 +191,8 @@ def test_sites_by_files_get_the_simulations_model(lab, colour_clip):
 
 def test_a_site_is_told_that_linear_sends_sums_for_them(lab):
     assert lab.config("method=linear").sent_sums.by_class
-    assert "features" not in lab.config("method=linear", "completion.stand_ins=false").sent_sums.description
+    without = lab.config("method=linear", "completion.stand_ins=false").sent_sums
+    assert not without.by_class and "the sum of the features" in without.description
 
 
 @pytest.mark.parametrize(
@@ -201,7 +202,9 @@ def test_under_privacy_nothing_is_fitted_on_exact_sums(lab, words, privacy):
     run = lab.train(*words, *privacy, LACKING)
     by_names = ["image", "text"] if run.results["privacy"]["unit"] == "row" else []
     assert run.results["stand_ins"] == by_names and run.results["lacking"] is None
-    assert all(name in ("prior", "alone") or name.startswith("heads.") for name in run.weights)
+    assert all(
+        name in ("prior", "alone") or name.startswith(("heads.", "familiarity.")) for name in run.weights
+    )
 
 
 def test_a_finished_run_keeps_its_stand_ins_and_its_models(lab, words, colour_clip):

@@ -195,12 +195,12 @@ def test_a_gpu_vectorises_unasked(lab, groups):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU vectorises every model that it can")
 def test_a_cpu_vectorises_only_small_models_unasked(lab, groups, monkeypatch):
     together = lab.train(*UNEVEN, "method=linear", output="together")
-    assert [len(group) for group in groups] == [4, 4]
+    assert [len(group) for group in groups] == [4]  # in the first round each also sends its sums
     lab.train(*UNEVEN, "method=promptfl", output="with a text tower")
     lab.train(*UNEVEN, "method=linear", "encoders.views=live", output="with an image tower")
     monkeypatch.setattr(trainer, "SMALL_STEP", 99)
     assert_alike(together, lab.train(*UNEVEN, "method=linear"))
-    assert len(groups) == 2
+    assert len(groups) == 1
 
 
 def test_clients_are_placed_largest_first():

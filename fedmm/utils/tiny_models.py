@@ -81,13 +81,67 @@ def clip() -> Sequence[Any]:
     return stirred(hf.CLIPModel(config)), images, clip_tokenizer()
 
 
-BUILDERS = {"vit": vit, "bert": bert, "vilt": vilt, "clip": clip}
+def blip(architecture: Any) -> Sequence[Any]:
+    text = {**SMALL, "encoder_hidden_size": 16, "vocab_size": len(VOCABULARY), "initializer_range": 1.0}
+    config = hf.BlipConfig(
+        text_config={**text, "bos_token_id": 5, "sep_token_id": 3, "pad_token_id": 0},
+        vision_config={**VISION, "initializer_range": 1.0},
+        initializer_range=1.0,
+    )
+    return architecture(config), hf.BlipProcessor(hf.BlipImageProcessor(**PIXELS), bert_tokenizer())
+
+
+def diffusion_parts(**unet_extras: Any) -> dict[str, Any]:
+    import diffusers
+
+    unet = diffusers.UNet2DConditionModel(
+        block_out_channels=(8, 8),
+        layers_per_block=1,
+        sample_size=8,
+        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
+        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+        attention_head_dim=2,
+        norm_num_groups=4,
+        **{"cross_attention_dim": 16, **unet_extras},
+    )
+    vae = diffusers.AutoencoderKL(
+        block_out_channels=(8, 8),
+        down_block_types=("DownEncoderBlock2D",) * 2,
+        up_block_types=("UpDecoderBlock2D",) * 2,
+        norm_num_groups=4,
+    )
+    return {
+        "unet": unet,
+        "vae": vae,
+        "text_encoder": hf.CLIPTextModel(hf.CLIPTextConfig(**clip_text_config())),
+        "tokenizer": clip_tokenizer(),
+        # An ancestral scheduler draws noise at every step, which is the harder case for seeding.
+        "scheduler": diffusers.EulerAncestralDiscreteScheduler(steps_offset=1),
+    }
+
+
+def stable_diffusion(checker: Any = None, extractor: Any = None) -> Sequence[Any]:
+    from diffusers import StableDiffusionPipeline
+
+    safety = {"safety_checker": checker, "feature_extractor": extractor, "requires_safety_checker": False}
+    return [StableDiffusionPipeline(**diffusion_parts(), **safety)]
+
+
+BUILDERS: Mapping[str, Callable[[], Sequence[Any]]] = {
+    "vit": vit,
+    "bert": bert,
+    "vilt": vilt,
+    "clip": clip,
+    "vqa": lambda: blip(hf.BlipForQuestionAnswering),
+    "captioner": lambda: blip(hf.BlipForConditionalGeneration),
+    "sd": stable_diffusion,
+}
 
 
 class TinyModels(dict[str, str]):
     """Maps a name to its folder, which is built when first asked for."""
 
-    builders: Mapping[str, Callable[[], Sequence[Any]]] = BUILDERS
+    builders = BUILDERS
 
     def __init__(self, root: Path) -> None:
         self.root = root
