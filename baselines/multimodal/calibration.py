@@ -2,6 +2,7 @@
 
 The server has only sums, so it first draws rows from the fitted Gaussians. Real rows stray towards similar
 classes more than those do, so the clients then report how theirs score at a few multiples of the logits.
+Without that report, as under `calibration=sums`, the model can be far too sure on real data.
 """
 
 from functools import lru_cache

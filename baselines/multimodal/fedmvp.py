@@ -1,5 +1,9 @@
 """FedMVP (Che et al., arXiv 2406.11048): a small joint encoder, taught by a frozen ViT and BERT.
 
+The image's tokens attend to themselves, and then each stream attends to the other. The streams are pooled,
+joined and projected to a unit vector, which the classifier reads. Without our additions and in a few hundred
+steps, the model leans on the image, and scores at chance on a text alone.
+
 Departures from the paper and its code:
 - Its encoders were fine-tuned on each dataset, and are unpublished. These are the public ones.
 - The code has three more blocks than the supplement, and joins the streams token by token. Here they are

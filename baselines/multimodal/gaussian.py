@@ -99,6 +99,7 @@ class Gaussian(FeatureModel, ClosedFormMethod):
                 self.heads[modality] = Head(options, classes, features, zero_shot)
             self.add_module(modality, self.heads[modality])
         self.prior = nn.Parameter(torch.zeros(len(task.class_names)))  # its logarithm
+        # Balanced class weights amount to equal priors.
         self.uses_counts = options.priors == "counts" and task.objective.weights is None
         self.exchanges = 2 if options.calibration == "rows" else 1
         self.add_familiarity()

@@ -1,4 +1,7 @@
-"""`gaussian` for several labels a row: each label has a two-class discriminant from the total covariance."""
+"""`gaussian` for several labels a row: each label has a two-class discriminant from the total covariance.
+
+It takes one reply. With one encoder and no stand-ins, its shrinkage is `STRENGTH` and it is not calibrated.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""LoRA (Hu et al., ICLR 2022): low-rank changes to the attention's queries and values."""
+"""LoRA (Hu et al., ICLR 2022): low-rank changes to the attention's queries and values.
+
+The two factors of a change are averaged separately, which is not the mean of the clients' changes.
+"""
 
 from typing import Any, Literal, Self, TypeVar
 

@@ -1,6 +1,8 @@
 """FedTPG (Qiu et al., ICLR 2024): a generator writes the context from the names of the classes at hand.
 
 FLIP's code conditions on all classes, as `own_classes=false` does. The paper weighs clients equally.
+A client trains among its own classes, so one with a single class learns nothing. Scoring conditions on all
+the candidate classes.
 """
 
 from typing import Any, ClassVar

@@ -2,6 +2,7 @@
 
 CLIP's ViT was not trained to align its patches with text. There `add_pooled` takes validation rows of ten
 birds from 36% to 92%; on ResNet-50 it changes next to nothing. `epsilon=0.01` needs about 1,000 iterations.
+With a single prompt, as in FLIP's code and the preset `flip`, the transport has no effect.
 """
 
 from functools import partial

@@ -1,4 +1,8 @@
-"""VPT (Jia et al., ECCV 2022), as the empirical study has it: deep visual prompts, and a fixed text."""
+"""VPT (Jia et al., ECCV 2022), as the empirical study has it: deep visual prompts, and a fixed text.
+
+That text matters. In the suite `flowers-prompt-methods`, the default one gives zero-shot 83.6% and VPT 85.5%.
+With `template=coop`, which also says "a type of flower", VPT scores 88.7%.
+"""
 
 from pydantic import Field, PositiveInt
 from torch import Tensor

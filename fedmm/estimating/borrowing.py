@@ -37,7 +37,7 @@ def _retrieval(generator: Any, gaps: Sequence[Gap]) -> Borrowing:
 
 def _search(generator: Any, gaps: Sequence[Gap]) -> Borrowing:
     (images, texts), pool = generator.towers, generator.pool
-    compared = {
+    compared: dict[Any, Sequence[Any]] = {
         images: [View(picture) for picture in (*generator.kept_out, *pool)],
         texts: [gap.row.texts[0] for gap in gaps],
     }

@@ -19,7 +19,7 @@ from fedmm.task import Task
 class JoinedFeatures:
     def __init__(self, inputs: Sequence[FrozenEncoder[Any] | WholeInput]) -> None:
         self.inputs, self.name, self.kind = inputs, inputs[0].input_name, inputs[0].modality
-        self.encoders = [each.encoder if isinstance(each, Averaged) else each for each in inputs]
+        self.encoders: list[Any] = [each.encoder if isinstance(each, Averaged) else each for each in inputs]
         edges = [0, *accumulate(each.width for each in inputs)]
         self.blocks = [slice(*pair) for pair in pairwise(edges)]  # each encoder's columns
         self.width = edges[-1]

@@ -29,7 +29,7 @@ def _takes_onednn(states: Tensor, weight: Tensor) -> bool:
     if not is_suited or not states.numel() or torch.is_autocast_enabled("cpu"):
         return False
     is_allowed = torch.backends.mkldnn.enabled and not torch._C._are_functorch_transforms_active()  # vmap
-    return is_allowed and prefers_onednn()
+    return bool(is_allowed) and prefers_onednn()
 
 
 def onednn_linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
