@@ -4,6 +4,7 @@ python benchmarks/make_pools.py SAMPLES data/pools
 
 Both have the bird and flower species that the suite leaves out, as distractors. `whole` also has those of its
 own species that are not test pictures; `search` passes over the few that a seed draws for training.
+`whole` has 2,700 images, and `lacking` only the 1,860 of other species.
 """
 
 import sys

@@ -5,7 +5,8 @@ python benchmarks/same_results.py COMMIT FOLDER
 The other commit trains first. This tree then trains from each config.yaml that it stored, so both have the
 same resolved settings whatever their defaults are. The models are tiny, and each side fills its own cache.
 Finished runs in FOLDER are not repeated, so delete FOLDER/here after changing the code. The other commit's
-libraries must be installed too.
+libraries must be installed too. Weights must agree within 1e-6, and figures within 1e-12. A changed default
+goes unseen.
 """
 
 import json

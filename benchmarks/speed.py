@@ -4,6 +4,7 @@ python benchmarks/speed.py FLOWERS [WORKLOAD ...] [key=value ...]
 
 FLOWERS is Flowers-102 with captions, or the folder above it. Settings go to the workloads on it, as in
 speed.together=4. Models and the cache are made afresh in a temporary folder, so the first run is a cold one.
+It needs the extra `benchmarks`. All the workloads take about two hours on two CPU cores.
 """
 
 import argparse

@@ -53,7 +53,8 @@ _HOMES = {
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 
-# In a clone, baselines/, generators/ and configs/ lie beside the package. They are installed inside it.
+# In a clone, baselines/, generators/ and configs/ lie beside the package. They are installed inside it,
+# since their bare names would collide with other packages.
 if not Path(__file__).with_name("baselines").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 

@@ -1,4 +1,11 @@
-"""Text to image through any diffusers pipeline, with FedMVP's coarse-to-fine prompt."""
+"""Text to image through any diffusers pipeline, with FedMVP's coarse-to-fine prompt.
+
+The cache's key has `dtype` as it is set, so under `auto` a CPU reuses the images that a GPU made. Batching
+changes an image only by rounding, of one level in 255 in float32, which `batch_size=1` avoids.
+
+Stable Diffusion 1.5 and SDXL have run only with random weights, and SD-Turbo only as settings on a Stable
+Diffusion pipeline.
+"""
 
 import inspect
 import logging

@@ -1,4 +1,7 @@
-"""Borrow from the client's most similar row of the same label, judged by the modality that is present."""
+"""Borrow from the client's most similar row of the same label, judged by the modality that is present.
+
+It needs a donor of that label, so it cannot help a class that lacks the modality.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,6 @@
 title: "FedMVP Table 6 on Flowers, with smaller encoders, masked gaps and a short schedule"
+# This is the paper's task but not its recipe, so higher scores here do not confirm its figures. gaussian does as
+# well, which suggests that the frozen features decide the score. The suite fedmvp-table6 has the paper's schedule.
 base:
   seed: 5481
   data: {name: flowers102, split: fedmvp}

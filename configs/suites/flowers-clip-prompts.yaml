@@ -1,4 +1,5 @@
 title: "Prompts for missing modalities on a frozen CLIP, on four kinds of flower"
+# With 24 test rows and an untuned rate, this only shows that the two prompted methods learn on a real CLIP.
 base:
   data: {name: flowers102, split: coop, classes: 4, shots: 8}
   missing: {ratio: 0.7, test_ratio: 0.7}

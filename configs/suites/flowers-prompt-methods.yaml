@@ -1,4 +1,5 @@
 title: "Every prompt method on ten kinds of flower, with CLIP ViT-B/32"
+# One seed and 159 test rows show that a method learns, but cannot rank the methods.
 base:  # each method keeps its own options, optimiser and rate
   data: {name: flowers102, split: coop, classes: 10, shots: 4, val_shots: 0}
   encoders: {clip: timm/vit_base_patch32_clip_224.openai}

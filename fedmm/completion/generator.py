@@ -107,7 +107,7 @@ class GeneratorContext:
 class Generator(Part, ABC):
     """It says what determines a fill, and makes it. Storing, sharing out and retrying are done for it."""
 
-    fills: ClassVar[tuple[Modality, ...]] = MODALITIES
+    fills: ClassVar[tuple[Modality, ...]] = MODALITIES  # those that it can impute
     drops: ClassVar[bool] = False  # it leaves rows out, even for a gap that the method does not read
     reads_peers: ClassVar[bool] = True  # it may look at other rows than the gap's, which row privacy forbids
     rejects: ClassVar[bool] = False  # a flaw says that nothing was good enough, not that something went wrong

@@ -1,4 +1,9 @@
-"""A frozen encoder as an input: it runs once for each item, ever, and is loaded only if it has to run."""
+"""A frozen encoder as an input: it runs once for each item, ever, and is loaded only if it has to run.
+
+Features are stored as float32 under either precision. A summary that is copied from the cached features with
+tokens differs by about 1e-7 from one that is encoded alone. On a GPU, fp32 convolutions and live views are
+computed in TF32.
+"""
 
 import weakref
 from abc import abstractmethod

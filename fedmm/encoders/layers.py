@@ -13,7 +13,11 @@ Prefix = tuple[Tensor, Tensor]  # keys and values, already projected: each [B, P
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
-    """On a CPU, the fused kernel's gradient in bf16 is several times slower than these plain products'."""
+    """On a CPU, the fused kernel's gradient in bf16 is several times slower than these plain products'.
+
+    They also round the scores. Under a random context, the text features of OpenAI's ResNet-50 CLIP then
+    differ from fp32's by 3.3%, against 1.7% with the fused kernel.
+    """
     is_trained = query.requires_grad or key.requires_grad
     if dropout or not (is_trained and query.is_cpu and query.dtype == torch.bfloat16):
         return scaled_dot_product_attention(query, key, value, mask, dropout)

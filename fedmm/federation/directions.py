@@ -12,7 +12,10 @@ from fedmm.method import Tensors
 def compare_directions(
     broadcast: Tensors, clients: Mapping[int, Tensors], aggregate: Tensors
 ) -> dict[str, Any]:
-    """For each prompt, `[tokens, width]`: the cosines between updates, averaged over its tokens."""
+    """For each prompt, `[tokens, width]`: the cosines between updates, averaged over its tokens.
+
+    `to_server` compares each client's update with the server's, and `between` the clients with each other.
+    """
     prompts = {}
     for name, start in broadcast.items():
         ends = torch.stack([tokens[name] for tokens in (*clients.values(), aggregate)])

@@ -1,4 +1,11 @@
-"""One round after another: sample, fit, sum, step, score."""
+"""One round after another: sample, fit, sum, step, score.
+
+A round's record has its `round` (from 1), the `clients` that trained, those that `diverged`, the `lr`, the
+`loss` with its terms in `losses`, the `seconds` and the `communicated_values`. Under masks, `masked` has the
+sites' total of rows and the number that diverged, and the loss has no terms. A scored round adds `metrics`,
+`validation`, the `by_*` scores and `answers`. Only the last is calibrated and has the details of
+results.json. Its `shifts` say how each site's score moves without each fold of its rows.
+"""
 
 import time
 from abc import ABC, abstractmethod

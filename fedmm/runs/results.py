@@ -8,6 +8,12 @@ Besides what their names say:
 - `missing`, `missing_test` and `filled_test` count the rows that lacked a modality, or had it imputed.
 - `features` has each encoder's `encoded` and `reused` counts, and `probe` the CKA probe's rows.
 - `fingerprints` and `held_out` are digests of the rows, their split, partition, gaps and fills.
+- `by_class` has the `precision`, `recall`, `f1` and `rows` of each class that occurs or is predicted.
+- `communicated_values` counts both directions, and `cut_texts` the texts that were longer than a model reads.
+- `models` has the revisions, and `versions` the libraries' and fedmm's `build`.
+- `checksums` are of the model's tensors and of rounds.jsonl, so a damaged or another run's file is refused.
+
+At real sites, most of the keys that describe training rows are null.
 """
 
 from typing import Any, Literal
@@ -55,7 +61,7 @@ class PrivacySpent(_Record):
     delta: float
     unit: Unit
     noise: Literal["clients", "server"]
-    noise_multiplier: float
+    noise_multiplier: float  # for rows that were not released before
     releases: int
     clip: float | None
 

@@ -104,7 +104,11 @@ def check_suite(suite: Suite) -> tuple[Suite, list[list[Config]]]:
 
 
 def _training_of(config: Config, dataset: Dataset) -> str:
-    """A key for all that decides the weights."""
+    """A key for all that decides the weights.
+
+    Only unfinished runs share a training. A cell that is added after the others have finished trains again,
+    which `fedmm evaluate` would spare it.
+    """
     gaps = {"test_ratio", "test_image_share"}
     unused: dict[str, Any] = {
         "output": True,

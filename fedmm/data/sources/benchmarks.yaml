@@ -1,5 +1,6 @@
 # The benchmark datasets. `Benchmark` and `Layout` in layouts.py explain the keys.
 # In a path, `a|b` is the first of the two that exists. The first split is the default.
+# To add a benchmark, describe it here and name it in fedmm/registry.py.
 
 cub200:
   title: CUB-200

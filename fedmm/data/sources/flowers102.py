@@ -78,7 +78,7 @@ def _number(file: str) -> int:
 
 
 def _read_names(root: Path) -> list[str]:
-    if not (root / NAMES).exists():  # a download brings none
+    if not (root / NAMES).exists():  # a download brings none, so `download` must stay on for it
         import torchvision
 
         return list(torchvision.datasets.Flowers102.classes)

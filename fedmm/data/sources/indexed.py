@@ -1,4 +1,9 @@
-"""What the missing-modality benchmarks share: index files that list pictures, texts and an official split."""
+"""What the missing-modality benchmarks share: index files that list pictures, texts and an official split.
+
+The loaders were checked with made-up images. CrisisMMD's posts, MM-IMDb's film files, Food-101's text.json
+and all of Hateful Memes were made up too, to the documented layout. No hub copy's schema could be confirmed,
+so none has a loader of its own: `data.name=hub` reads one whose columns are named.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence

@@ -14,7 +14,10 @@ class LocalOnly(Aggregator):
 
 
 class Centralised(Aggregator):
-    """One client has the rows of all."""
+    """One client has the rows of all, with the values that were imputed under the partition.
+
+    It ignores `federation.participation`, and starts its optimiser afresh in each round, as any client does.
+    """
 
     training_mode = "centralised"
 

@@ -96,7 +96,11 @@ def cells_as_numbers(table: SuiteTable) -> list[list[Any]]:
 def runs_as_numbers(
     records: Sequence[SuiteRun], folder: Path, chosen: Container[Path] | None
 ) -> list[list[Any]]:
-    """With tuning, only the `chosen` runs have test scores."""
+    """With tuning, only the `chosen` runs have test scores, though the others' folders still hold theirs.
+
+    `validation` is the last round's validation score, and `validation_selected` the best round's. The other
+    scores are of test rows, and `test_at_selected_round` is that best round's.
+    """
     axes = list(dict.fromkeys(key for record in records for key in record.labels))
     found = (name for record in records if record.is_finished for name in record.results.metrics)
     metrics = [name for name in dict.fromkeys(["accuracy", *found]) if not name.endswith("rows")]

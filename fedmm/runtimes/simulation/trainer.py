@@ -1,4 +1,9 @@
-"""Training a process's share of a round: one client after another, or vectorised."""
+"""Training a process's share of a round: one client after another, or vectorised.
+
+Vectorising saves only the interpreter's time. `torch.compile` is not used: on a CPU it took 52 s to make a
+PromptFL step 3% faster. Nor are CUDA graphs, whose benefit is unmeasured. On a GPU, a step is meant to wait
+for the device only at BERT's check of its mask and at fp16's loss scale.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
