@@ -189,7 +189,7 @@ def _write_examples(run: RunInProgress, scored: Scored, server: Server) -> None:
     folder, clients, explainer = run.folder, run.participants, None
     if not folder.processes.is_main or not isinstance(clients, SimulatedClients):
         return
-    if not scored.record["by_client"]:  # or a mistake could be any client's own
+    if not run.runtime.checkpoint(server.state).owners:  # or a mistake could be any client's own
         scales = {pattern: own["scale"] for pattern, own in (scored.record["calibration"] or {}).items()}
         explainer = explainer_for(folder.config, run.scoring.task, server.method, scales)
     completion, splits = clients.completed.completion, clients.dataset.splits

@@ -22,6 +22,7 @@ TAIL = 1.45  # widens the deviation, as real rows fall far short of the mean mor
 FEW_ROWS = 6  # with so many, the deviation is doubled for being badly known
 # Under noise, the rows' deviation along a mean of length l is taken to be this times the root of l (1 - l).
 USUAL_DEVIATION, OF_PAIRED_IMAGES = 0.22, 0.13
+FAR = 100.0  # beyond any cut
 
 
 def from_sums(rows: float, total: Tensor, products: Tensor, blocks: Sequence[slice]) -> Tensor:
@@ -35,19 +36,24 @@ def from_sums(rows: float, total: Tensor, products: Tensor, blocks: Sequence[sli
     """
     width = len(total)
     if rows < LEAST_ROWS - 0.5:
-        return _always_strange(width)
+        return _constant(width, FAR)  # the model has hardly seen this input
     mean, upper = total / rows, total.new_zeros(width, width)
     upper[*torch.triu_indices(width, width)] = products / rows
     moments = upper + upper.triu(1).T
     covariance = moments - mean.outer(mean)
 
+    # Rows that share a note or an image are worth only one. The rank tells how many are different.
+    different = int((torch.linalg.eigvalsh(moments) * rows > 1e-6).sum())
+    if different < width - 2 * len(blocks):  # a norm layer may leave a direction or two unused
+        rows = min(rows, different)
+    if rows < LEAST_ROWS - 0.5:  # a few stock phrases, of which nothing may be stored
+        return _constant(width, -FAR)
+
     # Each encoder's score, in units of its own deviation. A new row falls short of 1 by 1 / (1 - leverage)
     # times as much as a row of the fit, as in generalised cross-validation.
     weight, stretched, expected = torch.zeros_like(mean), torch.zeros_like(mean), 0.0
     for block in blocks:
-        own, spread = moments[block, block], covariance[block, block].trace()
-        if spread < 1e-9:  # the rows are all one, which the score would be too
-            return _always_strange(width)
+        own, spread = moments[block, block], covariance[block, block].trace().clamp(min=1e-9)
         inverse = torch.linalg.inv(own + STRENGTH * spread / rows * torch.eye(len(own)))
         line, kept = inverse @ mean[block], 1 - (inverse * own).sum() / rows
         deviation = (line @ covariance[block, block] @ line).clamp(min=1e-18).sqrt() / kept
@@ -82,5 +88,5 @@ def _standardised(weight: Tensor, expected: float, deviation: float) -> Tensor:
     return torch.cat([-weight, weight.new_tensor([expected])]) / deviation
 
 
-def _always_strange(width: int) -> Tensor:
-    return torch.cat([torch.zeros(width), torch.tensor([100.0])])
+def _constant(width: int, strangeness: float) -> Tensor:
+    return torch.cat([torch.zeros(width), torch.tensor([strangeness])])

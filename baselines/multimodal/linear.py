@@ -167,6 +167,8 @@ class LinearWithStandIns(Linear):
         start = Gaussian.for_task(task)(own_options, task)
         assert isinstance(start, Gaussian | MultiLabelGaussian)
         self.start = start
+        if not task.fits_familiarity:
+            start.familiarity.clear()
         self.features, self.inputs = self.start.features, self.start.inputs  # a batch holds each only once
         self.is_multi_label, self.stands_in_for = task.objective.is_multi_label, self.start.stands_in_for
         self.reliance = nn.ParameterDict({each: torch.ones(len(task.class_names)) for each in self.features})

@@ -43,13 +43,13 @@ def export(
     from fedmm.exporting import predictor
     from fedmm.exporting.card import model_card
     from fedmm.exporting.checking import check
-    from fedmm.exporting.model import KIND, write_model
+    from fedmm.exporting.model import KIND, identity_of, write_model
 
     words = [*overrides, *IN_FULL_PRECISION]
     run = SavedRun(
         folder, words, ["encoders.precision"], serves=True, trust=trust, device=torch.device("cpu")
     )
-    output = Output(out, "--out", lambda: _objection(out, KIND, run, client), CONTENTS)
+    output = Output(out, "--out", lambda: _objection(out, KIND, identity_of(run), client), CONTENTS)
     output.require_free()
     owner = run.client_named(client)
     # It is made aside, so that an earlier export stays whole until this one has passed its check.
@@ -92,14 +92,14 @@ def _model_of(run: SavedRun, owner: int | None) -> FeatureModel | FixedHead:
     return model
 
 
-def _objection(out: Path, kind: str, run: SavedRun, client: str | None) -> str | None:
+def _objection(out: Path, kind: str, identity: str, client: str | None) -> str | None:
     earlier = {}
     with suppress(OSError, UserError):
         earlier = read_json(out / "model.json")
     if earlier.get("kind") != kind:
         return "holds files that fedmm export did not write"
-    is_same = (earlier["run"], earlier["client"]) == (
-        run.results.checksums and run.results.checksums.model,
-        client,
+    return (
+        None
+        if (earlier["run"], earlier["client"]) == (identity, client)
+        else "holds the export of another model"
     )
-    return None if is_same else "holds the export of another model"

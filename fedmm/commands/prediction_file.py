@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,13 +19,15 @@ from fedmm.utils.hashing import digest
 from fedmm.utils.storage import read_json
 
 ADDED = ("prediction", "probability")
-OPTIONAL = re.compile(
-    r"top_\d+(_probability)?|unfamiliar|runner_up|margin|(unfamiliar|evidence|strongest)_.+"
-)
+OPTIONAL = re.compile(r"top_\d+(_probability)?|unfamiliar")
 
 
 class PredictionFile:
-    def __init__(self, path: Path, source: Path, header: Sequence[str], cache_dir: Path) -> None:
+    def __init__(
+        self, path: Path, source: Path, header: Sequence[str], cache_dir: Path, explained: Sequence[str]
+    ) -> None:
+        """`explained` are the columns that --explain would add."""
+        self.explained = {*map(key_of, explained)}
         self.path, self.source, self.header = path, source, header
         self.output = Output(path, "--out", self._objection)
         self.cache = CacheFolder(cache_dir, "predictions")
@@ -49,6 +51,11 @@ class PredictionFile:
             lost = lost or "changes since it was written"
         return lost and f"has {lost}, which would be lost"
 
+    def _required(self, keys: Collection[str]) -> list[str]:
+        """Those that no option accounts for."""
+        explained = self.explained if "runner_up" in keys else set()
+        return [key for key in keys if not OPTIONAL.fullmatch(key) and key not in explained]
+
     def _digest(self) -> str:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -60,13 +67,11 @@ class PredictionFile:
         try:
             sheet = read_sheet(
                 out,
-                lambda keys: (
-                    set(ADDED) <= {key.lstrip("'") for key in keys if not OPTIONAL.fullmatch(key)} <= ours
-                ),
+                lambda keys: set(ADDED) <= {key.lstrip("'") for key in self._required(keys)} <= ours,
             )
             findings, width = (
                 Findings(out),
-                width + sum(bool(OPTIONAL.fullmatch(name)) for name in sheet.header[width:]),
+                width + len(sheet.header[width:]) - len(self._required([*map(key_of, sheet.header[width:])])),
             )
             is_wider = any(not Line(0, line.cells[width:]).is_blank for line in sheet.lines(findings))
             findings.settle()

@@ -22,7 +22,7 @@ TOLERANCE = 0.002  # of a probability
 LOG_TOLERANCE = 4 * TOLERANCE
 TEXTS = (
     "A small, red one.",
-    "It\u2019s \u201cquite\u201d LARGE \u2013 café, naïve, \ufb01ne &amp; 12.5 cm;\nsehr groß, 很大。",
+    "It\u2019s \u201cquite\u201d LARGE \u2013 café, naïve, \ufb01ne &amp; 12.5 cm;\nsehr „groß“, 很大。",
     " ".join(f"Line {number} of a long note says that it is like the last." for number in range(24)),
 )
 

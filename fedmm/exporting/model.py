@@ -18,6 +18,7 @@ from fedmm.exporting.graphs import write_graph
 from fedmm.method import FeatureModel, FixedHead
 from fedmm.method.feature_model import strangeness
 from fedmm.utils.console import progress
+from fedmm.utils.hashing import digest_bytes
 
 KIND = "exported model"
 
@@ -31,7 +32,7 @@ def write_model(run: SavedRun, model: FeatureModel | FixedHead, folder: Path) ->
         parts = _write_feature_model(run, model, folder)
     return {
         "kind": KIND,
-        "run": run.results.checksums and run.results.checksums.model,
+        "run": identity_of(run),
         "classes": run.results.classes,
         "has_records": run.task.has_records,
         "stretches": run.settings.rules > 1,
@@ -39,6 +40,10 @@ def write_model(run: SavedRun, model: FeatureModel | FixedHead, folder: Path) ->
         "thresholds": _thresholds(run),
         **parts,
     }
+
+
+def identity_of(run: SavedRun) -> str:
+    return digest_bytes((run.folder / "results.json").read_bytes())
 
 
 def _thresholds(run: SavedRun) -> list[list[float]] | None:

@@ -20,11 +20,12 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 from tokenizers import Tokenizer
 
 NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "."}
-MISDECODED = re.compile("[\xc2-\xf4][\x80-\xbf\u0152-\u02dc\u2013-\u2122]{1,3}")  # UTF-8 read as Windows-1252
+MISDECODED = re.compile("(?:[ÃÂ]|â€)[\x80-\xbf\u0152-\u02dc\u2013-\u2122]")  # UTF-8 read as Windows-1252
+UPRIGHT = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # by EXIF's code
 
 
 class Prediction(dict[str, float]):
@@ -73,7 +74,7 @@ class Predictor:
     def _values(self, name: str, cell: Any) -> list[Any]:
         """The input's images, texts, number or category. It is empty if the input is missing."""
         about, cells = self.model["inputs"][name], cell if isinstance(cell, list | tuple) else [cell]
-        cells = [each for each in cells if each is not None and each == each and str(each).strip()]  # or NaN
+        cells = [each for each in cells if not is_blank(each)]
         if len(cells) > 1 and (about["kind"] == "field" or not self.model["reads_whole"]):
             raise ValueError(f"'{name}' takes one value, and was given {len(cells)}.")
         if about["kind"] == "image":
@@ -83,7 +84,7 @@ class Predictor:
         ]
         if about["kind"] == "text":
             texts = (unicodedata.normalize("NFC", own).replace("\xa0", " ") for own in cells)
-            return [re.sub("\r\n?", "\n", own) for own in texts]
+            return [re.sub("[\ud800-\udfff]", "\ufffd", re.sub("\r\n?", "\n", own)) for own in texts]
         if "categories" in about:  # one that the model does not know counts as missing
             return [n for n, own in enumerate(about["categories"]) if [key_of(own)] == [*map(key_of, cells)]]
         numbers = [float(own) for own in cells if own.casefold() not in NO_NUMBER]
@@ -154,6 +155,11 @@ class Predictor:
         return onnxruntime.InferenceSession(self.folder / file, options, providers=["CPUExecutionProvider"])
 
 
+def is_blank(cell: Any) -> bool:
+    """pandas has its own ways to say so."""
+    return not cell.strip() if isinstance(cell, str) else str(cell) in ("None", "nan", "<NA>")
+
+
 def unit(vector: Any) -> np.ndarray:
     return vector / max(np.linalg.norm(vector), 1e-12)
 
@@ -198,7 +204,7 @@ def as_shown(source: Any, stretches: bool) -> Image.Image:
     image = source if isinstance(source, Image.Image) else Image.open(source)
     image.load()
     with suppress(Exception):  # a viewer ignores metadata that it cannot read
-        image = ImageOps.exif_transpose(image)
+        image = image.transpose(UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
     if image.mode.startswith(("I", "F")):
         levels, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
         used = levels[np.isfinite(levels) & (levels != 65535)]

@@ -98,6 +98,10 @@ class Client:
         if setup.personal_model == "local":
             self.personal.update({name: value.cpu() for name, value in result.shared.items()})
             if result.shared:  # what it trained but sent in another form is part of its model too
-                self.personal.update(read_from(method, broadcast.keys() - result.shared.keys()))
+                for name, value in read_from(method, broadcast.keys() - result.shared.keys()).items():
+                    if value.equal(broadcast[name].cpu()):  # the server fits this one, perhaps only now
+                        self.personal.pop(name, None)
+                    else:
+                        self.personal[name] = value
         shares = setup.training.shares(self.rows, context.seed)
         return Update(self.number, len(self.rows), result.shared, shares, sums, result.losses)

@@ -112,7 +112,8 @@ def _in_units(rows: Sequence[Row]) -> list[Row]:
 def guard_small_classes(plan: Plan, task: Task, data: FederatedData) -> None:
     """The sum of one row's features is that row's features."""
     privacy, method = plan.config.privacy, registry.find("method", plan.config.method.name)
-    if not (method.sent_sums.by_class or method.for_task(task).sent_sums.by_class) or privacy.is_local:
+    is_by_class = method.sent_sums.by_class or method.for_task(task).sent_sums.by_class
+    if not (is_by_class or task.fits_familiarity) or privacy.is_local:
         return
     least, few = privacy.min_rows or FEW_ROWS, []
     for modality in task.modalities:
@@ -130,7 +131,9 @@ def guard_small_classes(plan: Plan, task: Task, data: FederatedData) -> None:
             everything.add(unit)
             for label in row.all_labels:
                 by_label[label].add(unit)
-        for label, own in sorted(by_label.items()):
+        if not is_by_class and 0 < len(everything) < least:
+            few.append(f"all classes together ({len(everything)} {modality}(s))")
+        for label, own in sorted(by_label.items()) if is_by_class else ():
             if len(own) < least:
                 few.append(f"{data.class_names[label]} ({len(own)} {modality}(s))")
             elif task.objective.is_multi_label and 0 < len(everything) - len(own) < least:

@@ -152,3 +152,18 @@ def test_other_methods_cannot_explain(lab, no_pages):
 def test_passages_are_few_and_hold_all_of_a_text(text):
     passages = passages_of(text)
     assert 1 < len(passages) <= 64 and "".join("".join(passages).split()) == "".join(text.split())
+
+
+def test_a_client_that_trained_only_in_the_first_round_still_flags(lab, no_pages):
+    words = ["scenario={name: personalised, model: local}", "federation.participation=0.3"]
+    run = fedmm.load(lab.train("method=linear", *words).folder)
+    assert all(run.predict(text="red", client=client).unfamiliar is not None for client in range(3))
+
+
+def test_a_users_own_columns_are_not_taken_for_an_explanations(lab, no_pages):
+    run, table = lab.train("method=gaussian").folder, save(lab.folder / "new.csv", [{"text": "red"}])
+    for column in ("margin", "evidence_reviewed"):
+        mine = save(
+            lab.folder / "mine.csv", [{"text": "red", "prediction": "a", "probability": 1, column: 2}]
+        )
+        assert "does not hold predictions" in command("predict", run, table, "--out", mine, status=1)

@@ -9,6 +9,7 @@ import sys
 import threading
 from http.client import HTTPConnection
 
+import pandas
 import pytest
 import serve
 from consortium import command
@@ -70,7 +71,7 @@ def assert_same_answers(lab, run, inputs, client=None):
 
 
 def an_image_and_a_text(lab):
-    return {"image": lab.folder / "1.png", "text": "a green photo of a red square. " * 30}
+    return {"image": lab.folder / "1.png", "text": "a green photo of a red square \ud83d. " * 30}
 
 
 @pytest.mark.soak
@@ -143,7 +144,7 @@ def test_a_record_is_read_by_its_columns_names(lab, encoders_written_once):
         "sex": "f",
     }
     exported = assert_same_answers(lab, run, inputs)
-    assert exported.predict(age=50, sex="other", ticket="NA") == exported.predict(age=50.0)
+    assert exported.predict(age=50, sex="other", ticket="NA", history=pandas.NA) == exported.predict(age=50.0)
     with pytest.raises(ValueError, match="no input 'Age'"):
         exported.predict(Age=50)
 
@@ -161,7 +162,7 @@ def test_a_prompt_method_leaves_its_text_tower_behind(lab):
 @pytest.mark.soak
 def test_an_export_that_differs_from_its_run_is_not_written(lab, encoders_written_once, monkeypatch):
     run = on_survey(lab, "method=gaussian")
-    monkeypatch.setattr(predictor.ImageOps, "exif_transpose", lambda image: image)
+    monkeypatch.setattr(predictor, "UPRIGHT", {})
     with pytest.raises(UserError, match="does not answer as the run does"):
         export(run.folder, lab.folder / "model")
     assert not list((lab.folder / "model").iterdir())

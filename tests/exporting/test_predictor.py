@@ -89,6 +89,7 @@ def test_it_gives_clips_own_tokens_for_every_text_of_the_samples(sample_data):
     from open_clip.tokenizer import SimpleTokenizer
 
     texts = ["CafÃ© &amp;amp; itâ€™s \ufb01ne", "\uff21\u3000ΔΣ İ <b>x</b> 3½ 😀 don\u2019t\x00"]
+    texts += ["„weiß“, weiß… »groß« CAFÉ\u2019s huppé…» 2\xd7½ SÃO"]
     texts += [*pandas.read_csv(sample_data / "movies/table.csv").text.dropna()]
     texts += [*pandas.read_csv(sample_data / "xrays/table.csv").clinical_notes.dropna()]
     original, (tokenizer, repairs) = SimpleTokenizer(), tokenizing.of_open_clip()

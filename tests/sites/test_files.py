@@ -8,8 +8,13 @@ from consortium import MARKER, SITES, Consortium, combine, command, contributed
 from surveys import reopen, save
 
 import fedmm
+from fedmm.data.federated import FederatedData
+from fedmm.data.rows import Row
 from fedmm.federation.privacy.noise import Noise
 from fedmm.sites.contributions import Contribution
+from fedmm.sites.plan import Plan
+from fedmm.sites.site import guard_small_classes
+from fedmm.utils.errors import UserError
 from fedmm.utils.storage import read_tensors
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -105,6 +110,15 @@ def test_a_site_is_warned_of_a_small_class_or_stopped(lab):
     assert "may give one away: blue (1 text(s))." in said and "NO noise" in said and "read its label" in said
     out.unlink()
     assert "may give" not in command(*words, "privacy.exact=false")
+
+
+def test_linears_one_sum_of_all_rows_is_guarded_too(lab):
+    plan = Plan.read(
+        str(Consortium(lab, method="linear").plan), ["privacy.min_rows=2", "completion.stand_ins=false"]
+    )
+    task, row = plan.task(lab.encoders()), Row.of("only", None, ["red"], label=0)
+    with pytest.raises(UserError, match=r"all classes together \(1 text"):
+        guard_small_classes(plan, task, FederatedData(list(plan.class_names), [[row]], [], []))
 
 
 def test_a_plan_that_says_nothing_of_privacy_has_noise_and_nothing_else_leaves_without_exact(lab):

@@ -45,5 +45,11 @@ def test_few_new_rows_of_its_own_kind_are_flagged_and_nearly_all_of_another(coun
 def test_it_stores_neither_a_row_nor_an_outlier_nor_anything_of_a_few_rows():
     rows = torch.cat([rows_of(0, 30, 1), rows_of(1, 1, 2)])
     assert (rows @ normalize(fitted(rows)[:-1], dim=0)).abs().max() < 0.6
-    for few in (rows[:7], rows[:1].expand(20, -1)):
-        assert not fitted(few)[:-1].any() and (strangeness(rows, fitted(few)) > cut_for(1)).all()
+    for few, is_flagged in ((rows[:7], True), (rows[:6].repeat(5, 1), False)):
+        assert not fitted(few)[:-1].any()
+        assert ((strangeness(rows, fitted(few)) > cut_for(1)) == is_flagged).all()
+
+
+def test_rows_that_share_an_input_count_once():
+    rows = rows_of(0, 30, 1)
+    torch.testing.assert_close(fitted(rows.repeat(10, 1)), fitted(rows))
