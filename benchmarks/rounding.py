@@ -25,6 +25,7 @@ CHANGES = {
     "fp32, the rate higher by 0.1%": ["optim.lr=0.002002"],
     "fp32, the rate lower by 0.1%": ["optim.lr=0.001998"],
     "bf16": ["precision=bf16", "encoders.precision=bf16"],
+    "bf16 for the images' features alone": ["encoders.precision=bf16"],
 }
 
 

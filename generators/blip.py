@@ -18,6 +18,7 @@ from fedmm.options import ModelName, template_fields
 from fedmm.utils import limits
 from fedmm.utils.errors import UserError
 from fedmm.utils.hashing import torch_seeded
+from fedmm.utils.products import with_quick_products
 
 CAPTION_START = "A photo of"
 ANSWER_TOKENS, CAPTION_TOKENS = 10, 30
@@ -188,7 +189,9 @@ class Blip(Generator):
     def answerer(self) -> tuple[Any, Any]:
         from transformers import BlipForQuestionAnswering, BlipProcessor
 
-        return self.vqa.load_frozen(BlipForQuestionAnswering, self.device)[0], self.vqa.load(BlipProcessor)
+        model = self.vqa.load_frozen(BlipForQuestionAnswering, self.device)[0]
+        with_quick_products(model.vision_model)  # where nearly all of its time goes
+        return model, self.vqa.load(BlipProcessor)
 
     @cached_property
     def writer(self) -> tuple[Any, Any]:

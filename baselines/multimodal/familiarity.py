@@ -81,6 +81,7 @@ def from_noisy_means(encoders: Sequence[Means], features: JoinedFeatures) -> Ten
         expected += share * along
         of_noise += share**2 * noise
         of_rows += share * deviation  # a row that is odd to one encoder is odd to the others
+    expected -= of_noise**0.5  # noise in it moves all rows alike, so one unlucky draw could flag them all
     return _standardised(torch.cat(parts), expected, max(of_noise + of_rows**2, 1e-24) ** 0.5)
 
 

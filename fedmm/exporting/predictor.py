@@ -43,7 +43,7 @@ class Predictor:
         self.folder = Path(folder).absolute()
         self.model = json.loads((self.folder / "model.json").read_bytes())
         self._session = cache(self._load_session)
-        self._tokenizer = cache(lambda name: Tokenizer.from_file(str(self.folder / name)))
+        self._tokenizer = cache(self._load_tokenizer)
 
     def predict(self, image: Any = None, text: Any = None, **inputs: Any) -> Prediction:
         """An image is a path or a PIL image. Further inputs go by their columns' names; None is missing."""
@@ -147,6 +147,10 @@ class Predictor:
                 least, most = about["familiar"]
                 strange += [] if least <= values[name][0] <= most else [name]
         return strange
+
+    def _load_tokenizer(self, file: str) -> Any:
+        tokenizer = Tokenizer.from_file(str(self.folder / file))
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from its version 1
 
     def _load_session(self, file: str) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
