@@ -114,11 +114,14 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
     def stand_in(source, *rest):
         if source.options.name not in ("table", "folder", "demo"):
             classes = 2 if source.options.name == "hateful_memes" else None
-            table = Demo(Demo.Options(name="demo", rows_per_class=24 if classes else 12)).load()
+            share = source.options.val_fraction
+            table = Demo(Demo.Options(name="demo", rows_per_class=24 if classes or share else 12)).load()
             if source.options.name == "office31":
                 table = table.remove_columns("domain").add_column("domain", list("abc") * (len(table) // 3))
             source.load = lambda: table
-            source.options = Source.Options(name="demo", shots=source.options.shots, classes=classes)
+            source.options = Source.Options(
+                name="demo", shots=source.options.shots, classes=classes, val_fraction=share
+            )
         return load_splits(source, *rest)
 
     def few_runs(words):

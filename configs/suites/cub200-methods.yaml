@@ -6,7 +6,7 @@ base:
   encoders: {image: google/vit-base-patch16-224, text: google-bert/bert-base-uncased}
   federation: {clients: 2, rounds: 3, local_epochs: 2, score_every: 100}
   optim: {batch_size: 5}
-grid:  # each method has as many steps as its training loss needs
+grid:  # the methods that learn from scratch, or from texts alone, need many more steps
   - method: {fedvit: {method: fedvit, federation: {rounds: 4}}}
     optim.lr: [1.0e-4, 3.0e-4]
   - {method: [lora, prefix_tuning, prompt_tuning], optim.lr: [0.001, 0.003]}

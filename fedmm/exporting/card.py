@@ -64,7 +64,7 @@ def _about_unfamiliar(model: dict[str, Any]) -> str:
         return "The model cannot tell a row that is unlike its training rows, so `unfamiliar` is None."
     return (
         "`unfamiliar` is true for a row that is unlike the training rows, and for about one in twenty "
-        "that is like them. Do not act on such an answer. A new class of the same kind often passes."
+        "that is like them. Do not act on such an answer. A new class of the same kind is not flagged."
     )
 
 

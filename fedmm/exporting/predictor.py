@@ -156,6 +156,7 @@ class Predictor:
         options = onnxruntime.SessionOptions()
         # The weights are then read straight from the file, which takes less time and memory than a copy.
         options.add_session_config_entry("session.disable_prepacking", "1")
+        options.enable_cpu_mem_arena = False
         return onnxruntime.InferenceSession(self.folder / file, options, providers=["CPUExecutionProvider"])
 
 
