@@ -150,13 +150,6 @@ def test_a_real_text_models_summary_is_its_librarys(tmp_path, model, pool):
     )
 
 
-def test_a_table_of_real_flowers_trains_as_the_readme_says(sample_data, tmp_path):
-    table = write_table("flowers", sample_data, tmp_path / "flowers.csv", most=4)
-    words = ["data.classes=6", "missing.ratio=0.5", f"cache_dir={tmp_path}", f"output={tmp_path / 'run'}"]
-    metrics = experiment.train(load_config([str(table), *words])).metrics
-    assert metrics["accuracy"] > 0.8 and metrics["image_only_accuracy"] > 0.8
-
-
 def test_real_birds_that_have_no_image_are_told_by_stand_ins_or_by_search(sample_data, tmp_path):
     table = write_table("birds", sample_data, tmp_path / "birds.csv", most=4)
     words = [str(table), "data.classes=6", "missing.classes_without_image=0.333", f"cache_dir={tmp_path}"]

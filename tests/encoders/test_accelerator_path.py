@@ -41,8 +41,12 @@ def method_and_feed(lab, name, device, *words):
 
 
 def stepped(method):
-    """The server alone sets prototypes."""
-    return [value for name, value in method.trained().items() if not name.startswith("prototypes.")]
+    """The server alone sets the others."""
+    return [
+        value
+        for name, value in method.trained().items()
+        if not name.startswith(("prototypes.", "familiarity."))
+    ]
 
 
 def step(method, feed, rows, size=6):

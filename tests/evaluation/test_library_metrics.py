@@ -1,6 +1,7 @@
 """Metrics of the `evaluate` library, given as scripts and held to scikit-learn's on the same rows."""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -307,6 +308,7 @@ def test_sites_are_compared_by_the_usual_metric_and_pages_show_the_headline(lab,
 
 
 @pytest.mark.soak
+@pytest.mark.skipif(int(os.environ.get("FEDMM_KILLS", "2")) <= 2, reason="only in the whole soak")
 @pytest.mark.usefixtures("no_pages")
 def test_two_processes_give_the_figures_of_one(lab, script):
     drawn = script("drawn", "{'drawn': np.random.rand(len(references)) @ np.add(predictions, references)}")
