@@ -47,6 +47,7 @@ def test_one_full_batch_step_a_client_equals_one_step_on_the_pooled_rows(lab, mo
     assert not torch.allclose(equal["head.weight"], expected["head.weight"], atol=1e-4)
 
 
+@pytest.mark.soak
 def test_fedmvp_learns(lab):
     wider = "method={common_width: 32, latent_width: 64}"
     run = lab.train(

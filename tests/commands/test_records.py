@@ -114,6 +114,7 @@ def test_what_cannot_read_records_says_so(trained, words, columns, cause):
 
 @pytest.mark.usefixtures("no_pages")
 @pytest.mark.parametrize("privacy", [{"exact": True}, {"epsilon": 30}], ids=str)
+@pytest.mark.soak
 def test_sites_send_records_under_masks(trained, privacy):
     lab, rows, _ = trained
     (folder := lab.folder / next(iter(privacy))).mkdir()

@@ -49,6 +49,7 @@ def test_sites_give_the_simulations_weights_and_scores_and_keep_their_rows(lab, 
             fedmm.load(lab.folder / "coordinator/run").predict(lab.folder / "drawn/0.png")
 
 
+@pytest.mark.soak
 def test_a_site_and_the_coordinator_resume_and_no_round_is_trained_twice(lab, monkeypatch):
     wires, save_round = Wires(lab, monkeypatch, **METHODS["fedotp"]), RunFolder.save_round
 

@@ -259,6 +259,7 @@ def test_a_single_modality_method_has_nothing_made_for_the_other(lab):
 @pytest.mark.parametrize(
     "method", ["fedclip", "fedvilt", "{name: mmfed, width: 8}", "missing_prompts", "prefix_tuning"]
 )
+@pytest.mark.soak
 def test_mixed_precision_trains(lab, method, precision):
     words = [f"method={method}", GAPS, "data.rows_per_class=4", "federation.clients=1"]
     exact, mixed = (lab.train(*words, f"precision={each}", output=each) for each in ("fp32", precision))

@@ -159,6 +159,7 @@ def test_client_privacy_sends_no_sums_for_them(lab, words):
     assert "cuts" not in lab.train(*words, "privacy={epsilon: 8, unit: client}").weights
 
 
+@pytest.mark.soak
 def test_real_sites_fit_the_simulations_under_masks(lab, monkeypatch):
     data = {"name": "table", "class_names": ["blue", "green", "red"], "label_separator": "|"}
     wires = Wires(lab, monkeypatch, True, method="linear", data=data, federation={"rounds": 1})
