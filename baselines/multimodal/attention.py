@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fedmm.encoders.layers import attend
-from fedmm.utils.products import with_quick_products
+from fedmm.utils.products import QuickLinear, with_quick_products
 
 
 def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
@@ -44,8 +44,8 @@ class Attention(nn.Module):
 
 
 def feed_forward(width: int) -> nn.Sequential:
-    layers = nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
-    return with_quick_products(nn.Sequential(*layers))
+    widen, narrow = QuickLinear(width, 4 * width), QuickLinear(4 * width, width)
+    return nn.Sequential(nn.LayerNorm(width), widen, nn.ReLU(inplace=True), narrow)
 
 
 class Block(nn.Module):

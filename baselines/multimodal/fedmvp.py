@@ -28,7 +28,7 @@ from fedmm.encoders.inputs import Batch
 from fedmm.method import LocalWork, Losses, Method, Tensors, TrainedBy
 from fedmm.options import Size
 from fedmm.task import Task
-from fedmm.utils.products import QuickLinear
+from fedmm.utils.products import PatchEmbedding, QuickLinear
 
 HEADS = 4
 BALANCE_PACE = 30  # one number that must cross orders of magnitude needs larger steps than the matrices
@@ -82,7 +82,7 @@ class FedMVP(Method):
                 raise self.vit.source.refusal("joint_input=pixels needs a ViT, and it is a CLIP or a SigLIP")
             self.pixels, patch = self.vit.pixels, self.vit.patch_size
             self.inputs.append(self.pixels)
-            self.embed_image: nn.Module = nn.Conv2d(3, common, patch, patch)
+            self.embed_image: nn.Module = PatchEmbedding(common, patch)
         else:
             self.embed_image = QuickLinear(vit_width, common)
         self.embed_text = QuickLinear(bert_width, common)
@@ -153,7 +153,7 @@ class FedMVP(Method):
 
     def image_tokens(self, batch: Batch) -> Tensor:
         if self.options.joint_input == "pixels":
-            return self.embed_image(batch[self.pixels]).flatten(2).mT
+            return self.embed_image(batch[self.pixels])
         class_token, cells, _ = batch[self.vit]
         return self.embed_image(torch.cat([class_token[:, None], cells], dim=1))
 
@@ -161,7 +161,7 @@ class FedMVP(Method):
         _, length, width = tokens.shape
         # The paper's model shrinks the content far below the position code, and so starts slowly.
         scale = width**-0.5 if self.options.joint_input == "pixels" else 1
-        return tokens * scale + sinusoids(length, width, tokens.device)
+        return sinusoids(length, width, tokens.device).add(tokens, alpha=scale)
 
     def loss(self, batch: Batch) -> Losses:
         joint = self.representation(batch)

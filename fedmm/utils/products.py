@@ -33,14 +33,31 @@ def _takes_onednn(states: Tensor, weight: Tensor) -> bool:
 
 
 def onednn_linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+    # It gives a view, which autograd would forbid the next layer to change in place.
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "").detach()
+
+
+def quick_linear(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if _takes_onednn(states, weight):
+        return _OneDnnLinear.apply(states, weight, bias)
+    return linear(states, weight, bias)
 
 
 class QuickLinear(nn.Linear):
     def forward(self, states: Tensor) -> Tensor:
-        if _takes_onednn(states, self.weight):
-            return _OneDnnLinear.apply(states, self.weight, self.bias)
-        return linear(states, self.weight, self.bias)
+        return quick_linear(states, self.weight, self.bias)
+
+
+class PatchEmbedding(nn.Conv2d):
+    """A convolution whose stride is its size, as one product. It gives `[B, patches, width]`."""
+
+    def __init__(self, width: int, patch_size: int) -> None:
+        super().__init__(3, width, patch_size, patch_size)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        size = self.stride[0]
+        patches = pixels.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 1, 4, 5)
+        return quick_linear(patches.flatten(3).flatten(1, 2), self.weight.flatten(1), self.bias)
 
 
 def with_quick_products(model: Model) -> Model:
