@@ -17,6 +17,8 @@ from typing import Any
 
 import sample_tables
 
+from fedmm.utils.allocation import tune_allocation
+
 ROWS = 1000
 SECONDS = Counter[str]()
 
@@ -37,10 +39,8 @@ def meter(owner: Any, name: str, part: str) -> None:
 def main(samples: Path, folder: Path) -> None:
     sample_tables.DATASETS["some"] = lambda data: islice(sample_tables.birds(data), ROWS)
     table, started = sample_tables.write_table("some", samples, folder / "birds.csv"), time.perf_counter()
-    from fedmm import cli
-
-    cli._tune_process()
-    from fedmm import experiment
+    tune_allocation()
+    from fedmm import cli, experiment
     from fedmm.encoders import image, image_models, pretrained, text_models
     from fedmm.encoders.clip import backbone, paired, text
 

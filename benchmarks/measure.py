@@ -31,6 +31,7 @@ from fedmm.federation.rounds import run_rounds
 from fedmm.federation.server import Server
 from fedmm.runs.folder import RunFolder
 from fedmm.runtimes.simulation.runtime import Simulation
+from fedmm.utils.allocation import tune_allocation
 from fedmm.utils.devices import DTYPES, autocast, has_fast_bf16
 from fedmm.utils.processes import Processes, own_cores
 
@@ -249,4 +250,5 @@ def difference(export: str) -> float:
 
 
 if __name__ == "__main__":
+    tune_allocation()  # as the `fedmm` command does, for both sides
     print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))

@@ -1,8 +1,6 @@
 """The `fedmm` command. Heavy modules are imported inside the commands, so that help and lists are instant."""
 
 import csv
-import gc
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ import typer
 
 from fedmm import registry
 from fedmm.config.trust import Trust, any_code, no_code
+from fedmm.utils.allocation import tune_allocation
 from fedmm.utils.console import is_speaker, printable
 from fedmm.utils.errors import UserError
 
@@ -43,15 +42,11 @@ TrustCode = Annotated[
     ),
 ]
 DEFERENCE_SECONDS = 10
-YOUNG_OBJECTS = 100_000  # by default, the collector goes through the libraries again and again as they load
 
 
 @app.callback()
 def _tune_process() -> None:
-    gc.set_threshold(YOUNG_OBJECTS)
-    # Large fresh tensors otherwise spend much of a step on page faults. torch reads this when it starts.
-    if Path("/sys/kernel/mm/transparent_hugepage").exists():
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    tune_allocation()
 
 
 @contextmanager
