@@ -4,19 +4,21 @@ It needs a donor of that label, so it cannot help a class that lacks the modalit
 """
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fedmm.completion.borrower import Borrower, Borrowing
 from fedmm.completion.generator import Fill, Gap, Generator, GeneratorContext, Job, Outcome, Recipe
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import Row
 from fedmm.utils.hashing import digest
 
 
-class Retrieval(Generator):
+class Retrieval(Borrower):
     batch_size = 64
 
     def __init__(self, options: Generator.Options, context: GeneratorContext) -> None:
@@ -56,18 +58,26 @@ class Retrieval(Generator):
         return self._pools[name]
 
     def prepare(self, gaps: Sequence[Gap]) -> None:
+        self.encoder.prepare(self.compared(gaps))
+
+    def compared(self, gaps: Sequence[Gap]) -> list[str | View]:
         comparable = [gap for gap in gaps if not self.pool(gap)[0][0].gaps()]
         pools = {gap.peers[0].id: self.pool(gap)[0] for gap in comparable}
         rows = [gap.row for gap in comparable] + [row for donors in pools.values() for row in donors]
-        self.encoder.prepare(item for row in rows for item in self.items(row))
+        return [item for row in rows for item in self.items(row)]
+
+    def foresee(self, gaps: Sequence[Gap]) -> Borrowing:
+        turns = {name: cycle(donors) for donors, name in map(self.pool, gaps)}
+        fills = [self.lent_by(next(turns[self.pool(gap)[1]])) for gap in gaps]
+        return Borrowing({self.encoder: self.compared(gaps)}, fills)
 
     def generate(self, jobs: Sequence[Job]) -> list[Fill]:
-        return [
-            Fill(picture=donor.image, source=f"row {donor.id}")
-            if self.compares_texts
-            else Fill(texts=donor.texts, source=f"row {donor.id}")
-            for donor in map(self.choose, jobs)
-        ]
+        return [self.lent_by(self.choose(job)) for job in jobs]
+
+    def lent_by(self, donor: Row) -> Fill:
+        if self.compares_texts:
+            return Fill(picture=donor.image, source=f"row {donor.id}")
+        return Fill(texts=donor.texts, source=f"row {donor.id}")
 
     def choose(self, job: Job) -> Row:
         donors, name = self.pool(job.gap)

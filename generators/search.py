@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +13,7 @@ from pydantic import Field, WrapValidator
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fedmm.completion.borrower import Borrower, Borrowing
 from fedmm.completion.generator import Fill, Gap, Generator, GeneratorContext, Job, Recipe
 from fedmm.data.images.transforms import View
 from fedmm.data.rows import Picture, Row
@@ -39,7 +40,7 @@ OTHER_THINGS = (  # what a picture may show if it shows none of the classes
 SAME_THING = 0.97  # the cosine between a class's name and one of those, if they mean the same
 
 
-class Search(Generator):
+class Search(Borrower):
     class Options(Generator.Options):
         pool: Pool = Field(description="A folder of unlabelled pictures, a list of them, or `demo-shapes`.")
         least_match: Share = Field(
@@ -115,6 +116,12 @@ class Search(Generator):
             self._copies = CopyDetector(self.kept_out, self._features_of(self.kept_out))
         if self._pool_features is None:  # once, however many requests a service answers
             self._pool_features = self._features_of(self.pool)
+
+    def foresee(self, gaps: Sequence[Gap]) -> Borrowing:
+        images, texts = self.towers
+        views = [View(picture) for picture in (*self.kept_out, *self.pool)]
+        fills = [Fill(picture=picture) for picture in islice(cycle(self.pool), len(gaps))]
+        return Borrowing({images: views, texts: [gap.row.texts[0] for gap in gaps]}, fills)
 
     @property
     def _features(self) -> Tensor:

@@ -16,12 +16,13 @@ class FurtherColumns:
         self.inputs, self.folder, self.flagged = inputs, folder.absolute(), 0
         self.made_of_parts = [name for name, kind in inputs.items() if kind != "field"]
         self.spellings = ("false", "true") if out.suffix.lower() in (".csv", ".tsv") else (False, True)
-        self.flags = ["unfamiliar", *(f"unfamiliar_{name}" for name in inputs if explains)] if flags else []
-        self.header = list(self.flags)
-        if explains:
-            prior = "evidence_prior_" if "prior" in inputs else "evidence_prior"
-            self.header += ["runner_up", "margin", prior, *(f"evidence_{name}" for name in inputs)]
-            self.header += [f"strongest_{name}" for name in self.made_of_parts]
+        own_flags = [f"unfamiliar_{name}" for name in inputs]
+        reasons = ["runner_up", "margin", "evidence_prior_" if "prior" in inputs else "evidence_prior"]
+        reasons += [f"evidence_{name}" for name in inputs]
+        reasons += [f"strongest_{name}" for name in self.made_of_parts]
+        self.explained = own_flags + reasons  # all that --explain can add
+        self.flags = ["unfamiliar", *(own_flags if explains else [])] if flags else []
+        self.header = self.flags + (reasons if explains else [])
 
     def cells(self, batch: AnsweredRows) -> list[Sequence[Any]]:
         self.flagged += sum(map(bool, batch.unfamiliar))

@@ -82,8 +82,8 @@ def predict_table(
         run.require_explanations()
     further = FurtherColumns(run.task.inputs, run.flags_unfamiliar, explains, out, source.parent)
     _check_columns(run, table, [*added, *further.header])
-    explained = FurtherColumns(run.task.inputs, True, True, out, source.parent).header
-    destination = PredictionFile(out, source, [*table.sheet.header, *ADDED], run.config.cache_dir, explained)
+    header = [*table.sheet.header, *ADDED]
+    destination = PredictionFile(out, source, header, run.config.cache_dir, further.explained)
     destination.output.require_free()
     count = _check_rows(run, table, client)
     check_kind(out, count)

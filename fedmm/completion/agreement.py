@@ -45,14 +45,7 @@ class Judge:
 
         Rejection leaves the store alone, so another threshold costs no generation.
         """
-        outcomes = dict(completion.outcomes)
-        filled = [
-            row
-            for *_, row in completion.after.located_rows()
-            if row.id in outcomes and outcomes[row.id].status in FILLED
-        ]
-        complete = [row for row in completion.before.train if not row.gaps()]
-        real = sorted(complete, key=lambda row: derive_seed("agreement", row.id))[:REAL_PAIRS]
+        outcomes, (filled, real) = dict(completion.outcomes), _judged_rows(completion)
         scores = self.score([*filled, *real])
         for row in filled:
             if self.threshold is not None and scores[row.id] < self.threshold:
@@ -64,6 +57,11 @@ class Judge:
             **{name: _spread([scores[row.id] for row in rows]) for name, rows in groups.items()},
         }
         return replace(completion, outcomes=outcomes, scores=scores, agreement=agreement)
+
+    def inputs(self, completion: Completion) -> dict[Any, Sequence[Any]]:
+        """What each tower will read for a `review`."""
+        rows = [row for group in _judged_rows(completion) for row in group]
+        return {self.images: [View(row.picture) for row in rows], self.texts: [row.texts[0] for row in rows]}
 
     def score(self, rows: Sequence[Row]) -> dict[str, float]:
         """The cosine between each row's picture and its first text."""
@@ -78,6 +76,16 @@ class Judge:
         self.images.forget()
         self.texts.forget()
         return scores
+
+
+def _judged_rows(completion: Completion) -> tuple[list[Row], list[Row]]:
+    """The filled rows, and some real pairs to hold them against."""
+    ids = {row_id for row_id, outcome in completion.outcomes.items() if outcome.status in FILLED}
+    complete = [row for row in completion.before.train if not row.gaps()]
+    return (
+        [row for *_, row in completion.after.located_rows() if row.id in ids],
+        sorted(complete, key=lambda row: derive_seed("agreement", row.id))[:REAL_PAIRS],
+    )
 
 
 def _spread(scores: Sequence[float]) -> dict[str, Any] | None:

@@ -10,18 +10,16 @@ from PIL import Image
 
 from fedmm.assembly.dataset import Dataset
 from fedmm.assembly.imputation import Imputation, probe_for
-from fedmm.completion.agreement import REAL_PAIRS, Judge
+from fedmm.completion.borrower import Borrower
 from fedmm.completion.fill import gaps_of, unowned_gaps
 from fedmm.completion.generator import Fill, Gap, Generator, Job, Outcome
 from fedmm.completion.outcomes import Completion, apply
 from fedmm.completion.store import FillStore
 from fedmm.config.schema import Config
-from fedmm.data.images.transforms import View
 from fedmm.data.placeholders import DUMMY_SENTENCE, noise
 from fedmm.data.rows import Picture, Row
 from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.pretrained import Pretrained
-from fedmm.estimating.borrowing import BORROWERS
 from fedmm.estimating.costs import Cost, Memory
 from fedmm.estimating.encoding import Wanted
 from fedmm.estimating.meter import Meter
@@ -82,7 +80,7 @@ class FillingCosts:
                 filled.models += generator.models
         filled.probe = apply(probe, outcomes)
         if imputation.judge:
-            filled.to_encode.append(_judged(imputation.judge, filled.completion))
+            filled.to_encode.append(imputation.judge.inputs(filled.completion))
         return filled
 
     def _foresee(
@@ -98,8 +96,8 @@ class FillingCosts:
                 jobs[key] = Job(gap, recipe, derive_seed(key, 0), 0)
         if jobs:
             name, seconds, memory = generator.options.name, 0.0, Memory()
-            if name in BORROWERS:
-                compared, fills = BORROWERS[name](generator, [job.gap for job in jobs.values()])
+            if isinstance(generator, Borrower):
+                compared, fills = generator.foresee([job.gap for job in jobs.values()])
                 filled.to_encode.append(compared)
             else:
                 seconds, memory, example = self._time(generator, [*jobs.values()])
@@ -142,10 +140,3 @@ def _bytes_of(fills: Sequence[Fill]) -> int:
     pictures = list({fill.picture.digest: fill.picture for fill in fills if fill.picture}.values())
     sizes = [len(picture.read()) for picture in pictures[:PICTURES_WEIGHED]]
     return ENTRY_BYTES * len(fills) + len(pictures) * sum(sizes) // max(len(sizes), 1)
-
-
-def _judged(judge: Judge, completion: Completion) -> Wanted:
-    complete = [row for row in completion.before.train if not row.gaps()]
-    rows = sorted(complete, key=lambda row: derive_seed("agreement", row.id))[:REAL_PAIRS]
-    rows += [row for *_, row in completion.after.located_rows() if row.imputed]
-    return {judge.images: [View(row.picture) for row in rows], judge.texts: [row.texts[0] for row in rows]}

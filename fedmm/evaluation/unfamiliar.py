@@ -31,11 +31,11 @@ def unfamiliar_inputs(
     method: BaseMethod, batch: Batch, rows: Sequence[Row], fields: Fields
 ) -> list[Unfamiliar]:
     """For each of the `rows` of a `batch`. Only what a row came with is judged, and no imputed value."""
-    if not isinstance(method, FeatureModel) or not method.fitted_familiarity():
+    if not isinstance(method, FeatureModel) or not (familiarity := method.fitted_familiarity()):
         return [None] * len(rows)
     scores = {
         method.features[key].name: strangeness(method.features[key].of(batch), own).tolist()
-        for key, own in method.fitted_familiarity().items()
+        for key, own in familiarity.items()
     }
     ranges = {name: familiar_numbers(own) for name, own in fields.items() if isinstance(own, Range)}
     found: list[Unfamiliar] = []

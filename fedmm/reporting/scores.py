@@ -7,7 +7,7 @@ from typing import Any
 from fedmm.data.rows import MODALITIES, OTHER, are_usual
 from fedmm.evaluation.metrics import METRICS
 from fedmm.evaluation.scenarios import CASES, inputs_scored_in, titles_of_cases
-from fedmm.evaluation.score_names import built_in_for, library_scores_in, sign_of, title_of
+from fedmm.evaluation.score_names import built_in_for, library_scores_in, sign_of, title_of, usual_metric
 from fedmm.reporting.wording import MOST_NAMED, Table, describe_cuts, percent, score
 from fedmm.runs.results import Evaluation, Results, Scores
 from fedmm.utils.errors import first_few
@@ -131,7 +131,7 @@ def lacking_table(results: Scores) -> Table:
     """The classes that lack a modality, scored apart from the others on that modality alone."""
     if not isinstance(results, Results) or not results.lacking:
         return []
-    name = METRICS["macro_f1" if results.objective == "multi_label" else "accuracy"]
+    name = METRICS[usual_metric(results.objective == "multi_label")]
     table = [
         ["Scored from", "Classes with none", "Test rows", f"Their {name.lower()}", "The others'", "Won back"]
     ]
