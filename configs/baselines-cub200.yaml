@@ -1,5 +1,5 @@
 # FedMVP's baselines on CUB-200, IID clients; set method; wants a GPU
-extends: fedmvp-paper
+extends: fedmvp-additions
 seed: 5481
 data: {name: cub200, root: data/cub200, split: fedmvp}
 missing: {ratio: 0.3, image_share: 0.5}

@@ -1,5 +1,5 @@
 # FedMVP's baselines on Flowers-102, IID clients; set method; wants a GPU
-extends: fedmvp-paper
+extends: fedmvp-additions
 seed: 5481
 data: {name: flowers102, root: data/flowers102, split: fedmvp}
 missing: {ratio: 0.3, image_share: 0.5}

@@ -1,4 +1,10 @@
 # fedmvp-cub200 without our additions, which learns far less on public encoders
 extends: fedmvp-cub200
 per_method:
-  fedmvp: {shortcut: 0, logit_scale: 1, summary_dropout: 0, single_weight: 0, missing: {dropout: 0}}
+  fedmvp:
+    shortcut: 0
+    logit_scale: 1
+    summary_dropout: 0
+    single_weight: 0
+    missing: {dropout: 0}
+    encoders: {pooling: pooler}

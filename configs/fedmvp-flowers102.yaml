@@ -1,5 +1,5 @@
 # FedMVP's recipe on Flowers-102, IID clients, with our additions; wants a GPU
-extends: fedmvp-paper
+extends: fedmvp-additions
 seed: 5481
 data: {name: flowers102, root: data/flowers102, split: fedmvp}
 missing: {ratio: 0.3, image_share: 0.5}
@@ -11,8 +11,6 @@ partition: {name: iid}
 federation: {clients: 10, participation: 0.7, rounds: 200, local_epochs: 10}
 aggregator: {name: cka}
 method: {name: fedmvp, joint_input: pixels, mcm_weight: 0.01, ram_weight: 0.5, temperature: 0.1}
-per_method:  # our additions. Without the shortcut, no prediction reads the ViT
-  fedmvp: {shortcut: 20, logit_scale: 25, summary_dropout: 0.5, single_weight: 1, missing: {dropout: 0.5}}
 optim:
   optimizer: adamw
   lr: 2.0e-4

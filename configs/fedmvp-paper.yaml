@@ -4,8 +4,8 @@ per_method:
   fedvit: &pooler
     encoders: {image: google/vit-base-patch16-224, text: google-bert/bert-base-uncased, pooling: pooler}
   fedbert: *pooler
-  fedclip: &by_rows {<<: *pooler, federation: {by_modality: false}}
-  fedvilt: *by_rows
+  fedvilt: &by_rows {<<: *pooler, federation: {by_modality: false}}
+  fedclip: {<<: *by_rows, logit_scale: 1}
   mmfed: *by_rows
   prompt_tuning: *by_rows
   prefix_tuning: *by_rows

@@ -2,7 +2,7 @@
 
 It scores at chance until its second stage. The released code multiplies by e^0.07 and keeps the contrastive
 loss throughout. This divides by 0.07, as CLIP does, and has the supplement's two stages, whose lengths are
-our choice.
+our choice. The logits are scaled up, since a classifier of unit vectors barely moves at the encoders' rate.
 """
 
 from collections.abc import Sequence
@@ -27,6 +27,7 @@ class FedCLIP(FineTuned):
         contrastive_share: float = Field(0.5, ge=0, lt=1, description="Of the rounds, for the first stage.")
         contrastive_weight: float = Field(0.0, ge=0, description="In the second stage; 1 in released code.")
         temperature: float = Field(0.07, gt=0, description="Of the contrastive loss.")
+        logit_scale: float = Field(25.0, gt=0, description="Ours; the paper has 1.")
 
     options: Options
     follows_objective = True
@@ -53,7 +54,10 @@ class FedCLIP(FineTuned):
         )
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.classifier(self.representation(batch))
+        return self.classify(self.representation(batch))
+
+    def classify(self, joined: Tensor) -> Tensor:
+        return self.options.logit_scale * self.classifier(joined)
 
     def loss(self, batch: Batch) -> Losses:
         paired = batch.present_on_host["image"] & batch.present_on_host["text"]
@@ -63,7 +67,7 @@ class FedCLIP(FineTuned):
         if self.aligning:
             return {"contrastive": self.contrastive(self.representation(batch.select(paired)))}
         joined = self.representation(batch)
-        losses = {"cross_entropy": batch.loss(self.classifier(joined))}
+        losses = {"cross_entropy": batch.loss(self.classify(joined))}
         if self.options.contrastive_weight and can_align:
             pairs = joined.index_select(0, row_numbers(paired, joined.device))
             losses["contrastive"] = self.options.contrastive_weight * self.contrastive(pairs)

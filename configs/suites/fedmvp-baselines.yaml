@@ -5,8 +5,7 @@ grid:
   missing.ratio: [0.3, 0.5, 0.8]
   method:
     fedmvp:
-      method: {name: fedmvp, joint_input: pixels, shortcut: 20, logit_scale: 25, summary_dropout: 0.5, single_weight: 1}
-      missing: {dropout: 0.5}
+      method: {name: fedmvp, joint_input: pixels}
       completion: {image: diffusion, text: {name: blip, interview: paper}}
       aggregator: cka
     fedvit: {method: fedvit}

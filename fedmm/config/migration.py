@@ -25,6 +25,7 @@ FORMER_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "gaussian": {"completion.stand_ins": False, "method.cuts": "half"},
     "linear": {"completion.stand_ins": False, "method.cuts": "half", "method.unfamiliar": False},
+    "fedclip": {"method.logit_scale": 1.0},
     "bpl": {"method.noise_scale": 1.0},
     "plot": {"method.add_pooled": False},
     "fedotp": {"method.add_pooled": False},

@@ -117,7 +117,8 @@ def test_the_launchers_precision_is_taken_but_never_overrules_the_config(load, m
 
 @pytest.mark.parametrize("preset", registry.presets())
 def test_a_preset_is_valid_and_its_resolved_form_repeats_it(load, preset):
-    needs_data = preset == "fedmvp-paper" or (preset.startswith("flip") and "shift" not in preset)
+    needs_data = preset in ("fedmvp-paper", "fedmvp-additions")
+    needs_data |= preset.startswith("flip") and "shift" not in preset
     config = load_config([preset, "data.name=dtd"] if needs_data else [preset])
     assert load(yaml.safe_dump(config.as_json())) == config
     if preset.startswith("fedmvp") and not needs_data:

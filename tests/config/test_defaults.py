@@ -80,7 +80,7 @@ def test_no_preset_but_the_demo_trains_on_its_shapes():
         (["data.name=cub200"], True),
         (["cub200-small"], True),
         (["fedmvp-cub200-published"], False),
-        (["baselines-cub200", "method=fedmvp"], False),
+        (["fedmvp-flowers102-published"], False),
         (["data.name=cub200", "extends=fedmvp-paper"], False),
     ],
 )
@@ -94,7 +94,15 @@ def test_fedmvp_has_our_values_except_in_its_papers_presets(words, is_ours):
 def test_one_methods_defaults_befall_no_other():
     config = load_config(["fedmvp-cub200", "method=gaussian"])
     assert (config.missing.dropout, config.encoders.pooling) == (0, "own")
-    assert load_config(["baselines-cub200", "method=fedbert"]).encoders.pooling == "pooler"
+    assert load_config(["fedmvp-cub200-published", "method=fedvit"]).missing.dropout == 0
+
+
+@pytest.mark.parametrize("method", ["fedmvp", "fedclip"])
+def test_fedmvp_and_its_baselines_have_the_same_additions_or_none(method):
+    presets = ["baselines-cub200", "fedmvp-cub200", "fedmvp-paper"]
+    configs = [load_config([preset, f"method={method}", "data.name=cub200"]) for preset in presets]
+    found = [(config.encoders.pooling, config.method.logit_scale) for config in configs]
+    assert found == [("own", 25), ("own", 25), ("pooler", 1)]
 
 
 def test_prompt_methods_have_the_values_that_beat_zero_shot_except_under_flip():
@@ -132,7 +140,7 @@ def test_no_test_text_of_the_demo_is_in_its_training_rows(tmp_path):
 
 
 def test_the_papers_preset_keeps_its_encoders_on_a_table_and_lies_beneath_a_suite(table):
-    config = load_config(["fedmvp-cub200", "data.name=table", "data.root=rows.csv"])
+    config = load_config(["fedmvp-cub200-published", "data.name=table", "data.root=rows.csv"])
     assert (config.encoders.image, config.encoders.pooling) == ("google/vit-base-patch16-224", "pooler")
     cell, *_ = load_suite(["missing-at-test", "method=fedmvp", "extends=fedmvp-paper"]).cells
     assert (cell.config.data.classes, cell.config.method.shortcut) == (45, 0)

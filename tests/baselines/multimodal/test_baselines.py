@@ -51,7 +51,9 @@ def test_fedbert_is_transformers_sequence_classifier(lab):
 
 
 def test_fedclip_aligns_complete_pairs_as_open_clip_does_and_then_classifies(lab):
-    method, batch = lab.method("method={name: fedclip, contrastive_weight: 0.5}", GAPS, rows=12)
+    method, batch = lab.method(
+        "method={name: fedclip, contrastive_weight: 0.5, logit_scale: 3}", GAPS, rows=12
+    )
     paired = batch.has_image & batch.has_text
     assert 2 < paired.sum() < 12
     images, texts = method.representation(batch).chunk(2, dim=1)
@@ -61,7 +63,9 @@ def test_fedclip_aligns_complete_pairs_as_open_clip_does_and_then_classifies(lab
     method.enter_round(RoundContext(5, 10, lr=0.1, seed=0))
     torch.testing.assert_close(method.loss(batch), {"contrastive": contrastive})
     method.enter_round(RoundContext(6, 10, lr=0.1, seed=0))
-    error = cross_entropy(method.classifier(torch.cat([images, texts], 1)), batch.labels)
+    logits = 3 * method.classifier(torch.cat([images, texts], 1))
+    torch.testing.assert_close(method(batch), logits)
+    error = cross_entropy(logits, batch.labels)
     torch.testing.assert_close(method.loss(batch), {"cross_entropy": error, "contrastive": contrastive / 2})
 
 
