@@ -9,7 +9,6 @@ from fedmm.assembly.participants import RealSites
 from fedmm.config.schema import Config
 from fedmm.config.trust import Trust, no_code
 from fedmm.data.leaks import Note
-from fedmm.encoders.catalog import Encoders
 from fedmm.experiment import fit
 from fedmm.federation.round_sum import RoundSum
 from fedmm.federation.stages import UpdateStage
@@ -42,14 +41,13 @@ def combine(
     if not paths:
         raise UserError("Give the files that the sites made with fedmm contribute.")
     files = [(path, Contribution.read(path, check=False).about) for path in paths]
-    is_migrated = all(
-        about.is_migrated for _, about in files
-    )  # the plan then means what it meant in format 1
+    # The plan then means what it meant in format 1.
+    is_migrated = all(about.is_migrated for _, about in files)
     plan = Plan.read(file, overrides, trust, files[0][1].terms if is_migrated else None)
     plan = in_one_exchange(plan).changed({"output": str(out), "federation": {"clients": len(paths)}})
     config, processes = plan.config, Processes()
     has_label_lists = all(about.terms.get(SEVERAL_LABELS) is True for _, about in files)
-    task = plan.task(Encoders(config.encoders, config.cache_dir, processes), has_label_lists)
+    task = plan.task(plan.encoders(is_migrated), has_label_lists)
     method = method_for_files(plan, task)
     arrivals = Arrivals(files, plan, plan.terms(task), method)
     arrivals.check()

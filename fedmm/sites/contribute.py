@@ -10,7 +10,6 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from fedmm.assembly.privacy import guarantee_for, masking_for
 from fedmm.config.files import read_overrides
 from fedmm.config.trust import Trust, no_code
-from fedmm.encoders.catalog import Encoders
 from fedmm.federation.messages import Update
 from fedmm.federation.privacy.masks import Masks, fingerprint_of, public_key_of
 from fedmm.federation.server import round_context
@@ -29,7 +28,6 @@ from fedmm.utils.console import say
 from fedmm.utils.errors import UserError, first_few
 from fedmm.utils.hashing import digest
 from fedmm.utils.permissions import private_mode
-from fedmm.utils.processes import Processes
 
 
 def contribute(
@@ -45,7 +43,7 @@ def contribute(
     key = _own_key(plan, key_file)
     public_key, public_keys = public_key_of(key) if key else None, sorted(plan.public_keys.values())
     source = own_table(plan, table, list(typed.get("data", {}).get("columns") or ()))
-    task = plan.task(Encoders(config.encoders, config.cache_dir, Processes()), source.has_label_lists())
+    task = plan.task(plan.encoders(), source.has_label_lists())
     method = method_for_files(plan, task)
     terms = plan.terms(task)
     output = Output(out, "--out", lambda: _objection(out, terms, method))

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from fedmm.assembly.participants import RealSites
-from fedmm.encoders.catalog import Encoders
 from fedmm.experiment import fit
 from fedmm.federation.aggregators.base import private_names
 from fedmm.federation.messages import Broadcast
@@ -37,7 +36,7 @@ def coordinate(file: str, keys_folder: Path, overrides: Sequence[str], timeout: 
     plan = network_plan(file, overrides, keys.terms if keys.is_migrated else None)
     plan = plan.changed({"federation": {"clients": len(keys.sites)}})
     config = plan.config
-    task = plan.task(Encoders(config.encoders, config.cache_dir, processes))
+    task = plan.task(plan.encoders(keys.is_migrated))
     method, terms = plan.method(task), plan.terms(task)
     if terms["federation.rounds"] < keys.terms["federation.rounds"] and not config.privacy.is_on:
         del terms["federation.rounds"]  # the sites have agreed to more

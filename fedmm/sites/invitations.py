@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from fedmm import registry
 from fedmm.assembly.privacy import masked_sites_for
 from fedmm.config.schema import PART_KINDS, PLACES, Config
-from fedmm.encoders.catalog import Encoders
 from fedmm.encoders.pretrained import ShapeOnlyModel
 from fedmm.federation.privacy.masks import session_of
 from fedmm.runs.migrations import migrate_keys
@@ -22,7 +21,6 @@ from fedmm.utils.errors import Damaged, UserError
 from fedmm.utils.files import folder_digest
 from fedmm.utils.hashing import digest
 from fedmm.utils.permissions import OWNER_ONLY, make_private_folder
-from fedmm.utils.processes import Processes
 from fedmm.utils.storage import read_json, write_json
 from fedmm.version import build
 
@@ -106,7 +104,7 @@ def invite(file: str, sites: Sequence[str], address: str, out: Path) -> None:
     reason = "already has keys, and new ones would lock their federation out"
     output = Output(out, "--out", lambda: reason, [KEYS, *(path.name for path in paths)])
     output.require_free()
-    task = plan.task(Encoders(plan.config.encoders, plan.config.cache_dir, Processes(), ShapeOnlyModel))
+    task = plan.task(plan.encoders(kind=ShapeOnlyModel))
     plan.method(task)
     server, administrator, credentials = provision(address, len(names))
 

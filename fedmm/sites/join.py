@@ -9,7 +9,6 @@ import torch
 from fedmm.assembly.privacy import guarantee_for
 from fedmm.config.files import read_overrides, validate
 from fedmm.config.schema import flatten, overlay
-from fedmm.encoders.catalog import Encoders
 from fedmm.federation.privacy.masks import public_key_of
 from fedmm.options import setting_of
 from fedmm.reporting import terminal
@@ -65,7 +64,7 @@ def join(file: Path, table: Path, overrides: Sequence[str], agrees: Callable[[st
             f"The invitation is from fedmm {invitation.version}. "
             f"The coordinator must now run {build()}, as you do."
         )
-    task = plan.task(Encoders(config.encoders, config.cache_dir, processes))
+    task = plan.task(plan.encoders(invitation.is_migrated))
     source = own_table(plan, table, list(changes.get("data", {}).get("columns") or ()))
     data = read_rows(plan, task, source, name)
     guard_small_classes(plan, task, data)

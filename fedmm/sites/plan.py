@@ -17,7 +17,8 @@ from fedmm.data.sources.table import Table
 from fedmm.data.splits import DEFAULT_TEST_FRACTION
 from fedmm.data.tables.flags import classes_of_flags
 from fedmm.data.tables.pairs import Reading
-from fedmm.encoders.catalog import Encoders
+from fedmm.encoders.catalog import BackboneCache, Encoders
+from fedmm.encoders.pretrained import Pretrained
 from fedmm.federation.privacy.masks import LEAST_SITES
 from fedmm.method import BaseMethod
 from fedmm.options import build, entries_of, setting_of
@@ -26,6 +27,7 @@ from fedmm.sites.rule import with_sites_privacy
 from fedmm.task import Task
 from fedmm.utils import limits
 from fedmm.utils.errors import NoGuarantee, UserError, first_few
+from fedmm.utils.processes import Processes
 
 # A site may keep these anywhere. The models are agreed on by their revisions, and a pool may be its own.
 MODELS = ("encoders.image", "encoders.text", "encoders.vilt", "encoders.clip", "completion.image.pool")
@@ -129,6 +131,11 @@ class Plan:
         """Held out of a table that has no split of its own."""
         return self.data.test_fraction or DEFAULT_TEST_FRACTION
 
+    def encoders(self, is_migrated: bool = False, kind: type[Pretrained] = Pretrained) -> Encoders:
+        """Sites that agreed to the plan in format 1 gave SigLIP 2 their texts with capitals."""
+        config, backbones = self.config, BackboneCache(keep_capitals=is_migrated)
+        return Encoders(config.encoders, config.cache_dir, Processes(), kind, backbones)
+
     def task(self, encoders: Encoders, has_label_lists: bool = False) -> Task:
         """`has_label_lists` says that the sites' label cells are lists, which need no separator."""
         kinds = self.data.columns.kinds
@@ -158,7 +165,8 @@ class Plan:
         shared = {key: value for key, value in flatten(self.config.as_json()) if not is_under(key, UNSHARED)}
         revisions = defaultdict(list)
         for entry, model in task.encoders.models().items():
-            revisions[setting_of(entry)].append(model["revision"])
+            case = " in lower case" if model.get("lower_case") else ""
+            revisions[setting_of(entry)].append(model["revision"] + case)
         return {
             **shared,
             "classes": self.class_names,

@@ -81,7 +81,7 @@ class SuiteRun:
     def protocol(self) -> str:
         """Runs are pooled only if this is the same: all settings but the seed, the models and the data."""
         models = {
-            key: model.revision
+            key: (model.revision, model.lower_case)
             for key, model in self.results.models.items()
             if key.startswith("encoders") and setting_of(key) not in self.tuned
         }
