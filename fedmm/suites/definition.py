@@ -92,6 +92,7 @@ def load_suite(words: Sequence[str]) -> Suite:
     cells: dict[str, Cell] = {}
     problems: dict[str, list[str]] = {}
     notes: dict[str, None] = {}  # each is said once
+    is_packaged = not Path(name).expanduser().is_file() and base == extended(file.base)
     for point in (point for axes in grids for point in points(axes)):
         folder, labels = folder_name(point), {key: names[key][each.label] for key, each in point.items()}
         is_default_row = joining.is_default_row(labels)
@@ -99,7 +100,9 @@ def load_suite(words: Sequence[str]) -> Suite:
             if is_default_row and _sets_privacy(base, point, changes):
                 notes.setdefault(joining.left_out(joining.ALREADY_SET))
                 continue
-            as_written = _settings(base, point, notes.setdefault)
+            as_written = _settings(base, point)
+            if not (is_packaged and _has_point(whole, point)):  # what our own grids reset is no news
+                _settings(base, point, notes.setdefault)
             settings = overlay(as_written, changes, notes.setdefault)
             _require_true_labels(point, labels, as_written, settings)
             earlier = format_1_settings(output / folder) or _settings_of_other_seeds(output, folder)
@@ -196,13 +199,20 @@ def _settings_of_other_seeds(output: Path, folder: str) -> dict[str, Any]:
     return next(filter(None, map(format_1_settings, sorted(output.glob(pattern)))), {})
 
 
+def _has_point(grids: list[Axes], point: dict[str, Value]) -> bool:
+    """At any seed."""
+    return any(
+        axes.keys() == point.keys() and all(point[key] in axes[key] for key in axes if key != "seed")
+        for axes in grids
+    )
+
+
 def _is_papers(file: SuiteFile, grids: list[Axes], point: dict[str, Value], config: Config) -> bool:
     """Whether the file, as it was written, has this point and gives it this protocol."""
-    for axes in grids:
-        if axes.keys() == point.keys() and all(point[key] in axes[key] for key in axes if key != "seed"):
-            plain = resolve(_settings(extended(dict(file.base)), point))
-            return protocol_of(plain.as_json(), INCIDENTAL) == protocol_of(config.as_json(), INCIDENTAL)
-    return False
+    if not _has_point(grids, point):
+        return False
+    plain = resolve(_settings(extended(dict(file.base)), point))
+    return protocol_of(plain.as_json(), INCIDENTAL) == protocol_of(config.as_json(), INCIDENTAL)
 
 
 def _figure(published: Published | None, config: Config) -> dict[str, Any] | None:

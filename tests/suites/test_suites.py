@@ -132,6 +132,11 @@ def test_an_override_that_would_spoil_the_table_is_refused(words, message):
         load_suite(words)
 
 
+def test_a_packaged_grid_is_silent_about_the_options_that_it_resets(capsys):
+    load_suite(["fedmvp-baselines", "missing.ratio=0.5"])
+    assert "resets" not in capsys.readouterr().out
+
+
 def test_another_dataset_or_preset_is_never_taken_in_silence(capsys):
     (cell,) = load_suite(
         ["flip-table10", "data=dtd", "method=zeroshot", "seed=0", "extends=flip-partial"]

@@ -76,7 +76,7 @@ class Joining:
             if self.epsilon:
                 gain = site.gain("default")
                 figures = [_with_interval(gain.joined) if way == "federated" else "" for way in ways]
-                lines.append([f"{site.name}, by default", "", *figures, gain.in_points, gain.verdict])
+                lines.append([f"{site.name}, with noise", "", *figures, gain.in_points, gain.verdict])
         return [[Shown(text) for text in line] for line in lines]
 
     def caption(self) -> str:
@@ -107,7 +107,7 @@ class Joining:
         named = f" ({losers})" if losers else ""
         return (
             f"{verdicts.count('gains')} site(s) gain and {verdicts.count('loses')} lose{named}; "
-            f"at {verdicts.count('unclear')}, the test rows cannot tell"
+            f"at {verdicts.count('unclear')} site(s), the test rows cannot tell"
         )
 
 
