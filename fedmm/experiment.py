@@ -12,6 +12,7 @@ import torch
 
 from fedmm.assembly.changes import current_data, current_models
 from fedmm.assembly.dataset import load_data, scored_as, warnings_about_inputs
+from fedmm.assembly.further_metrics import script_fingerprint
 from fedmm.assembly.imputation import complete_data
 from fedmm.assembly.lacking import warnings_about_lacking, warnings_about_unfilled
 from fedmm.assembly.participants import Participants, SimulatedClients
@@ -20,6 +21,7 @@ from fedmm.assembly.simulating import held_out_rows, simulate
 from fedmm.assembly.summary import summarise
 from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.assembly.trained_rows import remember_trained
+from fedmm.config.defaults import format_1_settings
 from fedmm.config.schema import Config
 from fedmm.data.leaks import warnings_about
 from fedmm.encoders.catalog import BackboneCache, Encoders
@@ -72,9 +74,8 @@ def train(
     folder = RunFolder(config, processes)
     if results := folder.finished_results():
         processes.on_main(partial(folder.require_whole, results))
-        folder.require_current(
-            results, current_data(config) | current_models(results.models, config.cache_dir)
-        )
+        models = current_models(results.models, config.cache_dir)
+        folder.require_current(results, current_data(config) | models | script_fingerprint(config))
         say(f"The run in {folder.path} has already finished. Give another output to repeat it.")
         terminal.show_results(results, folder.path)
         return results
@@ -84,6 +85,8 @@ def train(
     with silenced() if into_log else nullcontext():
         dataset = load_data(config)
     terminal.show_data(config, dataset)
+    if format_1_settings(folder.path):  # it goes on as it began
+        backbones = BackboneCache(keep_capitals=True)
     encoders = Encoders(config.encoders, config.cache_dir, processes, backbones=backbones)
     task = task_for(config, dataset, encoders)
     method = method_to_train(config, task)
@@ -96,7 +99,7 @@ def train(
         claims.enter_context(folder.claimed())
         completed = complete_data(config, dataset, encoders)
         notes += warnings_about_unfilled(completed.completion, method)
-        clients = SimulatedClients(dataset, completed, encoders, notes)
+        clients = SimulatedClients(dataset, completed, encoders, notes, script_fingerprint(config))
         terminal.show_completion(clients.completed)
         if config.data.name == "table" and processes.is_main:
             remember_trained(config.cache_dir, clients.row_fingerprints["split"], dataset.splits)
@@ -105,7 +108,8 @@ def train(
             own_folder, own_data = RunFolder(variant, processes), scored_as(variant, dataset)
             claims.enter_context(own_folder.claimed())
             completed = complete_data(variant, own_data, encoders)
-            others.append((own_folder, SimulatedClients(own_data, completed, encoders, notes)))
+            own = SimulatedClients(own_data, completed, encoders, notes, script_fingerprint(variant))
+            others.append((own_folder, own))
 
         noise_key = folder.noise_key(digest(clients.row_fingerprints))
         also_scored = [own.completed.completion for _, own in others]

@@ -83,8 +83,8 @@ def workplace(lab, monkeypatch, no_pages, no_figures):
     ]
     (folder / "cases.csv").write_text("\n".join(["front,history,label,client,side,findings,age,sex", *cases]))
     for page in PAGES:  # a block that begins with a file's name is that file
-        for block in blocks(page, "yaml"):
-            if named := re.match(r"# (\w+\.yaml)\n", block):
+        for block in blocks(page, "yaml|python"):
+            if named := re.match(r"# (\w+\.(yaml|py))\n", block):
                 (folder / named[1]).write_text(block)
 
     def shrunk(settings, *schema):

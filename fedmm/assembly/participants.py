@@ -1,7 +1,7 @@
 """Who trained a run, and so what its results can say about the data: simulated clients, or real sites."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,7 @@ class SimulatedClients:
     completed: Completed
     encoders: Encoders
     notes: Sequence[Note] = ()
+    scripts: Origin = field(default_factory=dict)  # of the metrics
 
     @cached_property
     def row_fingerprints(self) -> dict[str, str]:
@@ -38,7 +39,8 @@ class SimulatedClients:
     def _fingerprints(self) -> dict[str, str]:
         rows = self.completed.completion.after.located_rows()
         filled = [fingerprint_as_read(row) for *_, row in rows if row.gaps()]
-        return self.row_fingerprints | {"fills": digest(filled), "probe": digest_probe(self.completed.probe)}
+        completed = {"fills": digest(filled), "probe": digest_probe(self.completed.probe)}
+        return {**self.row_fingerprints, **completed, **self.scripts}
 
     @property
     def _models(self) -> dict[str, Any]:

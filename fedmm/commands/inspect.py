@@ -23,6 +23,7 @@ from fedmm.method.tensors import count_values
 from fedmm.reporting import terminal
 from fedmm.reporting.page import render_data
 from fedmm.reporting.templating import is_ours
+from fedmm.runs.folder import RunFolder
 from fedmm.runs.outputs import Output
 from fedmm.task import Task
 from fedmm.utils.console import is_speaker, say
@@ -50,6 +51,8 @@ def inspect(config: Config, estimate: bool = False) -> None:
         write_text(page, html)
     say(f"Plots: {page}")
     if estimate and is_speaker():
+        if RunFolder(config, Processes()).results.exists():
+            say(f"{config.output} holds a finished run, so the estimate is for one in another output.")
         with estimating() as estimator:
             show_run(estimator.estimate([[config]], lambda _: dataset), estimator)
 

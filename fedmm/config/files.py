@@ -37,7 +37,7 @@ def file_and_overrides(words: Sequence[str]) -> tuple[str | None, Sequence[str]]
 def load_config(
     words: Sequence[str], trust_code: bool = False, earlier: Mapping[str, Any] | None = None
 ) -> Config:
-    """`trust_code` lets a run's own config.yaml import code that may have been sent with the run."""
+    """`trust_code` lets a run's own config.yaml, or a plan, import code that may have been sent with it."""
     name, overrides = file_and_overrides(words)
     if name is None:
         typed = defaults.extended(read_overrides(words, tell=lambda _: None))
@@ -51,7 +51,7 @@ def load_config(
     if path.suffix.lower() in TABLE_SUFFIXES:
         return resolve(output | {"data": {"name": "table", "root": name}}, overrides)
     settings = output | read_settings(name, registry.presets())
-    if trust_code or not _is_a_runs(path):
+    if trust_code or not (_is_a_runs(path) or _is_a_plan(settings)):
         return resolve(settings, overrides, earlier)
     with importing_only(users_own_code(path.parent), name, overrides):
         config = resolve(settings, overrides, earlier)
@@ -66,6 +66,16 @@ def _is_a_runs(path: Path) -> bool:
     return path.read_bytes().startswith(HEADING.encode()) or any(
         path.with_name(each).exists() for each in RUN_FILES
     )
+
+
+def _is_a_plan(settings: Mapping[str, Any]) -> bool:
+    """It declares a table's classes, and leaves the table to each site."""
+    data = settings.get("data")
+    if not isinstance(data, dict) or data.get("name") != "table" or data.get("root"):
+        return False
+    columns = data.get("columns")
+    has_flags = isinstance(columns, dict) and isinstance(columns.get("label"), list)
+    return has_flags or bool(data.get("class_names"))
 
 
 def resolve(

@@ -40,6 +40,7 @@ def cost_of_rounds(
     folder = rates.shared_bytes + own_bytes + PAGES_BYTES + rounds * ROUND_BYTES
     count, unit = (steps, "steps") if steps else (rows, "rows summed")
     scoring = schedule.models_scored * rates.scored_model + schedule.rows_scored * rates.scored_row
+    scoring += schedule.sets_scored * rates.library_call
     costs = [
         Cost("Training", count, unit, seconds, folder, rates.training_memory.plus(held).plus(waiting)),
         Cost("Scoring", schedule.rows_scored, "predictions", scoring, 0, rates.scoring_memory.plus(held)),

@@ -40,6 +40,7 @@ class Schedule:
     owners: list[int] = field(default_factory=list)  # after each round, the clients with tensors of their own
     models_scored: int = 0
     rows_scored: int = 0
+    sets_scored: int = 0  # that get scores of their own: each pattern, site, domain and client
     most_drawn: int = 0
 
 
@@ -100,6 +101,9 @@ def schedule_of(
             rows = scorer.by_model(owners, wanted)
             schedule.models_scored += len(rows)
             schedule.rows_scored += sum(rows)
+            schedule.sets_scored += scorer.sets(
+                wanted, by_client=bool(owners) or scoring.scenario.personalised
+            )
         if adapts and requests:  # taken to be one pass over the training rows
             schedule.rows_scored += sum(sizes)
     return schedule
@@ -123,11 +127,19 @@ class _ScoredRows:
         held_out, common = held_out_rows(config, completion)
         self.own, self.common = [*map(Lists.of, held_out)], Lists.of(common)
         classes = len(scoring.task.class_names)
-        self.count = cache(
-            lambda lists, wanted: len(
-                EvaluationSet(inference, scoring.scenario, classes, [lists], wanted).rows
-            )
+        self._set_of = cache(
+            lambda lists, wanted: EvaluationSet(inference, scoring.scenario, classes, [lists], wanted)
         )
+
+    def count(self, lists: Lists, wanted: str) -> int:
+        return len(self._set_of(lists, wanted).rows)
+
+    def sets(self, wanted: str, by_client: bool) -> int:
+        if wanted == "losses":
+            return 0
+        groups = self._set_of(self.common, wanted).groups(self.common.held_out)
+        clients = sum(bool(lists.held_out.test and lists.held_out.size) for lists in self.own)
+        return by_client * clients + sum(bool(len(group.places)) for group in groups.values())
 
     def by_model(self, owners: set[int], wanted: str) -> list[int]:
         """How many rows each model predicts. Clients with no tensors of their own share the aggregate."""

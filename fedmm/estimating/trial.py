@@ -64,6 +64,7 @@ class Rates:
     phases: dict[Phase, PhaseRates] = field(default_factory=dict)
     scored_model: float = 0
     scored_row: float = 0
+    library_call: float = 0  # of all the `evaluate` library's metrics, on one set of rows
     checkpoint_byte: float = 0
     training_memory: Memory = field(default_factory=Memory)
     scoring_memory: Memory = field(default_factory=Memory)
@@ -115,6 +116,7 @@ class Trial:
 
         self.meter.reset_peak()
         rates.scored_model, rates.scored_row = self._time_scoring(context)
+        rates.library_call = self._time_library()
         rates.scoring_memory = self.meter.peak()
         for source in self.method.inputs:
             if isinstance(source, Pixels) and source.prefetcher.kept:
@@ -193,6 +195,14 @@ class Trial:
         if is_accelerator(self.meter.device):  # its first batch also chose kernels, which happens only once
             first = min(first, self._time_new_model(context, few))
         return max(first - cases * row, 0), row
+
+    def _time_library(self) -> float:
+        library = self.server.scoring.library
+        if not library.metrics:
+            return 0
+        request = Request(rows=library.rows_wanted)
+        statistics = self.setup.evaluator.evaluate(self._held_out(DIFFERENT_ROWS), None, request)
+        return self.meter.typical(partial(library.measure, statistics.group("case", "").answered))
 
     def _time_new_model(self, context: RoundContext, held_out: HeldOut) -> float:
         client = Client(0, (), held_out, self.setup)

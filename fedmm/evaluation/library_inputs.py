@@ -71,12 +71,12 @@ class Labelling:
     def _flags(self, labels: Any) -> Any:
         return labels[:, None] == np.arange(len(self.class_names))
 
-    def made_up_rows(self) -> RowAnswers:
-        """To try a metric on. Every class has two rows that are answered rightly, and one that is not."""
+    def made_up_rows(self, with_chances: bool, with_mistakes: bool = True) -> RowAnswers:
+        """To try a metric on. Every class has three rows, of which one may be answered wrongly."""
         classes = len(self.class_names)
         labels = np.tile(np.arange(classes), 3)
-        said = np.concatenate([labels[:-classes], np.roll(np.arange(classes), 1)])
-        chances = 0.6 * self._flags(said) + 0.4 / classes
+        said = np.concatenate([labels[:-classes], np.roll(np.arange(classes), int(with_mistakes))])
+        chances = (0.6 * self._flags(said) + 0.4 / classes).tolist() if with_chances else []
         if self.is_multi_label:
             labels, said = self._flags(labels).astype(int), self._flags(said).astype(int)
-        return RowAnswers(labels.tolist(), said.tolist(), chances.tolist(), [1.0] * len(labels))
+        return RowAnswers(labels.tolist(), said.tolist(), chances, [1.0] * len(labels))

@@ -20,7 +20,7 @@ def load_module(entry: MetricEntry, config_name: str | None) -> Any:
         if entry.is_script:
             raise UserError(
                 f"The metric script {entry.name} cannot be loaded ({describe(error)}). "
-                "It must `import evaluate`, and define one subclass of evaluate.Metric."
+                "It must define one subclass of evaluate.Metric, and import one package a line."
             ) from error
         if isinstance(error, OSError):  # the library tells a wrong name and a lost connection alike
             raise UserError(

@@ -3,7 +3,7 @@
 import inspect
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import isclose, isfinite
@@ -13,6 +13,7 @@ from fedmm.evaluation.library_inputs import Column, Labelling
 from fedmm.evaluation.library_loading import describe, load_module
 from fedmm.evaluation.metric_entries import Entry, MetricEntry
 from fedmm.evaluation.metrics import METRICS, Scores
+from fedmm.evaluation.score_names import sign_of
 from fedmm.evaluation.statistics import RowAnswers, RowsWanted
 from fedmm.utils.errors import UserError, suggestion
 
@@ -31,12 +32,13 @@ class LibraryMetric:
         defaults = {name: each.default for name, each in parameters.items() if name not in entry.arguments}
         self.chosen = _sound_arguments(defaults, labelling)
         try:
-            self.keys = list(self._compute(labelling.made_up_rows()))
+            tried = self._compute(labelling.made_up_rows(self.needs_probabilities))
         except Exception as error:  # a script may raise anything
             raise UserError(
                 f"The metric {entry.title} fails on rows with {labelling} ({describe(error)}). "
                 "Its arguments go beside its name, as in {name: f1, average: macro}."
             ) from error
+        self.keys, self.signs = list(tried), self._signs(tried)
         if not self.keys:
             raise UserError(
                 f"The metric {entry.title} gives no single number, and lists and texts are no scores. "
@@ -46,6 +48,32 @@ class LibraryMetric:
     @property
     def needs_probabilities(self) -> bool:
         return any(column.source == "chances" for column in self.columns.values())
+
+    def _signs(self, with_mistakes: Scores) -> dict[str, int]:
+        """By key, 1 if right answers raise the score and -1 if they lower it. Some cannot be told."""
+        perfect: Scores = {}
+        rows = self.labelling.made_up_rows(self.needs_probabilities, with_mistakes=False)
+        with suppress(Exception):  # as when it divides by the number of mistakes
+            perfect = self._compute(rows)
+        return {
+            key: 1 if best > worse else -1
+            for key, worse in with_mistakes.items()
+            if worse is not None and (best := perfect.get(key)) is not None and not isclose(best, worse)
+        }
+
+    def name_of(self, key: str, ours: Collection[str]) -> str:
+        """What that score is called among the run's. Reports go by the name alone, so it must not mislead."""
+        name, alias = key, self.entry.alias
+        if alias:
+            name = alias if len(self.keys) == 1 else f"{alias}_{key}"
+        name = re.sub(r"\W+", "_", name)
+        if name in ours:
+            name = f"evaluate_{name}"
+        if f"_{name}".endswith("_only_rows"):  # reports find the inputs by this ending
+            name = f"{name}_score"
+        if self.signs.get(key, sign_of(name)) != sign_of(name):
+            name += "_loss" if self.signs[key] < 0 else "_gain"
+        return name
 
     def measure(self, rows: RowAnswers) -> tuple[Scores, str | None]:
         """By its own keys, with anything that a reader of these scores must know."""
@@ -132,14 +160,7 @@ class LibraryMetrics:
         for entry in map(MetricEntry.of, entries):
             metric, keys = LibraryMetric(entry, labelling), {}
             for key in metric.keys:
-                name = key
-                if entry.alias:
-                    name = entry.alias if len(metric.keys) == 1 else f"{entry.alias}_{key}"
-                name = re.sub(r"\W+", "_", name)
-                if name in ours:
-                    name = f"evaluate_{name}"
-                if f"_{name}".endswith("_only_rows"):  # reports find the inputs by this ending
-                    name = f"{name}_score"
+                name = metric.name_of(key, ours)
                 prefixed = {prefix + name for prefix in prefixes}
                 if prefixed & taken:
                     raise UserError(

@@ -43,6 +43,7 @@ PARTS = {
     "gaps": "which rows have gaps",
     "fills": "what the gaps were filled with",
     "probe": "the probe set",
+    "metrics": "a metric's script",
 }
 
 

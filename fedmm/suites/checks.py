@@ -8,7 +8,7 @@ from typing import Any
 
 from fedmm.assembly.changes import current_data, current_models
 from fedmm.assembly.dataset import Dataset, load_data
-from fedmm.assembly.further_metrics import library_metrics_for
+from fedmm.assembly.further_metrics import library_metrics_for, script_fingerprint
 from fedmm.assembly.parties import aggregator_for
 from fedmm.assembly.tasks import method_to_train, task_for
 from fedmm.completion.fill import Filler, gaps_of
@@ -146,7 +146,7 @@ def _stale(groups: list[list[tuple[RunFolder, Results]]]) -> Iterator[tuple[str,
                     key = digest(results.model_dump(include={"models"}))
                     if key not in models:
                         models[key] = current_models(results.models, folder.config.cache_dir)
-                    folder.require_current(results, data | models[key])
+                    folder.require_current(results, data | models[key] | script_fingerprint(folder.config))
                 except UserError as error:
                     yield folder.path.name, str(error).replace(f"The run in {folder.path}", "The run")
                 bar.update()

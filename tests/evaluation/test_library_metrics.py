@@ -16,9 +16,11 @@ from sklearn import metrics as oracle
 from surveys import COLOURS, noisy_survey, save, words_for
 
 import fedmm
+from fedmm.assembly.dataset import load_data
 from fedmm.config.files import load_config, resolve
+from fedmm.estimating.estimator import estimating
 from fedmm.evaluation.library_inputs import Labelling
-from fedmm.evaluation.library_metrics import LibraryMetrics
+from fedmm.evaluation.library_metrics import LibraryMetric, LibraryMetrics
 from fedmm.evaluation.scenarios import CASES
 from fedmm.evaluation.statistics import Request, Statistics
 from fedmm.federation.messages import from_bytes, to_bytes
@@ -154,6 +156,16 @@ def test_odd_results_neither_replace_ours_nor_stop_the_scoring(script):
     assert "ZeroDivisionError" in warned and "odd.py takes no sample_weight" in warned
 
 
+def test_a_name_is_made_to_say_which_way_is_better(script):
+    right = "np.mean(np.equal(predictions, references))"
+    entries = [
+        {"name": script("likelihood", **LOSS), "as": "nll"},
+        script("both", f"{{'hits': {right}, 'no_error': {right}, 'odd_loss': 3, 'miss_cost': 1 - {right}}}"),
+        script("odds", "{'odds': 1 / sum(p != r for p, r in zip(predictions, references))}"),
+    ]
+    assert loaded(entries).names == ["nll_loss", "hits", "no_error_gain", "odd_loss", "miss_cost", "odds"]
+
+
 def test_what_cannot_work_is_refused_with_its_cause(script, tmp_path, monkeypatch):
     f1 = script("f1", **F1)
     (tmp_path / "broken.py").write_text("def (")
@@ -263,10 +275,34 @@ def test_a_suite_tunes_and_ranks_by_a_score_that_is_better_when_lower(lab, scrip
     )
     assert runs.validation[1] < runs.validation[0] and list(runs.chosen) == [False, True]
 
+    script("missed", "{'miss_cost': 1}")
+    for again in (
+        lambda: compare(words),
+        lambda: fedmm.run(suite / runs.run[0] / "config.yaml", trust_code=True),
+    ):
+        with pytest.raises(UserError, match="changed since: a metric's script"):
+            again()
+
     (lab.folder / "missed.py").unlink()  # a report loads no metric
     report(suite, ["tune=null", "metric=image_only_miss_cost"])
     best, written = 10 - 10 * stored[1]["metrics"]["image_only_accuracy"], (suite / "table.md").read_text()
     assert f"**{best:.4f} (1)**" in written and "percent" not in written
+
+
+@pytest.mark.usefixtures("no_pages")
+def test_an_estimate_counts_each_call_of_a_metric(lab, script, monkeypatch):
+    table, calls, plain = (
+        save(lab.folder / "rows.csv", noisy_survey(lab.folder, 45)),
+        [],
+        LibraryMetric.measure,
+    )
+    monkeypatch.setattr(LibraryMetric, "measure", lambda *arguments: calls.append(1) or plain(*arguments))
+    words = [*words_for(table, "method=toys:Linear"), f"metrics=[{script('missed', **MISSED)}]"]
+    with estimating(lambda: len(calls)) as estimator:
+        estimate = estimator.estimate([[lab.config(*words)]], load_data)
+    calls.clear()
+    lab.train(*words)
+    assert estimate.seconds == len(calls) > 0
 
 
 @pytest.mark.usefixtures("no_pages")
@@ -284,6 +320,8 @@ def test_plans_refuse_metrics_and_a_site_may_use_them_on_its_own_rows(lab, scrip
         assert "sites send only counts" in " ".join(
             command(*words, "--out", lab.folder / "no", status=1).split()
         )
+    for name in ("inspect", "train"):
+        assert "--trust-code" in command(name, sites.plan, f"data.root={table}", status=1)
     assert not (lab.folder / "executed").exists()
 
     command("evaluate", shared, table, f"metrics=[{f1}]", "data.metric=f1", "--out", lab.folder / "own")

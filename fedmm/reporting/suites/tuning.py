@@ -112,7 +112,10 @@ def _scores(seeds: Sequence[dict[Labels, SuiteRun]], layout: ReportLayout) -> di
     for candidate in (candidate for candidate, record in seeds[0].items() if record.is_finished):
         figures = [own[candidate].validation_score(at) for own in seeds]
         if None in figures:
-            folder = seeds[figures.index(None)][candidate].folder
-            raise UserError(f"{folder} has no validation score to tune by. Train with data.val_fraction=0.2.")
+            record = seeds[figures.index(None)][candidate]
+            advice = "Train with data.val_fraction=0.2."
+            if record.results.rows.validation:
+                advice = f"Its {record.headline} is null on those rows. Set another data.metric."
+            raise UserError(f"{record.folder} has no validation score to tune by. {advice}")
         scores[candidate] = fmean(figure or 0 for figure in figures)
     return scores
