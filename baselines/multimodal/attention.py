@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fedmm.encoders.layers import attend
-from fedmm.utils.products import QuickLinear, with_quick_products
+from fedmm.utils.products import QuickLinear
 
 
 def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
@@ -25,12 +25,11 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.heads, self.dropout = heads, dropout
-        self.query = nn.Linear(width, width)
+        self.query = QuickLinear(width, width)
         # A key bias cancels in the softmax. Its gradient is rounding noise, which Adam would follow.
-        self.key = nn.Linear(width, width, bias=False)
-        self.value = nn.Linear(width, width)
-        self.out = nn.Linear(width, width)
-        with_quick_products(self)
+        self.key = QuickLinear(width, width, bias=False)
+        self.value = QuickLinear(width, width)
+        self.out = QuickLinear(width, width)
 
     def forward(self, tokens: Tensor, context: Tensor, mask: Tensor) -> Tensor:
         """Attend to the context where `mask` is true. A row whose context is all masked gets zeros."""
