@@ -188,15 +188,17 @@ def test_the_export_says_what_is_synthetic_and_from_what(lab):
     complete(lab.config(*settings, "data.val_fraction=0.2"), folder)
     (folder / "notes.txt").write_text("mine")
     complete(lab.config(*settings), folder)
+    rows = {row.id: (client, row) for _, client, row in lab.complete(*settings).after.located_rows()}
+    # From the store, since an image that is drawn again in another batch may round differently.
+    images = {name: row.picture.decode() for name, (_, row) in rows.items()}
     shutil.rmtree(lab.folder / "cache")
     tables = datasets.load_from_disk(folder)
     assert {split: len(table) for split, table in tables.items()} == {"train": 24, "test": 6}
     assert (folder / "notes.txt").read_text() == "mine"
-    rows = {row.id: (client, row) for _, client, row in lab.complete(*settings).after.located_rows()}
     for record in [*tables["train"], *tables["test"]]:
         client, row = rows[record["id"]]
         assert (record["client"], record["label"]) == (client, row.label)
-        assert np.array_equal(record["image"], row.picture.decode())
+        assert np.array_equal(record["image"], images[record["id"]])
         assert (record["image_synthetic"], record["text_synthetic"]) == (row.gaps() == ["image"], False)
         assert record["image_origin"] == ("diffusion" if row.gaps() == ["image"] else "original")
         is_prompt = any(text.rstrip(".") in (record["image_source"] or "") for text in row.texts)
